@@ -1,4 +1,6 @@
 PYTHON ?= python3
+LOWEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.12
 VENV ?= .venv
 BIN = $(VENV)/bin
 # The servers that some tests need are installed here, from conda-forge and PyPI.
@@ -9,14 +11,22 @@ SUDO = $(shell [ "$$(id -u)" = 0 ] || echo sudo)
 S3 = $(TOOLS)/seaweedfs
 CONTAINERS = $(TOOLS)/containers
 OPERATOR = $(TOOLS)/operator
+UV = $(TOOLS)/uv
+LOWEST = $(TOOLS)/lowest
+NEWEST = $(TOOLS)/newest
 
-.PHONY: demo test test-s3 test-deploy test-slurm lint clean
+PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile
+
+.PHONY: demo test test-lowest test-newest test-s3 test-deploy test-slurm lint lowest newest clean
 
 demo: $(VENV)/installed
 	$(BIN)/filler demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(PYTEST_OPTIONS)
+
+test-lowest test-newest: test-%: %
+	$(TOOLS)/$*/bin/pytest $(PYTEST_OPTIONS)
 
 test-s3: $(VENV)/installed $(S3)/installed
 	PATH="$(S3)/bin:$$PATH" $(BIN)/pytest tests/services/test_s3*.py tests/services/test_tls.py
@@ -39,6 +49,24 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+# What users install is held at the bounds in pyproject.toml. The tools that test it are not.
+lowest: $(UV)/installed
+	$(UV)/bin/uv venv --quiet --seed --allow-existing --python $(LOWEST_PYTHON) $(LOWEST)
+	$(UV)/bin/uv pip compile --quiet --upgrade --python $(LOWEST) --resolution lowest-direct \
+	    --extra all pyproject.toml --output-file $(LOWEST)/constraints.txt
+	$(UV)/bin/uv pip install --quiet --python $(LOWEST) \
+	    --constraints $(LOWEST)/constraints.txt --editable ".[all,dev]"
+
+newest: $(UV)/installed
+	$(UV)/bin/uv venv --quiet --seed --allow-existing --python $(NEWEST_PYTHON) $(NEWEST)
+	$(UV)/bin/uv pip install --quiet --upgrade --python $(NEWEST) --editable ".[all,dev]"
+
+# pip cannot resolve to the lowest versions.
+$(UV)/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt uv
 	touch $@
 
 $(S3)/installed: PACKAGES = seaweedfs=4.18

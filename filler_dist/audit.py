@@ -9,22 +9,25 @@ import zarr
 
 from filler_dist.cluster.engine import Engine
 from filler_dist.cluster.fitting import fit_all
-from filler_dist.cluster.verifying import verify_copies, verify_family
-from filler_dist.data.arrange import arrange
+from filler_dist.cluster.second_opinion import SecondOpinion
+from filler_dist.cluster.verifying import Dropped, find_dropped, verify_copies, verify_family
+from filler_dist.data.arrange import Arrangement, arrange
 from filler_dist.data.output import lost_chunks
 from filler_dist.data.source import Source
 from filler_dist.data.store import can_list
 from filler_dist.data.targets import mask_name, std_name
 from filler_dist.errors import InputError, listing
-from filler_dist.formats import Inputs, open_input, suffix_of
+from filler_dist.formats import Inputs, extra, open_input, suffix_of
 from filler_dist.formats.destination import Destination
 from filler_dist.formats.provenance import of_file
 from filler_dist.job import model_from
 from filler_dist.methods.base import Weights
 from filler_dist.model import file
 from filler_dist.model.model import Model
+from filler_dist.model.stored import read_settings
 from filler_dist.passes.fill import Filling
 from filler_dist.passes.verify import Findings
+from filler_dist.plain.opinion import Opinion
 from filler_dist.reports.audits import Status, Verification
 from filler_dist.resume import lease
 from filler_dist.resume.journal import Journal
@@ -34,6 +37,7 @@ from filler_dist.run import Run
 from filler_dist.settings import Settings
 from filler_dist.storage import objects
 from filler_dist.storage.places import PathLike, Place
+from filler_dist.storage.scratch import Scratch
 from filler_dist.storage.zarr_store import PlaceStore
 
 if TYPE_CHECKING:
@@ -67,9 +71,9 @@ def verify(
         raise TypeError(
             f"verify reads {listing(unknown)} from the output, and takes no such option."
         )
-    destination = Destination(run.place(target, "out"))
+    destination = Destination(path := run.place(target, "out"))
     provenance = _provenance(destination)
-    recorded = Settings.of(json.loads(provenance["filler_settings"]))
+    recorded = read_settings(json.loads(provenance["filler_settings"]))
     asked = replace(recorded, uncertainty=False)
     settings = replace(asked, method="mean", device="cpu")
     known = _model(destination, provenance, None if model is None else model_from(model, run))
@@ -77,23 +81,53 @@ def verify(
     with run.scratch() as scratch:
         inputs = run.locate(source, settings)
         data = run.open(inputs, settings, scratch, known)
-        is_alike = suffix_of(inputs.files[0]) == suffix_of(destination.path)
-        reading = run.reading if is_alike else replace(run.reading, delimiter=None)
-        is_text = {name: not v.is_numeric for name, v in data.variables.items()}
-        bare = replace(settings, keep_missing=None, categorical=())
-        output = open_input(
-            Inputs([destination.path], []), bare, reading, is_text, scratch, run.reporter
-        )
+        output = _open_output(run, path, inputs, data, settings, scratch)
         data = replace(data, witnesses=data.witnesses + output.witnesses)
-        is_given = provenance["filler_model"] == "given"
-        arrangement = known.arrange(data, asked) if known and is_given else arrange(data, asked)
+        arrangement = _arrange(data, asked, known, provenance)
         with run.engine(data, arrangement, settings, scratch) as engine:
             stds = _with_std(engine) if recorded.uncertainty else []
-            flaws = _flaws(engine, output, destination, stds)
-            findings, unchecked = (
-                (Findings(), []) if flaws else _compare(engine, known, output, stds)
-            )
+            dropped = find_dropped(engine, output)
+            flaws = _flaws(engine, output, destination, stds, dropped)
+            findings, opinion = Findings(), Opinion()
+            if not flaws:
+                known = known or fit_all(engine, only_for_gaps=False)
+                findings = _compare(engine, known, output, stds, dropped)
+            if known and not flaws and not findings.faults:  # or it would only repeat them
+                places = run.place(source, "in"), inputs.files, path
+                second = SecondOpinion(engine, known, output, *places)
+                opinion = second.give(run.reading.decimal, dropped)
+    flaws, unchecked = flaws + opinion.faults, opinion.unchecked
     return Verification.of(str(source), str(target), findings, flaws, unchecked, run.seconds)
+
+
+def _open_output(
+    run: Run, path: Place, inputs: Inputs, data: Source, settings: Settings, scratch: Scratch
+) -> Source:
+    is_alike = suffix_of(inputs.files[0]) == suffix_of(path)
+    reading = run.reading if is_alike else replace(run.reading, delimiter=None)
+    is_text = {name: not variable.is_numeric for name, variable in data.variables.items()}
+    bare = replace(settings, keep_missing=None, categorical=())
+    if data.is_table:
+        bare, reading = extra("tables", "tables").for_output(data, bare, reading)
+    return open_input(Inputs([path], []), bare, reading, is_text, scratch, run.reporter)
+
+
+def _arrange(
+    data: Source, settings: Settings, model: Model | None, provenance: dict[str, Any]
+) -> Arrangement:
+    """As the job did: another release may have given a column another role."""
+    # A tiled fit does not keep its cells' statistics, which came from the steps of --fit-rows.
+    is_tiled = model is not None and any(fit.is_tiled for fit in model.fits)
+    if model is None or (is_tiled and settings.fit_rows and provenance["filler_model"] == "fitted"):
+        fits = json.loads(provenance["filler_fits"])
+        filled = tuple(x for fit in fits for x in fit["variables"] if x in data.variables)
+        tile = settings.tile if any(fit["tiles"] for fit in fits) else 0
+        named = replace(settings, variables=filled, tile=tile)
+        layouts, copied = arrange(data, named, excused=named)
+    else:
+        layouts, copied = model.arrange(data, settings)
+    # The job has screened the input, by the rules of its own release.
+    return Arrangement({n: replace(x, is_screened=True) for n, x in layouts.items()}, copied)
 
 
 def _with_std(engine: Engine) -> list[str]:
@@ -102,12 +136,11 @@ def _with_std(engine: Engine) -> list[str]:
 
 
 def _compare(
-    engine: Engine, model: Model | None, output: Source, stds: list[str]
-) -> tuple[Findings, list[str]]:
-    """What was found, and the variables that could not be compared."""
+    engine: Engine, model: Model, output: Source, stds: list[str], dropped: Dropped | None
+) -> Findings:
     data = engine.source
     key = str if output.is_table else data.key
-    model, findings = model or fit_all(engine, only_for_gaps=False), []
+    findings = []
     for number, layout in engine.layouts.items():
         names = [part.variable.name for part in layout.parts]
         counterparts = {
@@ -116,16 +149,23 @@ def _compare(
             "stds": {n: key(std_name(n)) for n in names if n in stds},
         }
         filling = Filling(layout, model, number, engine.settings)
-        findings.append(verify_family(engine, filling, output, counterparts))
+        findings.append(verify_family(engine, filling, output, counterparts, dropped))
 
-    # A column of dates, say, is not staged alike from text and from Parquet.
+    # Left to the plain readers: rows that have moved, and a column of dates, say, which is not
+    # staged alike from text and from Parquet.
     is_converted = output.is_table and type(output.origin) is not type(data.origin)
-    unchecked = [n for n in engine.copied if is_converted and not data.variables[n].is_numeric]
-    copies = {name: key(name) for name in engine.copied if name not in unchecked}
-    return reduce(Findings.merge, findings, verify_copies(engine, output, copies)), unchecked
+    alike = (name for name in engine.copied if data.variables[name].is_numeric or not is_converted)
+    copies = {} if dropped else {name: key(name) for name in alike}
+    return reduce(Findings.merge, findings, verify_copies(engine, output, copies))
 
 
-def _flaws(engine: Engine, output: Source, destination: Destination, stds: list[str]) -> list[str]:
+def _flaws(
+    engine: Engine,
+    output: Source,
+    destination: Destination,
+    stds: list[str],
+    dropped: Dropped | None,
+) -> list[str]:
     """What rules out comparing cells."""
     data, flaws = engine.source, []
     filled = [part.variable for layout in engine.layouts.values() for part in layout.parts]
@@ -135,10 +175,10 @@ def _flaws(engine: Engine, output: Source, destination: Destination, stds: list[
         found = output.variables.get(name if output.is_table else data.key(name))
         if found is None:
             flaws.append(f"there is no {name}")
-        elif found.shape != variable.shape and output.is_table:
-            dropped = "Rows that --drop-discarded left out cannot be matched."
-            return [f"it has {found.size:,} rows, and the input {variable.size:,}. {dropped}"]
-        elif found.shape != variable.shape:
+        elif output.is_table and found.size != (rows := dropped.kept if dropped else variable.size):
+            which = " that are not discarded" if dropped else ""
+            return [f"it has {found.size:,} rows, and the input {rows:,}{which}"]
+        elif found.shape != variable.shape and not output.is_table:
             flaws.append(f"{name} has the shape {found.shape}, and in the input {variable.shape}")
     is_store = isinstance(destination.output(), StoreOutput) and can_list(destination.path)
     if is_store and (lost := lost_chunks(output.arrays)):

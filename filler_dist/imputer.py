@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from filler_dist.data.source import UNNAMED
 from filler_dist.data.targets import std_name
 from filler_dist.errors import InputError, listing
-from filler_dist.memory import objects
+from filler_dist.memory import arrow, objects
 from filler_dist.model import file
 from filler_dist.model.devices import resolve_device
 from filler_dist.model.model import Model
@@ -35,7 +35,7 @@ Names = str | Sequence[str] | None
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Fill the gaps of NumPy, pandas, xarray or Dask data, and return the same type.
+    """Fill the gaps of NumPy, pandas, Polars, Arrow, xarray or Dask data, in the same type.
 
     Data in memory needs no cluster. Lazy data is fitted on Dask's active scheduler, and its
     result stays lazy. Rows run along the first dimension, and all the others are features.
@@ -58,8 +58,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         For `filler`, in place of G-NeuroDAVIS: maps (n, 2) points to rows in the data's units.
     embedding : array of shape (m, 2), optional
         The training rows' places in that decoder's latent plane.
-    variables, missing, not_missing, keep_missing, categorical, ignore, label, max_missing, \
-empty_rows, standardize, fit_rows, sample_size
+    variables, missing, not_missing, keep_missing, categorical, circular, ignore, label, \
+max_missing, empty_rows, standardize, fit_rows, sample_size
         As the command's options of the same names; `variables` is --var.
     uncertainty : bool, default=False
         For `guided`: a DataFrame or Dataset gains `<name>_std`, the standard deviation of each
@@ -70,8 +70,9 @@ empty_rows, standardize, fit_rows, sample_size
     Attributes
     ----------
     statistics_ : ndarray of shape (n_features,)
-        Each column's mean over its observed cells, in float64. NaN for a column that has none,
-        is not used, or is no number. A grid that is filled in tiles has one for each variable.
+        Each column's mean over its observed cells, in float64; an angle's is circular. NaN for a
+        column that has none, is not used, or is no number. A grid that is filled in tiles has one
+        for each variable.
     report_ : dict
         What counted as a gap, which columns inform the fill, and the errors on held-back cells.
 
@@ -108,6 +109,7 @@ empty_rows, standardize, fit_rows, sample_size
         not_missing: Any = None,
         keep_missing: str | None = None,
         categorical: Names = None,
+        circular: Names = None,
         ignore: Names = None,
         label: str | int | None = None,
         max_missing: float | None = None,
@@ -132,6 +134,7 @@ empty_rows, standardize, fit_rows, sample_size
         self.not_missing = not_missing
         self.keep_missing = keep_missing
         self.categorical = categorical
+        self.circular = circular
         self.ignore = ignore
         self.label = label
         self.max_missing = max_missing
@@ -161,15 +164,10 @@ empty_rows, standardize, fit_rows, sample_size
         They are zero where a cell was observed, and NaN where a gap stays. A DataFrame or Dataset
         of them has the numeric columns or variables that are filled, under their own names.
         """
-        model = self.fitted_model()
-        if self._relabels_output():  # the columns must be those of `get_feature_names_out`
-            has_room = bool(model.table_columns)
-        else:
-            has_room = not return_std and (objects.is_frame(X) or isinstance(X, xr.Dataset))
-        adds_std = model.settings.uncertainty and has_room
-        filled, std = self._fill(X, model, return_std or adds_std)
-        filled = _with_std(filled, std) if adds_std else filled
-        return (filled, std) if return_std else filled
+        if arrow.is_frame(X):
+            frame = arrow.to_pandas(X)
+            return self._transform(frame, return_std, partial(arrow.like, X, before=frame))
+        return self._transform(X, return_std)
 
     def fit_transform(self, X: Any, y: Any = None, *, return_std: bool = False) -> Any:
         """`fit`, then `transform`."""
@@ -235,6 +233,19 @@ empty_rows, standardize, fit_rows, sample_size
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+    def _transform(
+        self, X: Any, return_std: bool, restore: Callable[[Any], Any] = lambda result: result
+    ) -> Any:
+        model = self.fitted_model()
+        if self._relabels_output():  # the columns must be those of `get_feature_names_out`
+            has_room = bool(model.table_columns)
+        else:
+            has_room = not return_std and (objects.is_frame(X) or isinstance(X, xr.Dataset))
+        adds_std = model.settings.uncertainty and has_room
+        filled, std = self._fill(X, model, return_std or adds_std)
+        filled = restore(_with_std(filled, std) if adds_std else filled)
+        return (filled, restore(std)) if return_std else filled
 
     def _fill(self, X: Any, model: Model, with_std: bool) -> tuple[Any, Any]:
         data, first = objects.validated(X), model.fits[0].columns[0]

@@ -12,18 +12,20 @@ from filler_dist.errors import InputError
 from filler_dist.evaluation.page import Page
 from filler_dist.formats import Inputs
 from filler_dist.formats.destination import Destination
-from filler_dist.model import file
+from filler_dist.model import file, kept
 from filler_dist.model.model import Model
 from filler_dist.reports.inspection import Inspection
-from filler_dist.reports.summary import FitSummary, Summary, describe_devices
+from filler_dist.reports.summary import FitSummary, Summary, describe_devices, gap_rules
 from filler_dist.resume.attempt import Attempt, Order, take_up
-from filler_dist.resume.outputs import FileOutput, Finished, StoreOutput
+from filler_dist.resume.contents import variables_written
+from filler_dist.resume.outputs import FileOutput, Finished
 from filler_dist.resume.requests import request_for
 from filler_dist.run import Run
 from filler_dist.settings import Settings
 from filler_dist.steps import describe, fill_and_commit, obtain_model
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.places import PathLike, Place
+from filler_dist.storage.scratch import PREFIX
 
 if TYPE_CHECKING:
     from filler_dist.imputer import Imputer
@@ -76,9 +78,9 @@ def impute(
     inputs, origin = run.locate(source, settings), run.place(source, "in")
     shape = {"indicator": indicator, "drop_discarded": drop_discarded, **asdict(run.reading)}
     request = request_for(origin, settings, given.digest if given else None, **shape)
-    taken = [origin, *inputs.all]
-    check_apart(destination.path, taken)
-    page = Page.at(run.place(report, "out"), [*taken, destination.path]) if report else None
+    _check_places(run, destination.path, origin, inputs)
+    taken = [origin, *inputs.all, destination.path]
+    page = Page.at(run.place(report, "out"), taken) if report else None
     order = Order(destination.output(), request, inputs.all, overwrite, run.scratch_folder)
 
     with take_up(order, run.reporter) as attempt:
@@ -87,16 +89,19 @@ def impute(
                 fitted = obtain_model(engine, attempt, given)
                 fields = fill_and_commit(engine, attempt, fitted, destination, bool(given))
                 summary = Summary.of(fields, source, target, run.seconds, len(engine.workers.info))
+                if isinstance(order.output, FileOutput):
+                    kept.update(destination.path, fitted, bool(given), attempt.claim)
                 if page:
                     _report(page, engine, fitted, summary, bool(given), destination.path)
             return summary
 
     summary = Summary.of(attempt.summary, source, target, run.seconds)
-    if page:  # a file keeps no model, but the seed gives the same one again
-        is_store = isinstance(order.output, StoreOutput)
-        known = given or (file.load(destination.path) if is_store else None)
+    if page:
+        known = given or kept.find(order.output, summary.model_sha256)
         with _engine(run, inputs, settings, known) as engine:
-            fitted = known or fit_all(engine, True)
+            fitted = known or kept.confirm(
+                fit_all(engine, True), summary.model_sha256, order.output
+            )
             _report(page, engine, fitted, summary, bool(given), destination.path)
     return summary
 
@@ -109,7 +114,7 @@ def fit(
     settings, path = Settings.of(options), run.place(model, "model")
     inputs, origin = run.locate(source, settings), run.place(source, "in")
     request = request_for(origin, settings, None, **asdict(run.reading))
-    check_apart(path, [origin, *inputs.all])
+    _check_places(run, path, origin, inputs)
     output = FileOutput(path, file.metadata_of)
     order = Order(output, request, inputs.all, overwrite, run.scratch_folder)
 
@@ -156,6 +161,12 @@ def model_from(model: "PathLike | Imputer", run: Run, target: Place | None = Non
     return file.load(path)
 
 
+def _check_places(run: Run, target: Place, origin: Place, inputs: Inputs) -> None:
+    check_apart(target, [origin, *inputs.all])
+    if run.scratch_folder:
+        check_apart(run.scratch_folder / PREFIX, inputs.all)
+
+
 @contextmanager
 def _engine(
     run: Run,
@@ -168,8 +179,10 @@ def _engine(
     with nullcontext(attempt.scratch) if attempt else run.scratch() as scratch:
         data = run.open(inputs, settings, scratch, model)
         arrangement = model.arrange(data, settings) if model else arrange(data, settings)
-        if destination:
+        if attempt and destination:
             destination.check_source(data, arrangement.layouts)
+            filled, copied = gap_rules(arrangement), arrangement.copied
+            attempt.nodes = variables_written(filled, copied, settings.uncertainty) | {*data.groups}
         journal = attempt.journal if attempt else None
         with run.engine(data, arrangement, settings, scratch, journal) as engine:
             yield engine

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, Self
 
 from filler_dist import formats
@@ -14,9 +15,10 @@ from filler_dist.data.arrange import Arrangement
 from filler_dist.data.source import Source
 from filler_dist.formats import Inputs, Reading
 from filler_dist.formats.locating import find_inputs
+from filler_dist.migration import migrate
 from filler_dist.model.model import Model
 from filler_dist.progress import Reporter
-from filler_dist.resume.journal import Journal
+from filler_dist.resume.journal import FORMAT, Journal
 from filler_dist.settings import Settings
 from filler_dist.storage.places import PathLike, Place, Places
 from filler_dist.storage.scratch import Scratch
@@ -75,4 +77,7 @@ class Run:
     ) -> Iterator[Engine]:
         with self.cluster.connect(self.reporter, settings.model_device) as client:
             workers = Workers(client, self.reporter, settings.model_device)
-            yield Engine(source, arrangement, settings, workers, scratch, journal)
+            start = partial(Engine, source, arrangement, settings, workers, scratch, journal)
+            if journal and journal.format < FORMAT:
+                migrate(journal, arrangement.layouts, start, self.reporter)
+            yield start()

@@ -1,7 +1,7 @@
 """The options that decide what a job computes, checked and in one form."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -27,7 +27,11 @@ FIT_OPTIONS = (
     "variables",
     "categorical",
     "tile",
+    "circular",
 )
+# An option that came after the first release says in its metadata how jobs behaved before it.
+# Stored settings that lack it get that value.
+BEFORE = "before"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,7 @@ class Settings:
     seed: int = 0
     search: str = "atlas"
     device: str = "auto"
+    circular: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
 
     def __post_init__(self) -> None:
         if self.tile and self.method == "filler":
@@ -123,7 +128,7 @@ def parse_count(value: object, option: str, least: int) -> int:
 
 
 def _parse(options: Mapping[str, Any]) -> dict[str, Any]:
-    known = [field.name for field in fields(Settings)]
+    known = [option.name for option in fields(Settings)]
     if unknown := options.keys() - known:
         raise TypeError(f"Unknown option {listing(unknown)}. Known: {listing(known, most=99)}.")
     parsed = {name: _value(name, value) for name, value in options.items() if value is not None}
@@ -132,7 +137,7 @@ def _parse(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _value(name: str, value: Any) -> Any:
     match name:
-        case "variables" | "categorical" | "ignore":
+        case "variables" | "categorical" | "ignore" | "circular":
             return _texts(value)
         case "sample_dims":
             return tuple(dim.strip() for text in _texts(value) for dim in text.split(","))

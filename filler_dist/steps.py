@@ -13,12 +13,12 @@ from filler_dist.data.store import open_store
 from filler_dist.formats.destination import Destination
 from filler_dist.model import file
 from filler_dist.model.model import Model
+from filler_dist.model.stored import write_settings
 from filler_dist.reports.summary import describe_devices, describe_fill, describe_model
 from filler_dist.resume.attempt import Attempt
+from filler_dist.resume.journal import MODEL
 from filler_dist.resume.outputs import FORMAT, FileOutput, StoreOutput
 from filler_dist.settings import Settings
-
-MODEL = "model.safetensors"  # in a journal
 
 
 def obtain_model(engine: Engine, attempt: Attempt, given: Model | None) -> Model:
@@ -48,6 +48,7 @@ def fill_and_commit(
 
     fingerprint = attempt.check_input()
     summary = describe(engine, model) | describe_fill(engine.layouts, tallies)
+    summary["format"] = destination.kind
     summary["devices"] = describe_devices(() if is_given else model.fits, tallies.values())
     provenance = _provenance(model, engine.settings, summary, is_given)
     if isinstance(output, FileOutput):
@@ -82,7 +83,7 @@ def _provenance(
         "filler_version": __version__,
         "filler_method": settings.method,
         "filler_seed": settings.seed,
-        "filler_settings": json.dumps(asdict(settings)),
+        "filler_settings": json.dumps(write_settings(settings)),
         "filler_model": "given" if is_given else "fitted",
         "filler_model_sha256": model.digest,
         "filler_fits": json.dumps(summary["fits"]),

@@ -1,10 +1,14 @@
 """A stand-in for CUDA, under which the GPU's branches run on a CPU.
 
 As on a GPU, a graph records kernels with their addresses and numbers, and replays them without
-any Python in between. Queued work that would make the host wait is an error.
+any Python in between. Queued work that would make the host wait is an error. As in torch, there
+are 32 streams, and a graph that is destroyed frees the workspace of all graphs on its stream.
 """
 
+import threading
 from contextlib import contextmanager
+from functools import cache
+from itertools import cycle
 
 import pytest
 import torch
@@ -40,7 +44,7 @@ class Watch(TorchDispatchMode):
 
 class Stream:
     def __init__(self, device=None):
-        self.device = device
+        self.device, self.workspace = device, object()
 
     def wait_stream(self, other):
         pass
@@ -60,9 +64,15 @@ class Event:
 class Graph:
     def __init__(self, gpu):
         self.gpu, self.kernels = gpu, []
+        self.stream = self.workspace = None
+
+    def __del__(self):
+        if self.stream:
+            self.stream.workspace = object()
 
     @torch.no_grad()
     def replay(self):
+        assert self.workspace is self.stream.workspace, "an illegal memory access"
         self.gpu.replays += 1
         for op, args, kwargs, results in self.kernels:
             fresh = tree_leaves(op(*args, **kwargs))
@@ -73,7 +83,8 @@ class Graph:
 
 class Gpu:
     def __init__(self):
-        self.replays = 0
+        self.captures = self.replays = 0
+        self.streams = cycle([Stream() for _ in range(32)])
         self.captures_fail = False
 
     @contextmanager
@@ -87,6 +98,8 @@ class Gpu:
 
     @contextmanager
     def graph(self, graph, stream, capture_error_mode):
+        self.captures += 1
+        graph.stream, graph.workspace = stream, stream.workspace
         overwritten = []
 
         def record(op, args, kwargs):
@@ -113,8 +126,9 @@ def fake_gpu():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hardware, "is_gpu", lambda device: True)
         patch.setattr(hardware, "_pinned_like", torch.empty_like)
-        patch.setattr(hardware, "_streams", hardware._streams.__wrapped__)
-        patch.setattr(torch.cuda, "Stream", Stream)
+        patch.setattr(hardware, "_streams", cache(hardware._streams.__wrapped__))
+        patch.setattr(hardware, "_capture_failed", threading.Event())
+        patch.setattr(torch.cuda, "Stream", lambda device: next(gpu.streams))
         patch.setattr(torch.cuda, "current_stream", Stream)
         patch.setattr(torch.cuda, "Event", Event)
         patch.setattr(torch.cuda, "CUDAGraph", lambda: Graph(gpu))

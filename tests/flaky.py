@@ -57,8 +57,8 @@ class FlakyFileSystem(fsspec.AbstractFileSystem):
     def rm_file(self, path):
         return self._call("rm_file", path)
 
-    def rm(self, path, recursive=False):
-        return self._call("rm", path, recursive)
+    def rmdir(self, path):
+        return self._call("rmdir", path)
 
 
 def register():

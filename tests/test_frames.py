@@ -59,7 +59,7 @@ def test_dtypes_and_observed_cells_are_kept_and_each_role_is_honoured(frame, met
     pd.testing.assert_frame_equal(filled.mask(frame.isna()), frame)
     pd.testing.assert_frame_equal(filled[list(COPIED)], frame[list(COPIED)])
     assert filled[FILLED].notna().all().all()
-    assert (filled["count"] % 1 == 0).all()
+    assert (filled["count"] % 1 == 0).all() == (method != "mean")
     assert (filled["size"] % 1 != 0).all()
 
     for name in ("kind", "grade", "flag", "loose"):

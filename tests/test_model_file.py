@@ -33,7 +33,7 @@ def test_a_saved_model_fills_the_same(tmp_path, method, monkeypatch):
 
 def test_it_is_safetensors_with_a_version_and_a_json_header(path):
     with safe_open(path, "numpy") as file:
-        assert file.metadata()["filler_dist_model"] == "1"
+        assert file.metadata()["filler_dist_model"] == "2"
         assert json.loads(file.metadata()["header"])["settings"]["method"] == "mean"
         assert file.get_tensor("0.statistics.mean").dtype == np.float64
 
@@ -56,7 +56,7 @@ def test_a_damaged_or_foreign_file_is_refused(path, damage):
 
 def test_a_newer_format_asks_for_an_upgrade(path):
     path.write_bytes(
-        path.read_bytes().replace(b'"filler_dist_model":"1"', b'"filler_dist_model":"2"')
+        path.read_bytes().replace(b'"filler_dist_model":"2"', b'"filler_dist_model":"3"')
     )
     with pytest.raises(InputError, match="Upgrade"):
         Imputer.load(path)

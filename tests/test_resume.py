@@ -26,7 +26,9 @@ def twelve_blocks(monkeypatch):
 
 
 def write(path, **options):
-    variables, chunks = {"x": (("row", "f"), GAPPY)}, {"x": {"chunks": (100, 8)}}
+    # An older xarray's default is 0, and then a lost chunk stops a job.
+    fill = {} if options.get("zarr_format") == 2 else {"fill_value": np.nan}
+    variables, chunks = {"x": (("row", "f"), GAPPY)}, {"x": {"chunks": (100, 8), **fill}}
     return write_dataset(
         path, variables, {"row": np.arange(1200, dtype="i2")}, encoding=chunks, **options
     )
@@ -299,6 +301,6 @@ def test_a_journal_of_a_later_release_is_refused(impute, source, out):
     with interrupted("Fill"):
         impute(source, out)
     (head,) = (out / ".filler/journals").glob("*.json")
-    head.write_text(json.dumps(json.loads(head.read_text()) | {"filler_dist_journal": 2}))
+    head.write_text(json.dumps(json.loads(head.read_text()) | {"filler_dist_journal": 99}))
     with pytest.raises(InputError, match="Upgrade filler-dist"):
         impute(source, out)

@@ -1,9 +1,6 @@
 """URLs, storage options and failing stores. tests/services has the tests against real S3."""
 
 import errno
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import flaky
 import numpy as np
@@ -72,21 +69,6 @@ def test_files_go_in_and_out_through_urls(impute, verify, source, tmp_path):
     impute(tmp_path / "parts", tmp_path / "local.csv")
     assert (tmp_path / "out.csv").read_text() == (tmp_path / "local.csv").read_text()
     assert verify(f"{url}/parts", f"{url}/out.csv").ok
-
-
-def test_a_store_on_a_web_server_is_read_through_its_consolidated_metadata(impute, source, out):
-    class Handler(SimpleHTTPRequestHandler):
-        def list_directory(self, path):
-            self.send_error(403)
-
-        def log_message(self, *args):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=source.parent)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        impute(f"http://127.0.0.1:{server.server_port}/in.zarr", out)
-        server.shutdown()
-    np.testing.assert_array_equal(stored(out, "x"), mean_filled(GAPPY))
 
 
 def test_a_refusal_is_not_retried(impute, source, out):

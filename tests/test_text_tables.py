@@ -13,7 +13,7 @@ from filler_dist import InputError
 TABLE = """\
 name,code,height,age,kind
 "Ash, jr",007,1.50,31,cat
-Birch,012,«2.25»,40,dog
+Birch,012,«2.25»,39,dog
 "Cedar ""C""\",013,3.0,«34»,«cat»
 Dogwood,020,2.25,32,cat
 """
@@ -48,7 +48,7 @@ def run(impute, tmp_path):
 
 FORMS = {
     "clean": lambda t: t,
-    "a totals row": lambda t: t + "\nTotal,,6.75,103,\n",
+    "a totals row": lambda t: t + "\nTotal,,6.75,102,\n",
     "semicolons and decimal commas": semicolons,
     "tabs": lambda t: t.replace(",", "\t"),
     "bars": lambda t: t.replace(",", "|"),
@@ -66,9 +66,10 @@ FORMS = {
     ),
     "trailing delimiters": lambda t: t.replace("\n", ",,\n"),
     "a line break in a cell": lambda t: t.replace("Birch", '"Silver\r\nbirch"'),
+    "a NUL, and a second delimiter, in a cell": lambda t: t.replace("Birch", "Bir;ch\0"),
     "quoted levels": lambda t: t.replace("cat", '"cat"').replace("dog", '"dog"'),
     "percentages": lambda t: (
-        t.replace("31", "31%").replace("40", "40%").replace("32", "32%").replace("34", "34%")
+        t.replace("31", "31%").replace("39", "39%").replace("32", "32%").replace("34", "34%")
     ),
     "repeated names": lambda t: t.replace("age", "height"),
     "names that are paths": lambda t: t.replace("height", "../m/s").replace("age", "zarr.json"),
@@ -111,13 +112,13 @@ def test_a_measurement_named_like_a_counter_is_filled(run):
 
 
 def test_grouped_thousands(run):
-    assert run('a,b\n"1,000.5",1\n999.5,2\n,3\n').endswith("\n1000,3\n")
+    assert run('a,b\n"1,000.5",1\n999.5,2\n,3\n').endswith('\n"1,000.0",3\n')
 
 
-@pytest.mark.parametrize(("mark", "fill"), [(".", "2000"), (",", "2")])
+@pytest.mark.parametrize(("mark", "fill"), [(".", "2,062.5"), (",", "2,0625")])
 def test_an_open_decimal_mark_must_be_named(run, mark, fill):
-    table = "a;b\n1,000;1\n3,000;2\n;3\n"
-    with pytest.raises(InputError, match=r"line 2: '1,000' in a .*--decimal"):
+    table = "a;b\n2,000;1\n2,125;2\n;3\n"
+    with pytest.raises(InputError, match=r"line 2: '2,000' in a .*--decimal"):
         run(table)
     assert run(table, decimal=mark).endswith(f"\n{fill};3\n")
 
@@ -170,7 +171,7 @@ def test_compressed_files(impute, tmp_path, suffix):
     with fsspec.open(tmp_path / f"in.csv.{suffix}", "wb", compression="infer") as file:
         file.write((tmp_path / "in.csv").read_bytes())
     impute(tmp_path / f"in.csv.{suffix}", tmp_path / "out.csv.gz")
-    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == b"x,y\n1.0,0\n2,0\n2.0,0\n"
+    assert gzip.decompress((tmp_path / "out.csv.gz").read_bytes()) == b"x,y\n1.0,0\n1.5,0\n2.0,0\n"
 
 
 def test_a_truncated_archive_is_refused(impute, tmp_path, out):

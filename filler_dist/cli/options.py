@@ -49,13 +49,18 @@ class Data:
     sample_dims: Annotated[Text, data(
         "The dimensions whose positions are rows. Default: the first.", takes="A,B")]
     missing: Annotated[Texts, data(
-        "This value marks a gap, everywhere or in one column. Repeatable.", takes="[NAME=]VALUE")]
+        "This value marks a gap, everywhere or in one column. Repeatable. valid_range confirms "
+        "a declared range.", takes="[NAME=]VALUE")]
     not_missing: Annotated[Texts, data(
-        "This value is data. Repeatable.", takes="[NAME=]VALUE")]
+        "This value is data. Repeatable. valid_range sets a declared range aside.",
+        takes="[NAME=]VALUE")]
     keep_missing: Annotated[Text, data(
         "Never fill where this is true: a variable, FILE:VARIABLE or a CF flag.", takes="MASK")]
     categorical: Annotated[Texts, data(
         "Fill this column with one of its own levels. Repeatable.", takes="NAME")]
+    circular: Annotated[Texts, data(
+        "This is an angle in degrees. Repeatable. Default: found by name; none turns that off.",
+        takes="NAME|none")]
     ignore: Annotated[Texts, data(
         "Neither use nor fill this column. Repeatable.", takes="NAME")]
     label: Annotated[Text, data(

@@ -15,6 +15,7 @@ from distributed.utils import silence_logging_cmgr
 
 from filler_dist.cluster.local import Options, local_cluster, share_out
 from filler_dist.cluster.preparing import ignore_interrupts
+from filler_dist.cluster.roster import Roster
 from filler_dist.errors import InputError
 from filler_dist.model import gpus
 from filler_dist.progress import Reporter
@@ -55,7 +56,7 @@ class Cluster:
                 local_cluster(self._local_workers(device)) as cluster,
                 Client(cluster, set_as_default=False) as client,
             ):
-                client.run(ignore_interrupts, on_error="ignore")
+                Roster(client, reporter or Reporter(False)).ask(ignore_interrupts)
                 yield client
             return
         if self.workers is not None or self.memory_limit is not None:

@@ -8,6 +8,7 @@ from filler_dist.cluster.plan import FILL_COPIES, Budget, Plan, plan_copy
 from filler_dist.data.cubes import NO_REACH, Cube
 from filler_dist.data.grid import Grid, Shape, grow
 from filler_dist.data.layout import Layout
+from filler_dist.data.versions import suspected_dims
 from filler_dist.methods.cubes import Reach
 
 BLOCK_CELLS = 2**23
@@ -24,8 +25,12 @@ def plan_cube(layout: Layout, units: Mapping[str, Shape] | None, budget: Budget)
     dims, shape = tuple(cube.sizes), tuple(cube.sizes.values())
     own = [dict(zip(v.dims, units[v.name], strict=True)) for v in variables] if units else []
     unit = [min(math.lcm(*(sizes[dim] for sizes in own)), n) for dim, n in cube.sizes.items()]
+    # Only a block that has all the layers can show that they take turns.
+    whole = {dim for part in layout.parts for dim in suspected_dims(layout, part)}
+    least = [n if dim in whole else 1 for dim, n in cube.sizes.items()]
+    unit = list(map(max, unit, least))
 
-    for steps, staged_unit in _candidates(cube, unit, BLOCK_CELLS / layout.width):
+    for steps, staged_unit in _candidates(cube, unit, least, BLOCK_CELLS / layout.width):
         size = _cells_held(cube, steps) * layout.width * layout.precision.itemsize
         if size * FILL_COPIES > budget.task_bytes:
             continue
@@ -53,28 +58,30 @@ def deepened(cube: Cube, plan: Plan, cells: float = math.inf) -> Plan:
     return replace(plan, grid=Grid(plan.grid.shape, tuple(steps)))
 
 
-def _candidates(cube: Cube, unit: list[int], most: float) -> Iterator[tuple[Shape, Shape | None]]:
+def _candidates(
+    cube: Cube, unit: list[int], least: list[int], most: float
+) -> Iterator[tuple[Shape, Shape | None]]:
     """Blocks from the best to the smallest, with the chunks of the copy that each needs."""
     for is_staged, halvings in ((False, 3), (True, HALVINGS)):
         for cells in (most / 2**n for n in range(halvings)):
-            steps, kept = _block(cube, unit, cells, is_staged)
+            steps, kept = _block(cube, unit, cells, least if is_staged else None)
             # Larger units would fit a large worker, but its memory would follow the data's size.
             if is_staged or math.prod(steps) <= 4 * most:
                 yield steps, kept if is_staged else None
 
 
-def _block(cube: Cube, unit: list[int], cells: float, may_cut: bool) -> tuple[Shape, Shape]:
-    """About this many cells, in whole units; and the units, which may be cut to get there."""
+def _block(cube: Cube, unit: list[int], cells: float, cut: list[int] | None) -> tuple[Shape, Shape]:
+    """About this many cells, in whole units; and the units, which may be `cut` to get there."""
     shape = tuple(cube.sizes.values())
     least = max(math.prod(unit[:-2]), min(LEAST_STEPS, len(cube.times)))
     side = max(
         math.isqrt(int(cells // least)), min(LEAST_SIDE, max(math.isqrt(int(cells)), WIDEST.halo))
     )
-    flat = [min(length, side) if may_cut else length for length in unit[-2:]]
+    flat = [min(length, side) if cut else length for length in unit[-2:]]
     plane = [min(n, max(1, round(side / u)) * u) for u, n in zip(flat, shape[-2:], strict=True)]
     room, deep = cells / math.prod(plane), unit[:-2]
-    if may_cut:
-        deep = list(grow(tuple(deep), [1] * len(deep), room))
+    if cut:
+        deep = list(grow(tuple(deep), cut[:-2], room))
     return (*grow(shape[:-2], deep, room), *plane), (*deep, *flat)
 
 

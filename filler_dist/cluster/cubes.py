@@ -16,9 +16,11 @@ from filler_dist.data.cubes import Cube, Frame
 from filler_dist.data.grid import Shape
 from filler_dist.data.layout import Layout
 from filler_dist.data.source import Block, Region, Variable
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.cubes import Window
 from filler_dist.methods.statistics import Statistics
 from filler_dist.methods.tiled.tiling import Tiling
+from filler_dist.model.fit import Fit
 from filler_dist.passes.census import CELLS, Census, Count, Counting
 from filler_dist.passes.cube_fill import Surroundings
 from filler_dist.passes.fill import Filled, Filling
@@ -45,30 +47,32 @@ class CubeStages:
         stage = self.runner.stage("survey", self.number, len(spans.grid))
         return self.runner.reduce(stage, task, spans.regions(), spans.task_bytes)
 
-    def count(self, tiling: Tiling | None) -> tuple[Counting, Census, Arrays]:
+    def count(self, tiling: Tiling | None, angles: Angles) -> tuple[Counting, Census, Arrays]:
         """Pass 1 that stores the cells' statistics. The arrays are the inputs, with that store."""
-        counting, label = Counting(self.layout, self.cube, tiling), f"cells-{self.number}"
+        counting = Counting(self.layout.expanded(angles), self.cube, tiling)
+        name = f"{self.number}-angles" if angles else self.number  # `mean` has counted without
+        label = f"cells-{name}"
         variable, places = counting.variable, deepened(self.cube, self.plan)
         chunks = self._chunks(variable)
         final = first = self.create(label, variable, chunks)
         if (spans := len(self._spans.grid) // len(places.grid)) > 1:
             by_span = replace(variable, dims=(SPAN, *variable.dims), shape=(spans, *variable.shape))
             first = self.create(f"{label}-spans", by_span, (1, *chunks))
-        census = self._write("statistics", self._counter(counting, first), self._spans, first)
+        census = self._write("statistics", name, self._counter(counting, first), self._spans, first)
         if spans > 1:
-            self._write("merge", MergeTask(counting, first, final), places, final)
+            self._write("merge", name, MergeTask(counting, first, final), places, final)
         return counting, census, self.inputs | {CELLS: final}
 
-    def sample(self, tiling: Tiling, budget: int, seed: int) -> list[Window]:
-        counting, census, inputs = self.count(tiling)
+    def sample(self, tiling: Tiling, angles: Angles, budget: int, seed: int) -> list[Window]:
+        counting, census, inputs = self.count(tiling, angles)
         windows = Windows.of(counting, census, for_training=True)
         regions = choose_regions(windows, census, budget, seed)
         cuts = self.runner.map("sample", WindowTask(windows, inputs), regions, len(regions))
         return [window for cut in cuts for window in cut]
 
-    def surroundings(self, tiling: Tiling | None) -> tuple[Surroundings, Arrays]:
-        counting, census, inputs = self.count(tiling)
-        census.survey.check(self.layout)
+    def surroundings(self, fit: Fit) -> tuple[Surroundings, Arrays]:
+        counting, census, inputs = self.count(fit.tiling, fit.angles)
+        census.survey.check(counting.layout)
         return Surroundings.of(counting, census), inputs
 
     @property
@@ -79,8 +83,8 @@ class CubeStages:
         block, span = depth(self.cube, self.plan), depth(self.cube, self._spans)
         return CountTask(counting, self.inputs, block, span, cells)
 
-    def _write(self, kind: str, task: Work, plan: Plan, cells: zarr.Array) -> Any:
-        stage = self.runner.stage(kind, self.number, len(plan.grid))
+    def _write(self, kind: str, name: object, task: Work, plan: Plan, cells: zarr.Array) -> Any:
+        stage = self.runner.stage(kind, name, len(plan.grid))
         return self.runner.write(stage, task, plan.regions, plan.task_bytes, {CELLS: cells})
 
     def _chunks(self, cells: Variable) -> Shape:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import zarr
 
+from filler_dist.cluster.chunks import read
 from filler_dist.cluster.cube_plan import plan_cube
 from filler_dist.cluster.cubes import CubeFillTask, CubeStages
 from filler_dist.cluster.plan import COPY_COPIES, Plan, plan_blocks, plan_copy
@@ -22,6 +24,7 @@ from filler_dist.data.roles import MAX_LEVELS
 from filler_dist.data.source import Block, Region, Source, Variable
 from filler_dist.data.store import storage_unit
 from filler_dist.data.targets import Target
+from filler_dist.data.unwritten import Holes
 from filler_dist.model.model import Model
 from filler_dist.passes.fill import Tally
 from filler_dist.passes.sampling import Quota
@@ -61,6 +64,7 @@ class Engine:
         self.runner = self._vetted()
         self._staged: dict[str, Arrays] = {}
         self._intact: dict[int, frozenset[int]] = {}  # of the families that this run has surveyed
+        self._check_written()
 
     def read(
         self, number: int, work: Callable[[Region, Block], T], regions: Sequence[Region]
@@ -135,6 +139,14 @@ class Engine:
             self._copy(label, wanted, arrays, self._staged[label])
         return arrays | self._staged.get(label, {})
 
+    def _check_written(self) -> None:
+        """Refuse unwritten chunks that would pass for data. A table's store is our own."""
+        arrays = self.source.arrays
+        layouts = (x for x in self.layouts.values() if not (x.is_table or x.is_screened))
+        found = (Holes.find(part, arrays[part.variable.name]) for x in layouts for part in x.parts)
+        if holes := list(filter(None, found)):
+            list(self.runner.map("screen", partial(Holes.check, read=read), holes, len(holes)))
+
     def _vetted(self) -> Runner:
         """For workers that are known to reach all that the job has named so far."""
         witnesses = (*self.source.witnesses, *filter(None, [self.scratch.witness]))
@@ -174,7 +186,7 @@ class Engine:
         discarded, settings = flags.get(flag or ""), self.settings
         rest = written, discarded, model_path, number, settings, model.decoder
         if cube := self.cube(number):
-            around, inputs = cube.surroundings(model.fits[number].tiling)
+            around, inputs = cube.surroundings(model.fits[number])
             task: FillTask = CubeFillTask(layout, inputs, *rest, around=around)
         else:
             task = FillTask(layout, inputs, *rest)
@@ -186,6 +198,7 @@ class Engine:
         model.fits[number].screen(layout, tally.screen)
         if written is not final:
             self._copy(f"filled-{number}", [target for target, _ in wanted], written, final)
+        self._create(output, targets.without_gaps(layout, self.source, tally.with_gaps))
         return tally
 
     def _create(self, tree: Tree, wanted: Iterable[Target]) -> Arrays:

@@ -10,12 +10,14 @@ from filler_dist.cluster.cubes import CubeStages
 from filler_dist.cluster.engine import Engine
 from filler_dist.data.layout import Layout
 from filler_dist.errors import InputError
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.base import Progress, Sample
 from filler_dist.model import file, tiled, training
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.passes import windows
 from filler_dist.passes.survey import SAMPLE_BYTES, first_quota, row_bytes
+from filler_dist.resume.journal import fit_name
 from filler_dist.settings import Settings
 
 TILED_WIDTH = 400  # a tiled fit takes about the memory of one to rows this wide
@@ -28,7 +30,7 @@ def fit_all(engine: Engine, only_for_gaps: bool) -> Model:
 
 
 def _fit_once(engine: Engine, number: int, only_for_gaps: bool) -> Fit:
-    journal, name = engine.journal, f"fit-{number}.safetensors"
+    journal, name = engine.journal, fit_name(number)
     if journal and journal.has(name):
         (fit,) = file.load(journal.folder / name).fits
     else:
@@ -48,7 +50,7 @@ def _fit_rows(engine: Engine, number: int, only_for_gaps: bool) -> Fit:
     rows = engine.decide(f"sample-{number}", partial(_sample_rows, engine, layout))
     survey = engine.survey(number, rows)
     survey.check(layout)
-    fit = training.fit_means(layout, survey)
+    fit = training.fit_means(layout, survey, rounds=engine.settings.method != "mean")
     has_gaps = survey.gaps[survey.statistics.count > 0].any()
     if not training.can_learn(survey) or (only_for_gaps and not has_gaps):
         return fit
@@ -60,12 +62,12 @@ def _fit_rows(engine: Engine, number: int, only_for_gaps: bool) -> Fit:
 def _fit_cube(engine: Engine, cube: CubeStages, only_for_gaps: bool) -> Fit:
     settings = engine.settings
     # The means come from the pass that the fill needs anyway.
-    census = cube.count(None)[1] if settings.method == "mean" else cube.survey()
+    census = cube.count(None, Angles())[1] if settings.method == "mean" else cube.survey()
     fit, tiling = tiled.start(cube.layout, census, settings, only_for_gaps)
     if tiling is None:
         return fit
     budget = engine.decide(f"sample-{cube.number}", partial(_sample_bytes, engine))
-    sample = cube.sample(tiling, budget, settings.seed)
+    sample = cube.sample(tiling, fit.angles, budget, settings.seed)
     return _train(engine, cube.number, partial(tiled.train, fit, tiling, settings), sample)
 
 

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 import os
+import threading
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
-from distributed import LocalCluster
+from distributed import Client, LocalCluster, Nanny, Status
 from distributed.system import MEMORY_LIMIT
 
+from filler_dist.cluster import vetting
 from filler_dist.cluster.budgets import LEAST_GPU_WORKER_BYTES, Room
 from filler_dist.cluster.plan import BLOCK_CELLS, FILL_COPIES
 from filler_dist.errors import InputError
@@ -24,6 +26,7 @@ DEFAULT_WORKER_BYTES = 2_000_000_000  # with less for each core, fewer workers a
 THREAD_BYTES = BLOCK_CELLS * 4 * FILL_COPIES  # a task on a whole block of float32
 LEAST_GPU_THREADS = 2  # so that one block is read or written while another is on the GPU
 STOP_SECONDS = 1.0  # before the workers of a job that has failed are killed
+POLL_SECONDS = 0.005  # while a process is spawned
 
 WORKER_ENVIRONMENT = {
     # Dask's own setting hands every freed array back to the system, to be paged in again for
@@ -31,9 +34,11 @@ WORKER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": 2**27,
     "MALLOC_MMAP_THRESHOLD_": 2**25,
 }
-SET_BY_DASK = ("PYTHONHASHSEED", "__DASK_PARENT_PID")
+SET_BY_DASK = ("__DASK_PARENT_PID", "DASK_PARENT")  # the latter by older releases
 
 Options = dict[str, Any]  # of one worker's Nanny
+
+_spawning = threading.Lock()  # all clusters of a process share its environment
 
 
 def share_out(
@@ -67,7 +72,7 @@ def share_out(
 @contextmanager
 def local_cluster(workers: Sequence[Options]) -> Iterator[LocalCluster]:
     with ExitStack() as stack:
-        with warnings.catch_warnings(), _worker_environment():
+        with warnings.catch_warnings(), _worker_settings():
             warnings.filterwarnings("ignore", message=r"Port \d+ is already in use")
             cluster = LocalCluster(
                 n_workers=0,
@@ -79,13 +84,13 @@ def local_cluster(workers: Sequence[Options]) -> Iterator[LocalCluster]:
                 silence_logs=logging.CRITICAL,
             )
             stack.enter_context(cluster)
-            usual = cluster.new_spec
             # For pages of its own, each worker would import Bokeh and pandas as it starts.
-            unwatched = usual["options"] | {"dashboard": False}
+            unwatched = cluster.new_spec["options"] | {"dashboard": False}
             for number, own in enumerate(workers):
-                cluster.worker_spec[number] = usual | {"options": unwatched | own}
+                cluster.worker_spec[number] = {"cls": _Nanny, "options": unwatched | own}
             cluster.sync(asyncio.wait_for, cluster, None)  # awaiting it starts them
         try:
+            _check_gpus_differ(cluster)
             yield cluster
         except BaseException:
             cluster.sync(_stop_soon, cluster)
@@ -98,17 +103,64 @@ async def _stop_soon(cluster: LocalCluster) -> None:
     await asyncio.gather(*(nanny.close(STOP_SECONDS) for nanny in nannies), return_exceptions=True)
 
 
-@contextmanager
-def _worker_environment() -> Iterator[None]:
-    """Dask sets its workers' variables in this process too, so they are put back afterwards."""
+def _worker_settings() -> dask.config.set:
     key = "distributed.nanny.pre-spawn-environ"
-    settings = dask.config.get(key) | WORKER_ENVIRONMENT
-    before = {name: os.environ.get(name) for name in (*settings, *SET_BY_DASK)}
+    environment = dask.config.get(key) | WORKER_ENVIRONMENT
+    # Nobody reads the profile of a cluster that ends with its job.
+    return dask.config.set({key: environment, "distributed.worker.profile.enabled": False})
+
+
+def _check_gpus_differ(cluster: LocalCluster) -> None:
+    """A script can still choose a GPU for every worker, since each imports it."""
+    given = {nanny.worker_address: nanny.env.get(VISIBLE) for nanny in cluster.workers.values()}
+    # The MIG instances of one GPU may all report its UUID.
+    given = {address: gpu for address, gpu in given.items() if gpu and not gpu.startswith("MIG-")}
+    if len(set(given.values())) < 2:
+        return
+    with Client(cluster, set_as_default=False) as client:
+        # A GPU that fails is named later, when the job vets its workers.
+        found = client.run(vetting.own_gpu, vetting.CHECK_SECONDS, on_error="ignore")
+    names: dict[str, str] = {}
+    for address, name in given.items():
+        if (gpu := found.get(address)) and names.setdefault(gpu, name) != name:
+            raise InputError(
+                f"The workers for GPUs {names[gpu]} and {name} are both on {gpu}. Each imports "
+                f"your script, which sets {VISIBLE} and starts CUDA. Do that under "
+                '`if __name__ == "__main__":`, or use --workers 1.'
+            )
+
+
+class _Nanny(Nanny):
+    """Spawns its worker with its environment in place, the first time and at each restart.
+
+    Dask sets `env` only once the new process has imported the user's script. If that starts CUDA,
+    it is too late to choose a GPU.
+    """
+
+    async def instantiate(self) -> Status:
+        async with _inherited(self.env):
+            starting = asyncio.ensure_future(super().instantiate())
+            try:
+                # Only until there is a process, so that all workers import side by side.
+                while not (self.pid or starting.done()):
+                    await asyncio.sleep(POLL_SECONDS)
+            except asyncio.CancelledError:
+                starting.cancel()
+                raise
+        return await starting
+
+
+@asynccontextmanager
+async def _inherited(variables: dict[str, str]) -> AsyncIterator[None]:
+    """Set variables in this process while it spawns one other, and put them back."""
+    while not _spawning.acquire(blocking=False):
+        await asyncio.sleep(POLL_SECONDS)
+    before = {name: os.environ.get(name) for name in (*variables, *SET_BY_DASK)}
     try:
-        # Nobody reads the profile of a cluster that ends with its job.
-        with dask.config.set({key: settings, "distributed.worker.profile.enabled": False}):
-            yield
+        os.environ.update(variables)
+        yield
     finally:
         for name, value in before.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+        _spawning.release()

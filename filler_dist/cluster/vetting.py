@@ -4,12 +4,11 @@ import asyncio
 import pickle
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dask.system import cpu_count
-from distributed import Client, get_worker
+from distributed import get_worker
 
 from filler_dist import __version__
 from filler_dist.errors import InputError, JobError, listing
@@ -18,6 +17,10 @@ from filler_dist.storage import objects
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.places import Place
 
+Ask = Callable[..., dict[str, Any]]  # runs a function on the workers, for each one's answer
+
+# A worker that hangs in a check, on a dead mount or in a GPU's driver, is left unchecked.
+CHECK_SECONDS = 120.0
 REACH = (
     "Every worker must reach the input, the output and --scratch as the client does, "
     "with credentials of its own or from --storage-option."
@@ -52,7 +55,7 @@ class Needs:
         return ""
 
 
-def check_versions(client: Client, kind: type[Exception] = InputError) -> None:
+def check_versions(ask: Ask, kind: type[Exception] = InputError) -> None:
     """Asked through the standard library, which a worker has whatever it lacks."""
 
     def fault(found: Any) -> str:
@@ -60,7 +63,7 @@ def check_versions(client: Client, kind: type[Exception] = InputError) -> None:
             return f"cannot import filler-dist ({found}). Install it there."
         return _version_fault(found, __version__)
 
-    _refuse(_ask(client, pkgutil.resolve_name, "filler_dist:__version__"), fault, kind)
+    _refuse(ask(pkgutil.resolve_name, "filler_dist:__version__"), fault, kind)
 
 
 def check_own_version(wanted: str) -> None:
@@ -68,44 +71,25 @@ def check_own_version(wanted: str) -> None:
         raise JobError(f"The worker {get_worker().address} {fault}")
 
 
-def check_needs(client: Client, needs: Needs) -> None:
+def check_needs(ask: Ask, needs: Needs) -> None:
     def fault(found: Any) -> str:
         return f"cannot take a task ({found})." if isinstance(found, Exception) else found
 
-    _refuse(_ask(client, _fault_of, pickle.dumps(needs)), fault, InputError)
+    _refuse(ask(_fault_of, pickle.dumps(needs), CHECK_SECONDS), fault, InputError)
 
 
-def check_gpus(client: Client) -> dict[str, str]:
+def check_gpus(ask: Ask) -> dict[str, str]:
     """Each worker's GPU, which is empty where it has none."""
 
     def fault(found: Any) -> str:
         text = f"cannot use its GPU ({found}). Mend that, or use --device cpu."
         return text if isinstance(found, Exception) else ""
 
-    _refuse(found := _ask(client, _gpu, None), fault, InputError)
+    _refuse(found := ask(own_gpu, CHECK_SECONDS), fault, InputError)
     return found
 
 
-def ask_for_gpus(client: Client, workers: Sequence[str], seconds: float) -> dict[str, str]:
-    """The same, of those that answer in time. A GPU that fails counts as none."""
-    found = _ask(client, _gpu, seconds, workers=workers)
-    return {address: "" if isinstance(x, Exception) else x for address, x in found.items()}
-
-
-def cores(client: Client, workers: Sequence[str]) -> list[int]:
-    """How many each worker's process may use. Asked anew, as dask-cuda pins one once it runs."""
-    return list(_ask(client, cpu_count, workers=workers).values())
-
-
-def _ask(
-    client: Client, function: Callable[..., Any], *args: Any, workers: Sequence[str] = ()
-) -> dict[str, Any]:
-    """Each worker's answer, or its exception. One that has died meanwhile is no concern."""
-    answers = client.run(function, *args, workers=list(workers) or None, on_error="return")
-    return {address: x for address, x in answers.items() if not isinstance(x, OSError)}
-
-
-async def _gpu(seconds: float | None) -> str:
+async def own_gpu(seconds: float) -> str:
     """Running out of time is an OSError, and so no answer."""
 
     def find() -> str:
@@ -117,10 +101,10 @@ async def _gpu(seconds: float | None) -> str:
     return await asyncio.wait_for(asyncio.to_thread(find), seconds)
 
 
-async def _fault_of(needs: bytes) -> str:
+async def _fault_of(needs: bytes, seconds: float) -> str:
     """Dask would log a pickle that it cannot load, credentials and all."""
     # The worker's own loop must keep answering.
-    return await asyncio.to_thread(lambda: pickle.loads(needs).fault())
+    return await asyncio.wait_for(asyncio.to_thread(lambda: pickle.loads(needs).fault()), seconds)
 
 
 def _version_fault(found: str, wanted: str) -> str:

@@ -1,23 +1,23 @@
 """Running tasks on a cluster's workers, a bounded number at a time, while they come and go."""
 
-import asyncio
 import time
-import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, wait
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-import dask
-from distributed import Client, Future, KilledWorker, span
+from dask.system import cpu_count
+from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
-from filler_dist.cluster import parcels, vetting
+from filler_dist.cluster import calls, parcels, vetting
 from filler_dist.cluster.bundles import OneByOne, bundled
+from filler_dist.cluster.placing import new_key, placed
 from filler_dist.cluster.plan import Budget
 from filler_dist.cluster.preparing import prepare
+from filler_dist.cluster.racing import Submission, Task, Watch
 from filler_dist.cluster.roster import LOOK_SECONDS, Addresses, Roster, scheduler_gone
 from filler_dist.cluster.training import Training
 from filler_dist.errors import DamagedInput, InputError, JobError
@@ -34,18 +34,6 @@ RESUBMISSIONS = 3
 GRACE_SECONDS = 2.0  # for the tasks under way when a job is interrupted, or fails
 
 
-class Task:
-    """A future, the workers that it may run on, and the way to submit it again."""
-
-    def __init__(self, submit: Callable[[], tuple[Future, Addresses]]) -> None:
-        self._submit = submit
-        self.future, self.addresses = submit()
-
-    def again(self) -> None:
-        self.future.release()
-        self.future, self.addresses = self._submit()
-
-
 class Workers:
     """`device` is --device, or "cpu" for a job that runs no model."""
 
@@ -54,9 +42,12 @@ class Workers:
         with self._connected():
             if link := _dashboard(client):
                 reporter.say(f"Dashboard: {link}")
+            # An adaptive cluster starts a worker only for a task, and keeps one for its result.
+            with placed("start", ()):
+                self._anchor = client.submit(bytes, 1, key=new_key("start"))
             self.roster.await_a_worker()
-            vetting.check_versions(client)
-            client.run(prepare, on_error="ignore")
+            vetting.check_versions(self.ask)
+            self.ask(prepare)
             self.roster.choose(device)
 
     @property
@@ -64,9 +55,13 @@ class Workers:
         """The workers when there last were any."""
         return list(self.roster.known.values())
 
-    def vet(self, needs: vetting.Needs) -> None:
+    def ask(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
+        """What a quick function gives on each worker that answers."""
         with self._connected():
-            vetting.check_needs(self.client, needs)
+            return self.roster.ask(function, *args)
+
+    def vet(self, needs: vetting.Needs) -> None:
+        vetting.check_needs(self.ask, needs)
 
     def budget(self, with_torch: bool) -> Budget:
         """The memory of a task that any worker may get. Beside GPUs, the others load no torch."""
@@ -84,9 +79,10 @@ class Workers:
     def training_threads(self) -> int:
         """The cores of one worker, not of the cluster: weights depend on their number."""
         with self._connected():
-            while not (cores := vetting.cores(self.client, self.roster.for_model())):
+            # Asked anew, as dask-cuda pins a worker once it runs.
+            while not (cores := self.roster.ask(cpu_count, workers=self.roster.for_model())):
                 self.roster.await_a_worker()
-        return min(*cores, MOST_TRAINING_THREADS)
+        return min(*cores.values(), MOST_TRAINING_THREADS)
 
     def map(
         self,
@@ -107,14 +103,18 @@ class Workers:
         client, entry, whole = self.client, parcels.entry(), parcels.wrap(OneByOne(work))
         window = partial(self._window, each, runs_model)
         running: deque[Task] = deque()
+        watch = Watch(self.roster, name, runs_model)
         setups: dict[Addresses, Future] = {}
 
-        def submit(number: int, item: bytes) -> tuple[Future, Addresses]:
-            addresses = self.roster.for_model() if runs_model else ()
-            carried = whole if len(whole) <= CARRIED_BYTES else setup(number, addresses)
-            with _placed(name, addresses):
-                future = client.submit(entry, carried, item, key=_key(name), priority=-number)
-            return future, addresses
+        def submit(number: int, item: bytes, avoided: Collection[str]) -> Submission:
+            addresses = self.roster.among(self.roster.for_model() if runs_model else (), avoided)
+            # A copy carries its work, since a setup may be what holds its task up.
+            needs = None if len(whole) <= CARRIED_BYTES or avoided else setup(number, addresses)
+            with placed(name, addresses):
+                future = client.submit(
+                    entry, needs or whole, item, key=new_key(name), priority=-number
+                )
+            return Submission(future, addresses, needs)
 
         def setup(number: int, addresses: Addresses) -> Future:
             # Dask starts a task where its input is, so each worker has a setup.
@@ -122,14 +122,14 @@ class Workers:
             home = (homes[number % len(homes)],)
             if home not in setups or setups[home].status == "error":
                 # Unlike scattered data, a task's result is made again if its worker dies.
-                with _placed(name, home, or_elsewhere=True):
-                    setups[home] = client.submit(bytes, whole, key=_key("setup"))
+                with placed(name, home, or_elsewhere=True):
+                    setups[home] = client.submit(bytes, whole, key=new_key("setup"))
             return setups[home]
 
         def oldest() -> list[T]:
             nonlocal done
-            results = self._result(running[0], running)
-            running.popleft()
+            results = self._result(running[0], watch, running)
+            running.popleft().release()
             advance(done := done + len(results), count)
             return results
 
@@ -142,60 +142,78 @@ class Workers:
                 while running:
                     yield from oldest()
             except (InputError, DamagedInput) as error:
-                self._drain(running, error)
+                self._drain(running, watch, error)
                 raise
             except BaseException:
                 deadline = time.monotonic() + GRACE_SECONDS  # slower ones lose the lease
-                while time.monotonic() < deadline and not all(x.future.done() for x in running):
+                while time.monotonic() < deadline and not all(x.is_done() for x in running):
                     time.sleep(0.02)
                 raise
             finally:  # a traceback may hold them for long
-                for future in (*(task.future for task in running), *setups.values()):
+                for task in running:
+                    task.release()
+                for future in setups.values():
                     future.release()
 
     def train(
         self, work: Callable[[Any, Progress], T], sample: Any, threads: int | None = None
     ) -> T:
         """Run `work(sample, progress)` on one worker, with the cores that the others leave idle."""
-        client, topic = self.client, _key("fit")
+        client, topic = self.client, new_key("fit")
         training = parcels.wrap(Training(work, topic, threads or self.training_threads()))
 
-        def submit() -> tuple[Future, Addresses]:
-            while True:
-                self.roster.await_a_worker()
-                self.roster.check_awake(addresses := self.roster.for_model())
-                # These errors say that its worker has just died.
-                with suppress(OSError, KeyError), _placed("fit", addresses):
-                    (data,) = client.scatter([sample], addresses or None, hash=False, direct=False)
-                    future = client.submit(parcels.entry(), training, data, key=_key("fit"))
-                    return future, addresses
+        watch = Watch(self.roster, "fit", runs_model=True)
+
+        def submit(avoided: Collection[str]) -> Submission:
+            data, addresses = self._send(sample, avoided)
+            with placed("fit", addresses):
+                future = client.submit(parcels.entry(), training, data, key=new_key("fit"))
+            return Submission(future, addresses, data)
+
+        def hear(event: tuple[float, tuple[int, int]]) -> None:
+            watch.moved()
+            advance(*event[1])
 
         with self._connected(), self.reporter.stage("Fit", "steps") as advance:
-            client.subscribe_topic(topic, lambda event: advance(*event[1]))
+            client.subscribe_topic(topic, hear)
             task = None
             try:
-                return self._result(task := Task(submit))
+                return self._result(task := Task(submit), watch)
             finally:
                 if task:
-                    task.future.release()
+                    task.release()
                 with suppress(ClosedClientError):
                     client.unsubscribe_topic(topic)
 
-    def _result(self, task: Task, window: Iterable[Task] = ()) -> Any:
+    def _send(self, sample: Any, avoided: Collection[str]) -> tuple[Future, Addresses]:
+        """Put a sample on one of the workers that may train on it."""
+        roster = self.roster
+        while True:
+            roster.await_a_worker()
+            roster.check_awake(addresses := roster.among(roster.for_model(), avoided))
+            if not (takers := [x for x in addresses or roster.present if x not in roster.silent]):
+                time.sleep(LOOK_SECONDS / 10)
+                continue
+            scatter = partial(self.client.scatter, [sample], takers, hash=False, direct=False)
+            with suppress(OSError, KeyError):  # these say that its worker has just died
+                if roster.is_answered(call := calls.start(self.client, scatter), takers):
+                    return call.result()[0], addresses
+
+    def _result(self, task: Task, watch: Watch, window: Iterable[Task] = ()) -> Any:
         for attempt in range(RESUBMISSIONS + 1):
             if attempt:
                 self.roster.look()
                 for lost in [task, *(x for x in window if x is not task and self._is_stranded(x))]:
                     lost.again()
             try:
-                result = self._wait(task)
+                result = self._wait(task, watch, window)
             except (KilledWorker, CancelledError) as error:
                 if getattr(error, "reason", "") == "scheduler-connection-lost":
                     raise scheduler_gone() from None
                 continue
             except Exception:
                 if self.client.status == "running":
-                    vetting.check_versions(self.client, JobError)  # of any that joined since
+                    vetting.check_versions(self.ask, JobError)  # of any that joined since
                 raise
             if isinstance(result, InputError | JobError):
                 raise result
@@ -205,26 +223,37 @@ class Workers:
             "Raise --memory-limit, or lower --sample-size."
         )
 
-    def _wait(self, task: Task) -> Any:
-        # Future.result's own timeout cancels a fetch that is under way, and Dask's next one fails.
-        loop: Any = self.client.loop
-        fetch = asyncio.run_coroutine_threadsafe(_fetch(task.future), loop.asyncio_loop)
+    def _wait(self, task: Task, watch: Watch, window: Iterable[Task]) -> Any:
+        """The result of whichever of a task's submissions ends first."""
+        watch.restart()
         while not self._is_stranded(task):
-            if wait([fetch], LOOK_SECONDS).done:
-                return fetch.result()
+            fetches = {fetch: x for x in task.submissions if (fetch := x.fetch())}
+            time.sleep(0 if fetches else LOOK_SECONDS)
+            for fetch in wait(fetches, LOOK_SECONDS, FIRST_COMPLETED).done:
+                try:
+                    result = fetch.result()
+                except (KilledWorker, CancelledError):
+                    if len(task.submissions) == 1:
+                        raise
+                    task.submissions.remove(fetches[fetch])
+                else:
+                    watch.ended(task, fetches[fetch])
+                    return result
             self.roster.look()
-            self.roster.check_awake(task.addresses)
+            self.roster.check_awake(task.submissions[-1].addresses)
+            watch.rescue(task, window)
         raise CancelledError
 
     def _is_stranded(self, task: Task) -> bool:
         """Dask would hold it until a worker came back at one of those very addresses."""
-        return self.roster.have_left(task.addresses) and not task.future.done()
+        have_left = all(self.roster.have_left(x.addresses) for x in task.submissions)
+        return have_left and not task.is_done()
 
-    def _drain(self, running: Iterable[Task], error: Exception) -> None:
+    def _drain(self, running: Iterable[Task], watch: Watch, error: Exception) -> None:
         """Nothing may still write when the caller cleans up, and all damage is worth knowing."""
         for task in running:
             with suppress(Exception, CancelledError):
-                other = self._wait(task)
+                other = self._wait(task, watch, running)
                 if isinstance(error, DamagedInput) and isinstance(other, DamagedInput):
                     error.objects += [x for x in other.objects if x not in error.objects]
 
@@ -232,7 +261,8 @@ class Workers:
         roster = self.roster
         roster.refresh()
         takers = (runs_model and roster.with_gpu) or roster.known
-        return sum(each or TASKS_PER_THREAD * roster.room(address).threads for address in takers)
+        working = set(takers) - roster.shunned or takers
+        return sum(each or TASKS_PER_THREAD * roster.room(address).threads for address in working)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -242,23 +272,6 @@ class Workers:
             if self.client.status == "running":
                 raise
             raise scheduler_gone() from error
-
-
-async def _fetch(future: Future) -> Any:
-    return await future
-
-
-@contextmanager
-def _placed(stage: str, addresses: Addresses, or_elsewhere: bool = False) -> Iterator[None]:
-    """These replace the caller's annotations, which might ask for what no worker has."""
-    where = {"workers": list(addresses), "allow_other_workers": or_elsewhere, "resources": {}}
-    with span("filler", stage), dask.annotate(**where):
-        yield
-
-
-def _key(name: str) -> str:
-    """The dashboard colours a task by a hash of its name. These names come out distinct."""
-    return f"filler {name}-{uuid.uuid4().hex}"
 
 
 def _dashboard(client: Client) -> str | None:

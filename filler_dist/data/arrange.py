@@ -12,11 +12,13 @@ from filler_dist.data import families, tiles
 from filler_dist.data.axes import Axes
 from filler_dist.data.columns import Columns, other_columns
 from filler_dist.data.cubes import Cube
+from filler_dist.data.directions import NONE, Directions
 from filler_dist.data.families import Family
-from filler_dist.data.gaps import Claim, Encoding, Numbers, Words, hold
+from filler_dist.data.gaps import VALID_RANGE, Claim, Numbers, hold
 from filler_dist.data.layout import Layout, Part
 from filler_dist.data.masks import Mask, find_masks
 from filler_dist.data.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.data.words import Encoding, Words
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
 from filler_dist.settings import Settings, flag, named_values
@@ -27,8 +29,8 @@ class Arrangement(NamedTuple):
     copied: dict[str, str]  # every other variable, and why it is not filled
 
 
-def arrange(source: Source, settings: Settings) -> Arrangement:
-    """Lay out an input that a model will be fitted to."""
+def arrange(source: Source, settings: Settings, excused: Settings | None = None) -> Arrangement:
+    """Lay out an input that a model will be fitted to. `excused` options may have no effect."""
     chosen, copied = families.choose(source, settings)
     builder = _Builder(source, settings)
     pairs = [pair for family in chosen for pair in tiles.split(family, source, settings)]
@@ -38,7 +40,7 @@ def arrange(source: Source, settings: Settings) -> Arrangement:
             "--sample-dims. Leave it out."
         )
     layouts = {number: builder.layout(*pair) for number, pair in enumerate(pairs)}
-    builder.check(list(layouts.values()), excused=Settings())
+    builder.check(list(layouts.values()), excused or Settings())
     return Arrangement(layouts, copied)
 
 
@@ -94,14 +96,16 @@ class _Builder:
         parts = tuple(self._parts(family, fitted))
         sizes = {dim: family.variables[0].sizes[dim] for dim in family.sample_dims}
         label, label_columns = self._label(parts, sizes)
-        is_words = [np.full(p.columns.size, isinstance(p.encoding, Words)) for p in parts]
+        has_levels = [np.full(p.columns.size, _has_levels(p)) for p in parts]
         keeps = len(sizes) > 1 if settings.empty_rows is None else settings.empty_rows == "keep"
         keeps = keeps and not cube  # which has rules of its own
         keeps_places = keeps and len(sizes) > 1
+        used = ~self._named(parts, *settings.ignore, settings.label)
+        categorical = self._named(parts, *settings.categorical) | np.concatenate(has_levels)
         layout = Layout(
             parts,
-            used=~self._named(parts, *settings.ignore, settings.label),
-            categorical=self._named(parts, *settings.categorical) | np.concatenate(is_words),
+            used=used,
+            categorical=categorical,
             is_table=self.source.is_table,
             label=label,
             label_columns=label_columns,
@@ -112,8 +116,21 @@ class _Builder:
             standardize=settings.standardize,
             uncertainty=settings.uncertainty,
             cube=cube,
+            fills_empty_rows=settings.empty_rows == "fill",
+            directions=self._directions(parts, used & ~categorical),
         )
         return layout if cube else replace(layout, fit_rows=self._fit_rows(layout))
+
+    def _directions(self, parts: Sequence[Part], is_number: np.ndarray) -> Directions:
+        names = self.settings.circular
+        named = self._named(parts, *(name for name in names if name != NONE))
+        if wrong := np.flatnonzero(named & ~is_number).tolist():
+            titles = Layout(tuple(parts), is_number, ~is_number).titles(wrong)
+            raise InputError(
+                f"--circular names {listing(titles)}, which is no number to fill. Leave it out."
+            )
+        pairs = [(part.variable, part.columns) for part in parts]
+        return Directions.of(pairs, named, is_number & (NONE not in names))
 
     def _check_size(self, family: Family) -> None:
         dims = family.sample_dims
@@ -156,8 +173,7 @@ class _Builder:
         )
         if columns.words is None:
             return Numbers.of(variable, missing, cleared)
-        markers = {claim.text for claim in missing} - {claim.text for claim in cleared}
-        return Words(columns.words, tuple(sorted(markers)))
+        return Words.of(variable, columns.words, missing, cleared)
 
     def _find(self, name: str, columns: Columns) -> np.ndarray:
         """Which of a variable's columns a name means. A variable's name wins over a label."""
@@ -211,12 +227,13 @@ class _Builder:
     def check(self, layouts: list[Layout], excused: Settings) -> None:
         """Refuse an option that names nothing, or that no variable can take."""
         self._check_names(layouts, excused)
+        self._check_effects(layouts, excused)
         self._check_dimensions(layouts, excused)
         if self.source.is_table or any(layout.categorical.any() for layout in layouts):
             return
         for option in ("missing", "not_missing"):
             for _, text in named_values(getattr(self.settings, option)):
-                if hold(text, np.dtype(float)) is None:
+                if text != VALID_RANGE and hold(text, np.dtype(float)) is None:
                     raise InputError(
                         f"{flag(option)} takes a number, or NAME=number: not {text!r}."
                     )
@@ -231,6 +248,24 @@ class _Builder:
                 titles = layouts[0].titles(range(min(layouts[0].width, 12)))
                 extra = "" if self.source.is_table else f" Or a column: {listing(titles)}, ..."
                 raise InputError(f"{error}{extra}")
+
+    def _check_effects(self, layouts: list[Layout], excused: Settings) -> None:
+        """Refuse an option for a variable that is only copied: it would change nothing."""
+        parts = (part for layout in layouts for part in (*layout.parts, layout.label) if part)
+        read, known = {part.variable.name for part in parts}, set(_names(excused))
+        # These two settle what a copy holds: a table's text, and zeros that Zarr would hide.
+        zeros = {name for name, x in named_values(self.settings.not_missing) if x == "0"}
+        for option, name in _names(self.settings):
+            settles = option == "not_missing" and (self.source.is_table or name in zeros)
+            if option not in ("missing", "not_missing", "circular") or (option, name) in known:
+                continue
+            found = {variable.name for variable in self.source.find(name)}
+            if found and not found & read and not settles:
+                raise InputError(
+                    f"{flag(option)} names {name}, which is neither filled nor used, so it would "
+                    f"change nothing. It concerns {name}'s own values, and is no condition on "
+                    f"other variables. Leave it out, or fill {name} too, with --var."
+                )
 
     def _check_dimensions(self, layouts: list[Layout], excused: Settings) -> None:
         parts = [part for layout in layouts for part in layout.parts]
@@ -249,11 +284,17 @@ class _Builder:
                 )
 
 
+def _has_levels(part: Part) -> bool:
+    variable = part.variable
+    return isinstance(part.encoding, Words) or variable.is_enum or "flag_values" in variable.attrs
+
+
 def _names(settings: Settings) -> Iterator[tuple[str, str]]:
     """Each name of a column or variable in the settings, with its option."""
     for option in ("missing", "not_missing"):
         yield from ((option, name) for name, _ in named_values(getattr(settings, option)) if name)
     yield from (("ignore", name) for name in settings.ignore)
     yield from (("categorical", name) for name in settings.categorical)
+    yield from (("circular", name) for name in settings.circular if name != NONE)
     if settings.label is not None:
         yield "label", settings.label

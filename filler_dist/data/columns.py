@@ -31,12 +31,6 @@ class Columns:
         words = None if variable.is_numeric else variable.words or ()
         return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, words)
 
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        labels = tuple(None if texts is None else tuple(texts) for texts in saved["labels"])
-        words = None if saved["words"] is None else tuple(saved["words"])
-        return cls(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, words)
-
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from filler_dist.data.columns import Columns, counterparts, other_columns
+from filler_dist.data.grid import MOST_CELLS
 from filler_dist.data.roles import MAX_LEVELS
 from filler_dist.data.source import CATEGORY, NUMBER, Source, Variable
 from filler_dist.errors import InputError, listing
@@ -19,6 +20,7 @@ class Family(NamedTuple):
 
 def choose(source: Source, settings: Settings) -> tuple[list[Family], dict[str, str]]:
     """The families, largest first, and why each other variable is only copied."""
+    _check_cells(source)
     named = {v.name for name in settings.variables for v in _must_find(source, name, "--var")}
     reasons = {
         name: reason
@@ -57,6 +59,7 @@ def match(
     source: Source, settings: Settings, fitted: Sequence[Columns], sample_dims: tuple[str, ...]
 ) -> Family | None:
     """The input's family for one of a model's fits, or None if it has none of the variables."""
+    _check_cells(source)
     _check_dims(source, [dim for dim in settings.sample_dims if dim not in sample_dims])
     fillable = {n: v for n, v in source.variables.items() if v.role in (NUMBER, CATEGORY)}
     named = {c.name: source.variables[c.name] for c in fitted if c.name in source.variables}
@@ -113,6 +116,16 @@ def _must_find(source: Source, name: str, option: str) -> list[Variable]:
     if found := source.find(name):
         return found
     raise source.unknown(name, option)
+
+
+def _check_cells(source: Source) -> None:
+    for variable in source.variables.values():
+        if variable.size > MOST_CELLS:
+            shape = " x ".join(f"{n:,}" for n in variable.shape)
+            raise InputError(
+                f"{variable.name} has the shape {shape}, and the limit is {MOST_CELLS:,} cells in "
+                "a variable. Check its metadata, or fill the input in parts."
+            )
 
 
 def _check_dims(source: Source, dims: Sequence[str]) -> None:

@@ -4,19 +4,37 @@ An encoding works on (rows, columns) matrices of one variable's values, as they 
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from shlex import quote
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from filler_dist.data.ranges import UNLIMITED, Range, declared_limits
 from filler_dist.data.source import Variable
 from filler_dist.errors import InputError
 from filler_dist.methods.sweeps import blend, clamp
 
 # Markers this large are matched loosely: 1e20 and 9.97e36 differ from one writer to the next.
 HUGE, HUGE_TOLERANCE = 1e19, 1e-3
+VALID_RANGE = "valid_range"  # the word with which --missing and --not-missing settle a range
+# The origins of markers that no attribute declares. xarray stores NaT as the least int64.
+DEFAULT_FILL, NAT = "NetCDF's default fill", "NaT"
+# Bytes have too few values to spare one, so readers take all of theirs for data.
+DEFAULT_FILLS: dict[str, float] = {
+    "i2": -(2**15) + 1,
+    "i4": -(2**31) + 1,
+    "i8": -(2**63) + 2,
+    "u2": 2**16 - 1,
+    "u4": 2**32 - 1,
+    "u8": 2**64 - 2,
+    "f4": 15 * 2.0**119,
+    "f8": 15 * 2.0**119,
+}
+TIME_UNITS = re.compile(r"(day|hour|minute|(milli|micro|nano)?second)s?( since .*)?")
 
 
 class Claim(NamedTuple):
@@ -40,12 +58,6 @@ def matches(values: np.ndarray, marker: Any) -> np.ndarray:
     return values == marker
 
 
-def spelling(word: Any) -> str:
-    """What tells one level from another: neither padding nor the case of true and false does."""
-    text = str(word).strip()
-    return text.lower() if text.lower() in ("true", "false") else text
-
-
 def hold(value: Any, dtype: np.dtype) -> np.generic | None:
     """`value` in `dtype`, or None if it does not fit: cast anyway, it would eat real data."""
     try:
@@ -61,6 +73,32 @@ def hold(value: Any, dtype: np.dtype) -> np.generic | None:
         return None
 
 
+def default_fill(dtype: np.dtype) -> float | None:
+    """What NetCDF puts in a cell that was never written."""
+    return DEFAULT_FILLS.get(f"{dtype.kind}{dtype.itemsize}")
+
+
+def packing_of(attrs: dict[Any, Any]) -> tuple[float, float]:
+    scale, offset = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
+    return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
+
+
+def meant_dtype(variable: Variable) -> np.dtype:
+    """The type that the stored bits stand for: `_Unsigned` may give integers the other sign."""
+    stored = variable.dtype.newbyteorder("=")
+    kind = {"true": "u", "false": "i"}.get(str(variable.attrs.get("_Unsigned")).lower())
+    return np.dtype(f"{kind}{stored.itemsize}") if kind and stored.kind in "iu" else stored
+
+
+def hold_marker(value: Any, variable: Variable) -> np.generic | None:
+    """`value` in the meant type. Under `_Unsigned`, writers declare it with either sign."""
+    dtype = meant_dtype(variable)
+    if (held := hold(value, dtype)) is not None:
+        return held
+    stored = hold(value, variable.dtype.newbyteorder("="))
+    return None if stored is None else stored.view(dtype)
+
+
 @dataclass(frozen=True)
 class Numbers:
     """Floats or integers, perhaps packed."""
@@ -70,36 +108,29 @@ class Numbers:
     dtype: np.dtype  # differs where `_Unsigned` reinterprets the stored bits
     markers: tuple[Marker, ...]
     cleared: tuple[Marker, ...]  # values that the user says are data
-    valid: tuple[float, float]
+    range: Range
     scale: float
     offset: float
     doubts_zero: bool
+    range_is_settled: bool = False  # the user has confirmed it, or set it aside
 
     @classmethod
     def of(
         cls, variable: Variable, missing: Sequence[Claim] = (), not_missing: Sequence[Claim] = ()
     ) -> "Numbers":
         attrs, stored = variable.attrs, variable.dtype.newbyteorder("=")
-        unsigned = stored.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
-        dtype = np.dtype(f"u{stored.itemsize}") if unsigned else stored
-
-        def marked(value: Any, origin: str, columns: np.ndarray | None = None) -> list[Marker]:
-            if (held := hold(value, dtype)) is None and (signed := hold(value, stored)) is not None:
-                held = signed.view(dtype)
-            return [] if held is None else [Marker(held, origin, columns)]
-
-        found = marked(attrs.get("_FillValue"), "_FillValue")
-        found += marked(variable.fill_value or None, "fill_value")
-        for value in np.atleast_1d(attrs.get("missing_value", [])):
-            found += marked(value, "missing_value")
-        for claim in missing:
-            found += marked(claim.text, "--missing", claim.columns)
-        cleared = [m for c in not_missing for m in marked(c.text, "--not-missing", c.columns)]
+        dtype = meant_dtype(variable)
+        cleared = _claimed(variable, not_missing, "--not-missing")
+        found = _markers(variable, missing)
         for exception in cleared:
             found = [rest for marker in found for rest in _without(marker, exception)]
 
-        scale = float(np.ravel(attrs.get("scale_factor", 1))[0])
-        offset = float(np.ravel(attrs.get("add_offset", 0))[0])
+        scale, offset = packing_of(attrs)
+        is_confirmed, is_set_aside = (_names_range(variable, x) for x in (missing, not_missing))
+        valid = Range() if is_set_aside else Range.of(attrs, stored, dtype, (scale, offset))
+        if not (valid.admits(dtype) or is_confirmed):
+            limits = "{:g} to {:g}".format(*declared_limits(attrs))
+            raise doubted_range(variable.name, f"is {limits}, which no {dtype} value can meet")
         zero_is_settled = any(marker.value == 0 for marker in (*found, *cleared))
         return cls(
             variable.name,
@@ -107,11 +138,21 @@ class Numbers:
             dtype,
             tuple(found),
             tuple(cleared),
-            _valid_range(attrs, stored, dtype, scale, offset),
+            valid,
             scale,
             offset,
             doubts_zero=variable.masks_zero and not zero_is_settled,
+            range_is_settled=is_confirmed or is_set_aside,
         )
+
+    @property
+    def valid(self) -> tuple[float, float]:
+        """The valid range, in stored units."""
+        return self.range.low, self.range.high
+
+    @property
+    def range_is_set_aside(self) -> bool:
+        return self.range_is_settled and self.valid == UNLIMITED
 
     @property
     def is_packed(self) -> bool:
@@ -127,7 +168,8 @@ class Numbers:
         """What a gap that stays is written as, so that one declaration covers them all."""
         everywhere = [marker for marker in self.markers if marker.columns is None]
         if self.dtype.kind == "f":
-            declared = (marker.value for marker in everywhere if marker.origin != "--missing")
+            undeclared = ("--missing", DEFAULT_FILL)
+            declared = (marker.value for marker in everywhere if marker.origin not in undeclared)
             return next(declared, self.dtype.type(np.nan))
         info = np.iinfo(self.dtype)
         invalid = [end for end in (info.min, info.max) if not self.valid[0] <= end <= self.valid[1]]
@@ -153,6 +195,7 @@ class Numbers:
                 "which xarray reads as a gap. Pass --missing 0 if the zeros are gaps, or "
                 "--not-missing 0 if they are data."
             )
+        self._check_range(raw)
         values = raw.astype(precision, copy=False)
         if self.is_packed:
             values = values * self.scale + self.offset
@@ -160,14 +203,39 @@ class Numbers:
             values = blend(marked, np.nan, values)
         return values, np.isnan(values)
 
-    def _marked(self, raw: np.ndarray) -> np.ndarray | None:
-        tests = [
+    def rejected(self, raw: np.ndarray) -> np.ndarray:
+        """The cells that only the valid range makes gaps: neither a marker nor NaN."""
+        raw = raw.astype(self.stored, copy=False).view(self.dtype)
+        outside = self._outside(raw)
+        if outside.any():
+            for cells in self._matching(raw):
+                outside &= ~cells
+        return outside
+
+    def _check_range(self, raw: np.ndarray) -> None:
+        if self.range_is_settled or not self.range.doubted_below:
+            return
+        values = raw[self.rejected(raw.view(self.stored))]
+        if self.dtype.kind == "f":  # a whole number is more likely a code for a gap
+            values = values[
+                (np.abs(values) < self.range.doubted_below) & (values != values.round())
+            ]
+        if values.size:
+            limits = "{:g} to {:g}".format(*self.valid)
+            raise doubted_range(self.name, f"is {limits}, and rejects values such as {values[0]:g}")
+
+    def _outside(self, raw: np.ndarray) -> np.ndarray:
+        return np.asarray((raw < self.range.low) | (raw > self.range.high))
+
+    def _matching(self, raw: np.ndarray) -> list[np.ndarray]:
+        return [
             matches(raw, value) if columns is None else matches(raw, value) & columns
             for value, _, columns in self.markers
             if not np.isnan(value)
         ]
-        if self.valid != (-math.inf, math.inf):
-            tests.append((raw < self.valid[0]) | (raw > self.valid[1]))
+
+    def _marked(self, raw: np.ndarray) -> np.ndarray | None:
+        tests = self._matching(raw) + ([] if self.valid == UNLIMITED else [self._outside(raw)])
         return reduce(np.logical_or, tests) if tests else None
 
     def encode(
@@ -208,40 +276,49 @@ class Numbers:
         return float(least), float(most)
 
 
-@dataclass(frozen=True)
-class Words:
-    """Text or booleans with few levels. A level's number is its place in `words`."""
-
-    words: tuple[Any, ...]
-    markers: tuple[str, ...]
-    precision = np.dtype(np.float32)
-    blank = None
-
-    def describe(self, blanks: Sequence[str]) -> list[str]:
-        named = (f"{marker} (--missing)" for marker in self.markers if marker not in blanks)
-        return [", ".join(blanks) or "NaN", *named]
-
-    def decode(self, raw: np.ndarray, precision: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """A word outside the levels is no gap, but tells a method nothing: it too is NaN."""
-        import pandas as pd  # a slow import, which numbers do without
-
-        codes, distinct = pd.factorize(raw.astype(object).ravel())
-        texts = [
-            *map(spelling, distinct),
-            "",
-        ]  # factorize gives a null the code -1
-        numbers = {spelling(word): number for number, word in enumerate(self.words)}
-        gaps = np.array([text in ("", *map(spelling, self.markers)) for text in texts])
-        values = np.where(gaps, np.nan, [numbers.get(text, np.nan) for text in texts])
-        return values.astype(precision)[codes].reshape(raw.shape), gaps[codes].reshape(raw.shape)
-
-    def encode(
-        self, values: np.ndarray, low: np.ndarray, high: np.ndarray, whole: bool = True
-    ) -> np.ndarray:
-        return np.array(self.words or [""], dtype=object)[values.astype(int)]
+def doubted_range(name: str, reason: str) -> InputError:
+    """`reason` goes on from "The valid range of NAME"."""
+    option = quote(f"{name}={VALID_RANGE}")
+    return InputError(
+        f"The valid range of {name} {reason}. It may be in other units than the values. Pass "
+        f"--not-missing {option} to set it aside, or --missing {option} if it is right."
+    )
 
 
-Encoding = Numbers | Words
+def _names_range(variable: Variable, claims: Sequence[Claim]) -> bool:
+    named = [claim for claim in claims if claim.text == VALID_RANGE]
+    if any(claim.columns is not None for claim in named):
+        raise InputError(
+            f"A valid range holds for all columns. Name them all: {variable.name}={VALID_RANGE}."
+        )
+    return bool(named)
+
+
+def _markers(variable: Variable, missing: Sequence[Claim]) -> list[Marker]:
+    """In the order in which they serve to mark a gap that stays."""
+
+    def marked(origin: str, *values: Any) -> list[Marker]:
+        held = (hold_marker(value, variable) for value in values)
+        return [Marker(value, origin) for value in held if value is not None]
+
+    attrs = variable.attrs
+    declared = marked("_FillValue", attrs.get("_FillValue"))
+    # Read with a sign, the default fill of an unsigned type is -1 or -2: too likely to be data.
+    has_default = not declared and (variable.dtype.kind, meant_dtype(variable).kind) != ("u", "i")
+    is_time = variable.dtype.kind == "i" and TIME_UNITS.fullmatch(str(attrs.get("units")))
+    return [
+        *declared,
+        *marked("fill_value", variable.fill_value or None),
+        *marked("missing_value", *np.atleast_1d(attrs.get("missing_value", []))),
+        *_claimed(variable, missing, "--missing"),
+        *marked(NAT, np.iinfo(np.int64).min if is_time else None),
+        *marked(DEFAULT_FILL, variable.default_fill if has_default else None),
+    ]
+
+
+def _claimed(variable: Variable, claims: Sequence[Claim], option: str) -> list[Marker]:
+    held = ((hold_marker(claim.text, variable), claim.columns) for claim in claims)
+    return [Marker(value, option, columns) for value, columns in held if value is not None]
 
 
 def _without(marker: Marker, exception: Marker) -> list[Marker]:
@@ -252,28 +329,6 @@ def _without(marker: Marker, exception: Marker) -> list[Marker]:
         return []
     columns = ~exception.columns if marker.columns is None else marker.columns & ~exception.columns
     return [marker._replace(columns=columns)]
-
-
-def _valid_range(
-    attrs: dict[str, Any], stored: np.dtype, dtype: np.dtype, scale: float, offset: float
-) -> tuple[float, float]:
-    """The valid range in stored units."""
-    ends = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))
-    if np.shape(ends) != (2,):
-        return -math.inf, math.inf
-
-    def convert(end: Any, default: float) -> float:
-        if (number := hold(end, np.dtype(float))) is None:
-            return default
-        value = float(number)
-        if dtype.kind == "f":  # compared in the array's precision, a value on the limit is valid
-            return float(hold(value, dtype) or value)
-        if isinstance(end, float | np.floating) and (scale, offset) != (1, 0):
-            return float(np.rint((value - offset) / scale))  # a float limit is in physical units
-        return value % 2 ** (8 * dtype.itemsize) if dtype != stored else value
-
-    low, high = sorted([convert(ends[0], -math.inf), convert(ends[1], math.inf)])
-    return low, high
 
 
 def _step(raw: np.ndarray, upward: np.ndarray, whole: bool) -> np.ndarray:

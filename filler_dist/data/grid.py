@@ -1,11 +1,12 @@
 """Cutting an array into equal regions."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 Shape = tuple[int, ...]
+
+MOST_CELLS = 10**13  # in a variable; metadata can claim any number at no cost
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,14 @@ class Grid:
         return math.prod(-(-n // step) for n, step in zip(self.shape, self.steps, strict=True))
 
     def __iter__(self) -> Iterator[tuple[slice, ...]]:
-        axes = [
-            [slice(start, min(start + step, n)) for start in range(0, n, step)]
-            for n, step in zip(self.shape, self.steps, strict=True)
-        ]
-        return itertools.product(*axes)
+        """One region at a time: itertools.product would first list those along each axis."""
+        if not self.shape:
+            yield ()
+            return
+        (*shape, length), (*steps, step) = self.shape, self.steps
+        for outer in Grid(tuple(shape), tuple(steps)) if length else ():
+            for start in range(0, length, step):
+                yield *outer, slice(start, min(start + step, length))
 
     def evened(self) -> "Grid":
         """As many regions, of nearly one size, so that threads that take one each end together."""

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from filler_dist.data.columns import Columns
 from filler_dist.data.cubes import Cube
-from filler_dist.data.gaps import Encoding
+from filler_dist.data.directions import Component, Directions
 from filler_dist.data.masks import Mask
 from filler_dist.data.source import Block, Region, Variable
+from filler_dist.data.words import Encoding
+from filler_dist.methods.angles import Angles
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Layout:
     standardize: bool = False
     uncertainty: bool = False
     cube: Cube | None = None  # where it is filled in tiles
+    fills_empty_rows: bool = False  # the user has asked for that
+    is_screened: bool = False  # its values were screened before, so nothing in them is doubted
+    directions: Directions = field(default_factory=Directions)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -137,6 +142,21 @@ class Layout:
             else:
                 names += map(columns.title, np.flatnonzero(own).tolist())
         return names
+
+    def expanded(self, angles: Angles) -> "Layout":
+        """A cube's layout that reads each angle as its two components, as `Angles.expand` does."""
+        if not angles:
+            return self
+        parts: list[Any] = list(self.parts)
+        for column, turn in angles.turns.items():
+            angle, span = self.parts[column], slice(len(parts), len(parts) + 1)
+            cosine, sine = (Component(angle.encoding, turn, f) for f in (np.cos, np.sin))
+            parts.append(replace(parts[column], encoding=sine, span=span))
+            parts[column] = replace(parts[column], encoding=cosine)
+        used, categorical = map(angles.expand_mask, (self.used, self.categorical))
+        return replace(
+            self, parts=tuple(parts), used=used, categorical=categorical, directions=Directions()
+        )
 
     def positions(self, region: Region) -> np.ndarray:
         """The numbers of a region's rows in the whole data."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from filler_dist.data.gaps import Numbers
+from filler_dist.data.gaps import VALID_RANGE, Claim, Numbers
 from filler_dist.data.source import Block, Source, Variable
 from filler_dist.errors import InputError, listing
 
@@ -45,8 +45,9 @@ class Mask:
                     f"mask, but it holds {strange.iloc[0]!r}."
                 )
             return words.isin(YES).to_numpy().reshape(raw.shape)
-        markers = [marker.value for marker in Numbers.of(self.variable).markers]
-        known = ~(np.isnan(raw) | np.isin(raw, markers))
+        encoding = Numbers.of(self.variable, not_missing=[Claim(VALID_RANGE)])
+        meant = raw.astype(encoding.stored, copy=False).view(encoding.dtype)
+        known = ~(np.isnan(raw) | np.isin(meant, [marker.value for marker in encoding.markers]))
         if self.bits is not None:
             raw = np.where(known, raw, 0).astype(np.int64) & self.bits
         return known & (raw != 0 if self.value is None else raw == self.value)

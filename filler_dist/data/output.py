@@ -3,27 +3,23 @@
 import math
 import posixpath
 import string
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import zarr
 from zarr.storage import StorePath
 
 from filler_dist.data import targets
-from filler_dist.data.store import ROOT_FILES, as_json, quiet_zarr, storage_unit
+from filler_dist.data.attributes import as_json
+from filler_dist.data.store import ROOT_FILES, quiet_zarr, storage_unit
 from filler_dist.data.targets import Target
 from filler_dist.storage import objects
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.places import Place
 from filler_dist.storage.zarr_store import PlaceStore
 
-T = TypeVar("T")
-
 JOB_FOLDER = ".filler"
 JOB_MODEL = f"{JOB_FOLDER}/model.safetensors"
 DIGITS = tuple(string.digits)  # in which the key of every chunk ends, but that of a scalar
-THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds for each
 
 
 class Tree:
@@ -58,7 +54,7 @@ class Tree:
             return -key.count("/"), posixpath.basename(key) in ROOT_FILES
 
         for now in sorted(set(map(turn, self._metadata))):
-            _each(write, [key for key in self._metadata if turn(key) == now])
+            objects.each(write, [key for key in self._metadata if turn(key) == now])
 
 
 def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
@@ -71,13 +67,5 @@ def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
         sizes = zip(array.shape, storage_unit(array), strict=True)
         return found >= math.prod(-(-length // max(1, unit)) for length, unit in sizes)
 
-    checks = zip(arrays, _each(is_whole, arrays.values()), strict=True)
+    checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)
     return [name for name, whole in checks if not whole]
-
-
-def _each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-    pool = ThreadPoolExecutor(THREADS)
-    try:
-        return list(pool.map(work, items))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from filler_dist.data.gaps import spelling
+from filler_dist.data.grid import MOST_CELLS
 from filler_dist.data.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.data.words import null_of, spelling
 
 if TYPE_CHECKING:  # a slow import, which a store of numbers does without
     import pandas as pd
@@ -25,6 +26,9 @@ DATE = re.compile(
     r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})([ T].*)?"  # March 10, 2004
     r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?"  # 18:00
 )
+# What a form or a spreadsheet puts in a box that is ticked. The blanks beside it mean no.
+TICK = re.compile(r"1(\.0)?|x|y|yes|t|true|on|checked|selected|ja|oui|s[ií]|[*✓✔☑✅√]\ufe0f?")
+INDEX, TICKS = "index", "tick marks"
 PROBE = 1000  # how many leading values show whether a column's values repeat
 
 
@@ -35,22 +39,21 @@ class Profile:
     present: int
     words: frozenset[Any] | None = None  # None if there are too many, or for numbers
     head: tuple[float, ...] = ()  # a number column's first values
+    only_ones: bool = False  # a number column has no other value
 
     @classmethod
     def of(cls, column: "pd.Series") -> Self:
         kind, values = kind_of(column), column.dropna()
         if kind == NUMBER:
-            return cls(kind, len(column), len(values), head=tuple(map(float, values[:PROBE])))
+            head = tuple(map(float, values.iloc[:PROBE]))
+            only_ones = set(head) <= {1} and bool((values == 1).all())
+            return cls(kind, len(column), len(values), head=head, only_ones=only_ones)
         words = None
         if kind in ("text", "levels"):
-            values = values[values.astype(str) != ""]
             distinct = values.unique()
             words = frozenset(map(_plain, distinct)) if len(distinct) <= MAX_LEVELS else None
-            if (
-                kind == "text"
-                and len(values)
-                and all(DATE.fullmatch(str(x)) for x in distinct[:PROBE])
-            ):
+            texts = [text for x in distinct[:PROBE] if (text := str(x))]
+            if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
         return cls(kind, len(column), len(values), words)
 
@@ -63,6 +66,7 @@ class Profile:
             self.present + other.present,
             words if words is not None and len(words) <= MAX_LEVELS else None,
             (self.head + other.head)[:PROBE],
+            all(part.only_ones for part in (self, other) if part.present),
         )
 
     @property
@@ -74,6 +78,8 @@ class Profile:
         return tuple(sorted({spelling(word): word for word in longest_first}.values(), key=str))
 
     def role(self, name: str, is_first: bool) -> str:
+        if self._is_ticks():
+            return TICKS
         if self.kind == NUMBER:
             return "id" if self._is_id(name, is_first) else NUMBER
         if self.kind not in ("text", "levels"):
@@ -89,6 +95,15 @@ class Profile:
         count = len(self.levels or ())
         rarely_repeats = count == self.present > 2 or count > max(self.present / 2, 10)
         return "free text" if count > FEW_LEVELS or rarely_repeats else CATEGORY
+
+    def _is_ticks(self) -> bool:
+        """One mark or blank. Filled, every row would have the mark."""
+        if not 0 < self.present < self.rows or self.rows <= 2:
+            return False
+        if self.kind == NUMBER:
+            return self.only_ones
+        mark, *others = {spelling(word).lower() for word in self.words or [""]}
+        return self.kind in ("text", "levels") and not others and bool(TICK.fullmatch(mark))
 
     def _is_id(self, name: str, is_first: bool) -> bool:
         head = np.array(self.head)
@@ -107,7 +122,9 @@ class Profile:
 
 
 def table_variables(
-    profiles: Mapping[str, Profile], dtypes: Mapping[str, np.dtype]
+    profiles: Mapping[str, Profile],
+    dtypes: Mapping[str, np.dtype],
+    attrs: Mapping[str, dict[str, Any]],
 ) -> dict[str, Variable]:
     dim = "row"
     while dim in profiles:  # a column of that name would become the coordinate
@@ -118,6 +135,7 @@ def table_variables(
             (dim,),
             (profile.rows,),
             dtypes[name],
+            dict(attrs.get(name, {})),
             role=profile.role(name, is_first=place == 0),
             words=None if dtypes[name].kind in "iuf" else profile.levels,
         )
@@ -129,16 +147,22 @@ def with_words(source: Source, names: Sequence[str]) -> Source:
     """Find the levels of the text arrays that the user calls categorical."""
     variables = dict(source.variables)
     for variable in (v for name in names for v in source.find(name)):
-        if variable.dtype.kind in "OTUb" and variable.size and len(variable.shape) == 1:
+        is_column = len(variable.shape) == 1 and 0 < variable.size <= MOST_CELLS
+        if variable.dtype.kind in "OTUb" and is_column:
             from pandas import Series
 
             array, step = source.arrays[variable.name], 2**18
             pieces = (np.asarray(array[i : i + step]) for i in range(0, variable.size, step))
-            profiles = (Profile.of(Series(piece.astype(object))) for piece in pieces)
+            columns = (Series(piece.astype(object)) for piece in pieces)
+            profiles = (Profile.of(_without_gaps(column, variable)) for column in columns)
             variables[variable.name] = replace(
                 variable, words=reduce(Profile.merge, profiles).levels
             )
     return replace(source, variables=variables)
+
+
+def _without_gaps(column: "pd.Series", variable: Variable) -> "pd.Series":
+    return column[column.astype(str) != null_of(variable.attrs)]
 
 
 def kind_of(column: "pd.Series") -> str:

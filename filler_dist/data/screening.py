@@ -1,26 +1,30 @@
-"""Values that may be gaps although nothing says so. They stop a job until the user decides."""
+"""What only the values can show to be ambiguous. It stops a job until the user decides."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from shlex import quote
 from typing import Self
 
 import numpy as np
 
-from filler_dist.data.gaps import Numbers, hold, matches
-from filler_dist.data.layout import Layout, Part
+from filler_dist.data import markers, versions
+from filler_dist.data.gaps import Numbers, doubted_range
+from filler_dist.data.layout import Layout, Rows
+from filler_dist.data.markers import Counts
+from filler_dist.data.ranges import UNLIMITED
 from filler_dist.errors import InputError, listing
 from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.sweeps import column_counts, column_range
+from filler_dist.methods.sweeps import column_range
 
-CONVENTIONAL = ("-9999", "-999", "-200", "1e20", "9.97e36")
+LARGEST = 1e145  # the squares of as many such values as a variable may have still sum in float64
+ACCEPTED, REJECTED = "within the valid range", "outside the valid range"
+FEWEST_REJECTED, PROBE = 4, 1024
 
 
 @dataclass(frozen=True)
 class Screen:
-    """How often each conventional marker occurs, and the range of each column's other values."""
+    """Counts of what is suspect, and the range of each column's other values."""
 
-    counts: Counter[tuple[str, int]]  # by marker and column
+    counts: Counts  # what concerns a whole variable is counted in its first column
     low: np.ndarray
     high: np.ndarray
 
@@ -28,79 +32,77 @@ class Screen:
     def of(cls, layout: Layout, values: np.ndarray, known: Statistics | None = None) -> Self:
         """Statistics that are `known` of these very values spare a pass over them."""
         low, high = (known.minimum.copy(), known.maximum.copy()) if known else column_range(values)
-        for value, columns in (("inf", high == np.inf), ("-inf", low == -np.inf)):
-            if columns.any():
-                raise InputError(
-                    f"There is infinity ({value}) in {listing(layout.titles(*columns.nonzero()))}. "
-                    f"Pass --missing={value} to fill it like a gap, or replace it first."
-                )
-        screen = cls(Counter(), low, high)
-        for part in layout.parts:
-            screen._set_aside(part, values)
-        return screen
+        if layout.is_screened or not len(values):
+            return cls(Counts(), low, high)
+        _check_size(layout, low, high)
+        return cls(markers.set_aside(layout, values, low, high), low, high)
 
-    def _set_aside(self, part: Part, values: np.ndarray) -> None:
-        suspects = _suspects(part)
-        # A marker that is not at either end of a column cannot lie outside its other values.
-        ends = np.stack([self.low[part.span], self.high[part.span]])
-        at_an_end = np.zeros(part.columns.size, bool)
-        for _, value, open_columns in suspects:
-            at_an_end |= matches(ends, value).any(axis=0) & open_columns
-        if not at_an_end.any():
-            return
-        columns = at_an_end.nonzero()[0] + part.span.start
-        others = values.take(columns, axis=1)
-        for text, value, open_columns in suspects:
-            found = matches(others, value) & open_columns[at_an_end]
-            counts = zip(columns.tolist(), column_counts(found).tolist(), strict=True)
-            self.counts.update({(text, column): count for column, count in counts if count})
-            others[found] = np.nan
-        self.low[columns], self.high[columns] = column_range(others)
+    @classmethod
+    def of_rows(cls, layout: Layout, rows: Rows, known: Statistics | None = None) -> Self:
+        """The same, with what the gaps show."""
+        screen = cls.of(layout, rows.values, known)
+        if not layout.is_screened:
+            screen.counts.update(_count_rejected(layout, rows) + versions.count_turns(layout, rows))
+        return screen
 
     def merge(self, other: Self) -> Self:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return type(self)(self.counts + other.counts, low, high)
 
     def check(self, layout: Layout) -> None:
-        """Refuse a marker that repeats far outside the other values of its columns."""
-        doubts: dict[str, dict[int, int]] = {}
-        for part in layout.parts if self.counts else ():
-            values = {text: value for text, value, _ in _suspects(part)}
-            whole = self.low[part.span].min(), self.high[part.span].max()
-            for (text, column), count in self.counts.items():
-                if part.span.start <= column < part.span.stop:
-                    own = self.low[column], self.high[column]
-                    is_grid = len(part.columns.shape) > 1
-                    if _is_far(values[text], *(whole if is_grid else own)):
-                        doubts.setdefault(text, {})[column] = count
-        if lines := [
-            f"{text} occurs {sum(counts.values()):,} times, far outside the other values, in "
-            f"{listing(layout.titles(sorted(counts)), most=5)}. Pass --missing={text} if it marks "
-            f"gaps, or --not-missing={text} if it is data."
-            for text, counts in doubts.items()
-            if sum(counts.values()) > 1
+        """Refuse all that is in doubt, at once."""
+        if not self.counts:
+            return
+        if doubts := [
+            *markers.doubts(layout, self.counts, self.low, self.high),
+            *_doubted_ranges(layout, self.counts),
+            *versions.doubts(layout, self.counts),
         ]:
-            example = quote(f"{layout.titles([min(next(iter(doubts.values())))])[0]}=VALUE")
-            raise InputError(" ".join([*lines, f"Either can name one column: {example}."]))
+            rest = [f"And {len(doubts) - 3:,} more such variables."] if doubts[3:] else []
+            raise InputError(" ".join(doubts[:3] + rest))
 
 
-def _suspects(part: Part) -> list[tuple[str, float, np.ndarray]]:
-    """Each marker's text, its physical value, and the columns where the user has not cleared it."""
-    encoding = part.encoding
-    suspects = []
-    for text in CONVENTIONAL if isinstance(encoding, Numbers) else ():
-        assert isinstance(encoding, Numbers)
-        if (stored := hold(text, encoding.dtype)) is None:
+def _check_size(layout: Layout, low: np.ndarray, high: np.ndarray) -> None:
+    for value, columns in (("inf", high == np.inf), ("-inf", low == -np.inf)):
+        if columns.any():
+            raise InputError(
+                f"There is infinity ({value}) in {listing(layout.titles(*columns.nonzero()))}. "
+                f"Pass --missing={value} to fill it like a gap, or replace it first."
+            )
+    if (columns := (high > LARGEST) | (low < -LARGEST)).any():
+        value = max(high[columns].max(), low[columns].min(), key=abs)
+        raise InputError(
+            f"{listing(layout.names(columns))} has values beyond {LARGEST:g}, the limit for "
+            f"numbers. Pass --missing={value} if that marks gaps. If not, scale the values "
+            "down, or leave them out with --ignore."
+        )
+
+
+def _count_rejected(layout: Layout, rows: Rows) -> Counts:
+    counts = Counts()
+    for part, stored in zip(layout.parts, rows.stored, strict=True):
+        rule, gaps = part.encoding, rows.gaps[:, part.span]
+        if not isinstance(rule, Numbers) or rule.valid == UNLIMITED or rule.range_is_settled:
             continue
-        open_columns = np.ones(part.columns.size, bool)
-        for value, _, columns in encoding.cleared:
-            if matches(np.asarray(value), stored):
-                open_columns[slice(None) if columns is None else columns] = False
-        suspects.append((text, float(stored) * encoding.scale + encoding.offset, open_columns))
-    return suspects
+        counts[ACCEPTED, part.span.start] = gaps.size - int(np.count_nonzero(gaps))
+        if gaps.any():
+            cells = rule.rejected(stored) & layout.used[part.span]
+            counts[REJECTED, part.span.start] = _count_unless_marker(stored[cells])
+    return counts
 
 
-def _is_far(marker: float, low: float, high: float) -> bool:
-    if low > high:  # the column holds nothing else
-        return True
-    return marker < 0 <= low or max(low - marker, marker - high) > (high - low) / 2
+def _count_unless_marker(rejected: np.ndarray) -> int:
+    """One value that makes up most of them is a marker, which a range is often there to catch."""
+    if not rejected.size:
+        return 0
+    some = np.sort(rejected[:: -(-rejected.size // PROBE)])
+    repeats = int(np.count_nonzero(rejected == some[len(some) // 2]))
+    return rejected.size - repeats if 2 * repeats > rejected.size else rejected.size
+
+
+def _doubted_ranges(layout: Layout, counts: Counts) -> Iterator[str]:
+    for part in layout.parts:
+        accepted, rejected = (counts[what, part.span.start] for what in (ACCEPTED, REJECTED))
+        if rejected > accepted and rejected >= FEWEST_REJECTED:
+            share = rejected / (rejected + accepted)
+            yield str(doubted_range(part.variable.name, f"rejects {share:.0%} of its values"))

@@ -4,8 +4,9 @@ import math
 import posixpath
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,21 @@ Block = dict[str, np.ndarray]  # a region of some variables, as stored
 
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY = "number", "category"  # the roles that get filled; any other is a reason not to
+
+
+class UserType(NamedTuple):
+    """A type that a NetCDF-4 file defines."""
+
+    kind: str  # enum, ragged or compound
+    name: str  # its path
+    dtype: np.dtype  # of a level, of a ragged cell's items, or of a record
+    members: tuple[tuple[str, int], ...] = ()  # an enum's
+
+    @property
+    def fits_zarr(self) -> bool:
+        """Zarr has no ragged cells, and no records that hold arrays or other records."""
+        fields = (self.dtype[name] for name in self.dtype.names or ())
+        return self.kind != "ragged" and all(field.kind != "V" for field in fields)
 
 
 @dataclass(frozen=True)
@@ -32,6 +48,8 @@ class Variable:
     masks_zero: bool = False  # xarray would read this array's zeros as gaps
     words: tuple[Any, ...] | None = None  # the levels of text or booleans
     blanks: tuple[str, ...] = ()  # how the table that it was staged from spells a gap
+    default_fill: Any = None  # NetCDF's: what a cell holds that was never written
+    user_type: UserType | None = None
 
     @property
     def group(self) -> str:
@@ -52,6 +70,10 @@ class Variable:
     @property
     def is_time(self) -> bool:
         return self.dtype.kind in "mM" or " since " in str(self.attrs.get("units", ""))
+
+    @property
+    def is_enum(self) -> bool:
+        return self.user_type is not None and self.user_type.kind == "enum"
 
     def index(self, region: Region) -> tuple[slice, ...]:
         """Where a region is in this variable. A dimension of length 1 serves every region."""
@@ -85,7 +107,7 @@ class Source:
         """A variable's path in a store. A column's name may be anything, such as `../m/s`."""
         if not self.is_table:
             return name
-        key = re.sub(r"[/\\%\x00-\x1f]|^\.|^_(?=_)|^z(?=arr\.json$)", _escape, name)
+        key = re.sub(r"[/\\%\x00-\x1f]|^\.|^_(?=_)|^z(?=arr\.json$)", _escape, name) or "%"
         return key if len(key.encode()) <= 200 else f"{key[:40]}-{zlib.crc32(key.encode()):08x}"
 
     def find(self, name: str) -> list[Variable]:
@@ -99,14 +121,11 @@ class Source:
 
     def coordinate(self, variable: Variable, dim: str) -> Variable | None:
         """The coordinate of one of a variable's dimensions, in its group or one above."""
-        group = variable.group
-        while True:
+        for group in enclosing(variable.group):
             found = self.variables.get(posixpath.join(group, dim))
             if found and found.sizes == {dim: variable.sizes[dim]}:
                 return found
-            if not group.strip("/"):
-                return None
-            group = posixpath.dirname(group)
+        return None
 
     def unknown(self, name: str, option: str) -> InputError:
         kind = "column" if self.is_table else "variable"
@@ -114,6 +133,13 @@ class Source:
             f"{option} names {name!r}, but there is no such {kind}. "
             f"Choose from: {listing(self.variables, most=40)}."
         )
+
+
+def enclosing(group: str) -> Iterator[str]:
+    """A group, and then each that it lies in."""
+    yield group
+    while group.strip("/"):
+        yield (group := posixpath.dirname(group))
 
 
 def _escape(match: re.Match[str]) -> str:

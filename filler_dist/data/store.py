@@ -1,7 +1,5 @@
 """Opening a Zarr store as a source. Values are read raw: `gaps` does all the decoding."""
 
-import base64
-import struct
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -9,15 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zarr
 from zarr.errors import GroupNotFoundError, ZarrUserWarning
 from zarr.storage import ZipStore
 
+from filler_dist.data.attributes import from_json
 from filler_dist.data.conventions import assign_roles
 from filler_dist.data.source import UNNAMED, Source, Variable
 from filler_dist.errors import InputError
 from filler_dist.storage.places import Place
+from filler_dist.storage.web import is_web
 from filler_dist.storage.zarr_store import PlaceStore
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
@@ -35,7 +34,7 @@ def quiet_zarr() -> Iterator[None]:
 
 
 def can_list(place: Place) -> bool:
-    return not str(place).startswith(("http://", "https://"))
+    return not is_web(place)
 
 
 def open_store(path: Place) -> Source:
@@ -88,7 +87,7 @@ def _witness(path: Place, root: zarr.Array | zarr.Group) -> Place:
 
 
 def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable:
-    attrs: dict[str, Any] = dict(array.attrs)
+    attrs = from_json(array.attrs, array.dtype)
     xarray_dims = attrs.pop(DIMENSIONS, None)
     declared = getattr(array.metadata, "dimension_names", None) or xarray_dims or ()
     if len(declared) != array.ndim:
@@ -100,9 +99,6 @@ def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable
         agrees = lengths.setdefault(f"dim_{axis}", length) == length
         return f"dim_{axis}" if agrees else f"dim_{axis}_{length}"
 
-    marker = attrs.get("_FillValue")
-    if isinstance(marker, str) and marker.endswith("=") and array.dtype.kind == "f":
-        (attrs["_FillValue"],) = struct.unpack("<d", base64.b64decode(marker))  # xarray's form
     fill_value = array.fill_value if array.dtype.kind in "iuf" else None
     return Variable(
         name,
@@ -118,13 +114,3 @@ def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable
 def storage_unit(array: zarr.Array) -> tuple[int, ...]:
     """The smallest piece that can be written alone. Two writers in one shard would lose cells."""
     return array.shards or array.chunks
-
-
-def as_json(attrs: dict[str, Any]) -> dict[str, Any]:
-    """Attributes as Zarr can store them. NetCDF's are NumPy values."""
-
-    def plain(value: Any) -> Any:
-        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-        return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-    return {name: plain(value) for name, value in attrs.items()}

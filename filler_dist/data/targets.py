@@ -1,10 +1,8 @@
 """The arrays of an output: like the input's, and declared so that xarray reads what we meant."""
 
-import base64
 import math
 import posixpath
-import struct
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,10 +10,12 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from filler_dist.data.gaps import Numbers, hold
+from filler_dist.data.attributes import as_json, float_fill_value
+from filler_dist.data.gaps import DEFAULT_FILL, NAT, Numbers, hold, hold_marker
 from filler_dist.data.layout import Layout, Part
+from filler_dist.data.ranges import RANGE_ATTRIBUTES, without_range
 from filler_dist.data.source import Source, Variable
-from filler_dist.data.store import DIMENSIONS, as_json, quiet_zarr
+from filler_dist.data.store import DIMENSIONS, quiet_zarr
 from filler_dist.errors import InputError, listing
 from filler_dist.settings import Settings, named_values
 
@@ -28,9 +28,7 @@ STORAGE_ATTRIBUTES = {
     "missing_value",
     "scale_factor",
     "standard_name",
-    "valid_max",
-    "valid_min",
-    "valid_range",
+    *RANGE_ATTRIBUTES,
 }
 # Encoding again with these would change observed values, or move a fill onto a marker.
 LOSSY_CODECS = {"astype", "bitround", "fixedscaleoffset", "quantize", "zfpy"}
@@ -78,12 +76,35 @@ def check_names_are_free(source: Source, layouts: dict[int, Layout], masks: bool
         )
 
 
+def check_for_store(source: Source) -> None:
+    for name, variable in source.variables.items():
+        if variable.user_type and not variable.user_type.fits_zarr:
+            raise InputError(
+                f"Zarr cannot hold {name}, which has the {variable.user_type.kind} type "
+                f"{variable.user_type.name}. End the output in .nc."
+            )
+
+
 def targets_of(layout: Layout, part: Part, like: zarr.Array) -> list[Target]:
     """A filled variable, its mask and, if asked for, its standard deviations."""
     name, sizes = part.variable.name, part.variable.sizes
     mask = flag_target(mask_name(name), sizes, like, f"whether the cell of {name} was filled")
     std = [_std_target(layout, part, like)] if layout.has_std(part) else []
     return [_filled_target(layout, part, like), mask, *std]
+
+
+def without_gaps(layout: Layout, source: Source, with_gaps: Container[str]) -> Iterator[Target]:
+    """Filled variables anew, with no declaration of a marker that the input left implicit.
+
+    Where no gap stays it is needless, and it would make xarray read integers as floats.
+    """
+    for part in layout.parts:
+        name, encoding = part.variable.name, part.encoding
+        if isinstance(encoding, Numbers) and name not in with_gaps:
+            explicit = tuple(m for m in encoding.markers if m.origin not in (DEFAULT_FILL, NAT))
+            if len(explicit) < len(encoding.markers):
+                plain = replace(part, encoding=replace(encoding, markers=explicit))
+                yield _filled_target(layout, plain, source.template(name))
 
 
 def _filled_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
@@ -99,6 +120,15 @@ def _filled_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
 def scaled_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in attrs.items() if name not in STORAGE_ATTRIBUTES}
     return kept | ({"units": "1"} if "units" in kept else {})
+
+
+def enum_attrs(variable: Variable) -> dict[str, Any]:
+    """Zarr has no enums, so a store names the members as CF's flags."""
+    members = dict(variable.user_type.members) if variable.user_type else {}
+    if not members or {"flag_values", "flag_meanings"} & variable.attrs.keys():
+        return {}
+    meanings = " ".join("_".join(name.split()) for name in members)
+    return {"flag_values": list(members.values()), "flag_meanings": meanings}
 
 
 def std_attrs(layout: Layout, part: Part) -> dict[str, Any]:
@@ -133,6 +163,8 @@ def copied_target(variable: Variable, like: zarr.Array, settings: Settings) -> T
 def _declared(variable: Variable, encoding: Numbers, zarr_format: int) -> Variable:
     """Keep the declarations that still hold, and add one for the gaps that stay."""
     attrs, blank = dict(variable.attrs), encoding.blank
+    if encoding.range_is_set_aside:
+        attrs = without_range(attrs)
     live = {marker.origin for marker in encoding.markers if marker.columns is None}
     if "_FillValue" not in live:
         attrs.pop("_FillValue", None)
@@ -146,11 +178,12 @@ def _declared(variable: Variable, encoding: Numbers, zarr_format: int) -> Variab
 
     fill_value = variable.fill_value if "fill_value" in live else None
     by_missing_value = "missing_value" in live and not live & {"_FillValue", "fill_value"}
-    if blank is not None and not by_missing_value:
+    # xarray applies `_Unsigned` to `_FillValue` alone.
+    if blank is not None and not (by_missing_value and encoding.dtype == encoding.stored):
         if zarr_format == 2:
             attrs.pop("_FillValue", None)
             fill_value = blank
-        elif not np.isnan(blank):
+        elif DEFAULT_FILL in live or not np.isnan(blank):
             attrs["_FillValue"] = blank.item()
     return replace(variable, attrs=attrs, fill_value=fill_value)
 
@@ -159,19 +192,13 @@ def create(objects: dict[str, Any], target: Target) -> zarr.Array:
     """Create an array in memory. Its metadata goes into `objects`."""
     variable, like, chunks = target
     zarr_format, same_type = like.metadata.zarr_format, variable.dtype == like.dtype
-    attrs = dict(variable.attrs)
-    fill_value = variable.fill_value
+    attrs, fill_value = _for_xarray(variable, zarr_format)
     if same_type and not variable.is_numeric:
         fill_value = like.fill_value
     if zarr_format == 2:
         attrs[DIMENSIONS] = list(variable.dims)
         if DIMENSIONS not in like.attrs and not variable.is_numeric:
             fill_value = None
-    elif (
-        variable.dtype.kind == "f"
-        and (marker := hold(attrs.get("_FillValue"), np.dtype(float))) is not None
-    ):
-        attrs["_FillValue"] = base64.b64encode(struct.pack("<d", marker)).decode()
 
     filters = _exact(like.filters, variable.dtype) if same_type else []
     serializer = _exact([like.serializer], variable.dtype) if zarr_format == 3 and same_type else []
@@ -195,6 +222,33 @@ def create(objects: dict[str, Any], target: Target) -> zarr.Array:
             chunk_key_encoding=_key_encoding(like),
             dimension_names=variable.dims if zarr_format == 3 else None,
         )
+
+
+def _for_xarray(variable: Variable, zarr_format: int) -> tuple[dict[str, Any], Any]:
+    """The attributes and the fill value, with the markers in the form that xarray reads."""
+    attrs, fill_value = variable.attrs | enum_attrs(variable), variable.fill_value
+    if variable.dtype.kind == "f":
+        if (marker := _float_marker(attrs)) is not None and zarr_format == 3:
+            attrs["_FillValue"] = float_fill_value(marker)
+        elif marker is not None and not np.isfinite(marker):
+            attrs.pop("_FillValue", None)
+            fill_value = marker if fill_value is None or np.isnan(fill_value) else fill_value
+    elif variable.is_numeric and "_FillValue" in attrs:
+        if (held := hold_marker(attrs["_FillValue"], variable)) is None:
+            del attrs["_FillValue"]
+        elif held.dtype.kind == "i":  # under `_Unsigned` = false, xarray wants it with its sign
+            attrs["_FillValue"] = held
+    elif zarr_format == 3:  # where xarray opens no text that has one
+        attrs.pop("_FillValue", None)
+    return attrs, fill_value
+
+
+def _float_marker(attrs: dict[str, Any]) -> Any:
+    """`_FillValue`. Where that is free, it takes the infinity that JSON's `missing_value` loses."""
+    marker = hold(attrs.get("_FillValue"), np.dtype(float))
+    others = (hold(value, np.dtype(float)) for value in np.ravel(attrs.get("missing_value", [])))
+    infinite = [value for value in others if value is not None and np.isinf(value)]
+    return infinite[0] if infinite and (marker is None or np.isnan(marker)) else marker
 
 
 def _exact(codecs: Sequence[Any], dtype: np.dtype) -> list[Any]:

@@ -19,6 +19,7 @@ from filler_dist.settings import Settings, flag
 LEAST_SIDE, LEAST_PLANE = 16, 1024
 FEW_STEPS = 256  # more than this, and not in time, are pictures to learn from as rows
 WIDE_MEANS = 2**18  # up to this width, a model of means keeps them
+MOST_PLANES = 10**7  # a job holds some numbers for each step of each layer, and each line of a side
 
 
 def split(
@@ -89,7 +90,8 @@ def _outline(
     order = sorted(others, key=lambda dim: dim == step_dim) + list(plane)
     steps = sizes[step_dim] if step_dim else 1
     shape = {dim: sizes[dim] for dim in order}
-    return Cube(shape, step_dim, np.zeros(steps), np.ones(steps, bool))
+    # These take no memory: the steps may yet turn out to be billions of rows.
+    return Cube(shape, step_dim, np.broadcast_to(0.0, steps), np.broadcast_to(True, steps))
 
 
 def _reason(cube: Cube, variables: list[Variable], source: Source, settings: Settings) -> str:
@@ -117,13 +119,18 @@ def _row_option(variables: list[Variable], source: Source, settings: Settings) -
         "--label": settings.label is not None,
         "--max-missing": settings.max_missing is not None,
         "--empty-rows keep": settings.empty_rows == "keep",
-        "--categorical": any(v.name in categories or not v.is_numeric for v in variables),
+        "--categorical": any(v.name in categories or _has_levels(v) for v in variables),
     }
     return next((option for option, is_given in given.items() if is_given), None)
 
 
+def _has_levels(variable: Variable) -> bool:
+    return not variable.is_numeric or variable.is_enum or "flag_values" in variable.attrs
+
+
 def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -> Cube:
     """With what takes reading the coordinates and masks."""
+    _check_size(cube, lead)
     axes = Axes(lead, source)
     masks = (
         find_masks(name, source, flag("keep_missing")) if (name := settings.keep_missing) else []
@@ -131,7 +138,7 @@ def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -
     is_decided = settings.empty_rows == "fill" or any(mask.fits(cube.sizes) for mask in masks)
     return replace(
         cube,
-        times=axes.times(cube.step_dim) if cube.step_dim else cube.times,
+        times=axes.times(cube.step_dim) if cube.step_dim else np.zeros(1),
         counted=_counted(cube, source, settings),
         period=axes.period(cube.plane[1]),
         has_margins=settings.method != "mean",
@@ -139,10 +146,20 @@ def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -
     )
 
 
+def _check_size(cube: Cube, lead: Variable) -> None:
+    layers, steps, *sides = cube.shape
+    if max(layers * steps, *sides) > MOST_PLANES:
+        raise InputError(
+            f"{lead.name} has {layers * steps:,} steps in all its layers, each of {sides[0]:,} x "
+            f"{sides[1]:,} cells. The limit for tiles is {MOST_PLANES:,} steps, and as many cells "
+            "along a side. Check its metadata, or fill the input in parts."
+        )
+
+
 def _counted(cube: Cube, source: Source, settings: Settings) -> np.ndarray:
     """The steps of --fit-rows."""
     if settings.fit_rows is None:
-        return cube.counted
+        return cube.counted.copy()
     counted, sizes = np.zeros_like(cube.counted), {cube.step_dim or "": len(cube.counted)}
     if (chosen := settings.fit_range) is not None:
         counted[chosen] = True

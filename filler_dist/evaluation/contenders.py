@@ -52,10 +52,11 @@ class Lesson(NamedTuple):
         )
         part = Part(variable, columns, Numbers.of(variable), ("row",), span)
         plain = Layout((part,), layout.used, layout.categorical, layout.is_table)
+        plain = replace(plain, directions=layout.directions)
         survey = Survey.of(plain, {"rows": rows}, positions, Quota(len(rows), seed))
         # Markers are screened for in the whole sample, which has more to tell them by.
         replace(survey, screen=Screen.of(layout, rows[:0])).check(layout)
-        return cls(rows, survey, training.fit_means(layout, survey))
+        return cls(rows, survey, training.fit_means(layout, survey, rounds=True))
 
 
 class Fill(Protocol):
@@ -87,7 +88,7 @@ class Fitted:
     def __call__(self, gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
         fit = self.learned
         if fit.method == MEAN:
-            return fit.means
+            return fit.mean_fills
         return fit.estimate(self._predictor, gappy[index], np.ones(len(index), bool))
 
     def std(self, gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -107,7 +108,12 @@ class Method:
     own: OwnDecoder | None = None
 
     def fit(self, lesson: Lesson, excerpt: Excerpt, trainer: Trainer) -> Fill:
-        fit, settings = lesson.means, self.settings
+        settings = self.settings
+        fit = (
+            training.fit_means(excerpt.layout, lesson.survey)
+            if settings.method == MEAN
+            else lesson.means
+        )
         if settings.method != MEAN and training.can_learn(lesson.survey):
             whole, most = lesson.survey.pool.sample(), METHODS[settings.method].training_rows
             sample = Quota(most, settings.seed).draw(whole.rows, whole.positions).sample()
@@ -118,7 +124,7 @@ class Method:
 class Interpolation:
     def fit(self, lesson: Lesson, excerpt: Excerpt, trainer: Trainer) -> Fill:
         def fill(gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
-            line = interpolate(gappy, excerpt.runs, index, excerpt.layout.categorical)
+            line = along_rows(excerpt, gappy, index)
             return np.where(np.isnan(line), lesson.means.means, line)
 
         return fill
@@ -156,6 +162,15 @@ class Outsider:
         told = {name.rpartition("__")[2]: x for name, x in self.imputer.get_params().items()}
         limits = (np.asarray(told.get(end), float) for end in ("min_value", "max_value"))
         return told.get("strategy") == "constant" or any(np.isfinite(x).any() for x in limits)
+
+
+def along_rows(
+    excerpt: Excerpt, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None
+) -> np.ndarray:
+    categorical = excerpt.schema.angles.expand_mask(excerpt.layout.categorical)
+    return excerpt.on_circle(
+        lambda rows: interpolate(rows, excerpt.runs, index, categorical, times), gappy
+    )
 
 
 def with_baselines(name: str, contender: Contender) -> dict[str, Contender]:

@@ -1,7 +1,7 @@
 """The bounded sample that methods are tried on: runs of consecutive rows, spread over the data."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
@@ -10,10 +10,10 @@ import numpy as np
 from dask.utils import format_bytes
 
 from filler_dist.cluster.plan import BLOCK_CELLS
-from filler_dist.data.gaps import spelling
 from filler_dist.data.grid import grow
 from filler_dist.data.layout import Layout, Part
 from filler_dist.data.source import Block, Region
+from filler_dist.data.words import spelling
 from filler_dist.errors import InputError
 from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
@@ -146,7 +146,18 @@ class Excerpt:
     @cached_property
     def schema(self) -> Schema:
         fields = (Field(part.variable.name, part.columns.shape) for part in self.layout.parts)
-        return Schema(tuple(fields), Statistics.of(self.values))
+        plain, directions = (
+            Schema(tuple(fields), Statistics.of(self.values)),
+            self.layout.directions,
+        )
+        angles, parts = directions.confirm(directions.angles.statistics(self.values), plain.bounds)
+        statistics = angles.summarise(plain.statistics, parts, plain.bounds)
+        return Schema(plain.fields, statistics, angles=angles)
+
+    def on_circle(self, fill: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`fill(rows)`, for a baseline that would otherwise take angles for plain numbers."""
+        angles = self.schema.angles
+        return angles.collapse(fill(angles.expand(rows)), self.schema.bounds)
 
     @cached_property
     def spreads(self) -> np.ndarray:

@@ -26,11 +26,12 @@ class LatentSearch:
         cls, fit: Fit, decoder: Any, rows: np.ndarray, labels: np.ndarray, gappy: np.ndarray
     ) -> Self:
         """Place (n, d) `rows`, and search for the one (d,) row `gappy`."""
-        atlas: Any = fit.load("cpu", "atlas", decoder)
-        paper: Any = fit.load("cpu", "paper", decoder)
+        atlas: Any = fit.load_expanded("cpu", "atlas", decoder)
+        paper: Any = fit.load_expanded("cpu", "paper", decoder)
 
         def scaled(values: np.ndarray) -> torch.Tensor:
-            return torch.tensor((fit.to_codes(values) - atlas.low) / atlas.span).float()
+            features = fit.expand(fit.to_codes(values))
+            return torch.tensor((features - atlas.low) / atlas.span).float()
 
         row, batch = scaled(gappy[None]), atlas.search.batch_rows
         rounds = list(paper.search.rounds(row))

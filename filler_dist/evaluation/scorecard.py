@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,8 @@ class Scorecard:
         self, pattern: str, rate: float, fills: Fills, downstream: dict[str, Outcome]
     ) -> Trial:
         truth, cells = self.excerpt.values[fills.index], fills.cells
+        near = {name: self.excerpt.schema.angles.near(x, truth) for name, x in fills.rows.items()}
+        fills = replace(fills, rows=near)  # an angle misses by the shorter way round
         # A row that was drawn several times is one pair in the test.
         (row, column), patches = cells.nonzero(), self.excerpt.patches
         pair = fills.index[row] * (patches.max() + 1) + patches[column]

@@ -107,10 +107,10 @@ class Experiment:
         if self.design.refit:
             self._fit(lesson)
         truth, cells = excerpt.values[index], cells[index]
-        rows = {
-            name: np.where(cells, rounded(fill(gappy, index), excerpt.layout, lesson.means), truth)
-            for name, fill in self.fills.items()
-        }
+        rows = {}
+        for name, fill in self.fills.items():
+            fit = fill.learned if isinstance(fill, Fitted) else lesson.means
+            rows[name] = np.where(cells, rounded(fill(gappy, index), excerpt.layout, fit), truth)
         std = {
             name: fill.std(gappy, index)
             for name, fill in self.fills.items()
@@ -137,7 +137,8 @@ class Experiment:
 
 
 def rounded(estimates: np.ndarray, layout: Layout, fit: Fit | None = None) -> np.ndarray:
-    """Whole numbers where `impute` writes them. Unrounded, a rival would have an easier task."""
+    """As `impute` writes them. Unrounded, a rival would have an easier task."""
+    estimates = fit.support.nearest(estimates) if fit else estimates
     whole = np.zeros(layout.width, bool)
     for part in layout.parts:
         is_packed = getattr(part.encoding, "is_packed", False)

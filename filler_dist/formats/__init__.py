@@ -44,6 +44,8 @@ class Inputs(NamedTuple):
 
     files: list[Place]
     mask: list[Place]
+    # For each file, the folders between IN and it. They may name a table's partitions.
+    folders: tuple[tuple[str, ...], ...] = ()
 
     @property
     def all(self) -> list[Place]:
@@ -53,6 +55,10 @@ class Inputs(NamedTuple):
 def suffix_of(path: Place) -> str:
     """The suffix that tells the format, before any that tells the compression."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+def is_store(path: Place) -> bool:
+    return any(objects.describe(path / name) for name in ROOT_FILES)
 
 
 def kind_of(path: Place) -> str:
@@ -88,8 +94,8 @@ def open_input(
             "Give one Zarr store, or files of one format."
         )
     if kind in (TEXT, PARQUET):
-        tables = extra("tables", "tables")
-        return tables.stage(files, kind, settings, reading, is_text, scratch.new_folder(), reporter)
+        stage, folder = extra("tables", "tables").stage, scratch.new_folder()
+        return stage(files, kind, settings, reading, is_text, folder, reporter, inputs.folders)
     source = _open_labelled(files, files != inputs.files, scratch, reporter)
     if inputs.mask and (mask := settings.keep_missing) and not source.find(mask):
         files = _at_hand(inputs.mask, scratch, reporter)
@@ -102,10 +108,10 @@ def open_input(
 
 def _at_hand(places: list[Place], scratch: Scratch, reporter: Reporter) -> list[Place]:
     """Files in an object store are downloaded. A Zarr store is read where it is."""
-    if isinstance(places[0], Path) or not objects.describe(places[0]):
+    if isinstance(places[0], Path) or not objects.describe(places[0]) or is_store(places[0]):
         return places
     folder, files = scratch.local_folder(), list[Place]()
-    # Folders are kept: they may name a table's partitions.
+    # Folders are kept: files in two of them may have one name.
     top = posixpath.commonpath([str(place.parent).partition("://")[2] for place in places])
     with reporter.stage("Download", "files") as advance:
         for place in places:

@@ -9,13 +9,13 @@ from typing import Any
 from filler_dist import formats
 from filler_dist.data.layout import Layout
 from filler_dist.data.source import Source
-from filler_dist.data.targets import check_names_are_free
+from filler_dist.data.targets import check_for_store, check_names_are_free
 from filler_dist.errors import InputError, StorageError
 from filler_dist.formats import NETCDF, PARQUET, TEXT, ZARR, provenance
 from filler_dist.progress import Reporter
 from filler_dist.resume.outputs import FileOutput, Output, StoreOutput
 from filler_dist.storage import objects
-from filler_dist.storage.places import Place
+from filler_dist.storage.places import Place, check_literal
 
 # A Zarr folder under one of these names would be a surprise.
 OTHER_SUFFIXES = (".h5", ".json", ".npy", ".npz", ".xls", ".xlsx", *formats.COMPRESSIONS)
@@ -47,12 +47,16 @@ class Destination:
         if self.kind == ZARR:
             return StoreOutput(self.path)
         self._exporter()  # refuses now, if its extra is missing
-        return FileOutput(self.path, provenance.of_file)
+        return FileOutput(self.path, provenance.of_file, provenance.variables_of)
 
     def check_source(self, source: Source, layouts: dict[int, Layout]) -> None:
         if self.kind in (TEXT, PARQUET) and not source.is_table:
             raise InputError(f"Only a table can be written as {self.kind}. Use .zarr or .nc.")
         check_names_are_free(source, layouts, masks=True)
+        if not isinstance(self.path, Path):  # a file, too, is first written as a store beside it
+            check_literal("/".join(source.variables))
+        if self.kind == ZARR:
+            check_for_store(source)
         if self.kind in (TEXT, NETCDF):
             self._exporter().check_for_export(source)
 

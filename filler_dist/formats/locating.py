@@ -1,56 +1,57 @@
 """From what a user gives as IN to the store or the files that it means."""
 
-import glob
 import re
-from functools import partial
 from pathlib import Path
 
 from filler_dist.data.output import JOB_FOLDER
-from filler_dist.data.store import ROOT_FILES, can_list
+from filler_dist.data.store import can_list
 from filler_dist.errors import InputError
-from filler_dist.formats import SUFFIXES, Inputs, suffix_of
-from filler_dist.storage import objects
+from filler_dist.formats import SUFFIXES, Inputs, is_store, suffix_of
+from filler_dist.formats.lakes import check_has_no_log
+from filler_dist.storage import objects, patterns, web
 from filler_dist.storage.places import PathLike, Place, Places, is_url
-from filler_dist.storage.retry import retried
+
+# As in Spark, but for a partition such as _date=2020.
+HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
 
 
 def find_inputs(source: PathLike, keep_missing: str | None, places: Places) -> Inputs:
     """`keep_missing` may be FILE:VARIABLE."""
-    files = locate(places(source, "in"))
+    files = locate(origin := places(source, "in"))
+    depth = len(patterns.split(origin)[0].parts)
+    folders = tuple(tuple(file.parts[depth:-1]) for file in files)
     holder = (keep_missing or "").rpartition(":")[0]
     # A variable's own name may have a colon.
     is_file = holder and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
-    return Inputs(files, locate(places(holder, "in")) if is_file else [])
+    return Inputs(files, locate(places(holder, "in")) if is_file else [], folders)
 
 
 def locate(path: Place) -> list[Place]:
     """Itself, a folder's files or a pattern's, in order."""
     objects.check_reach(path)
-    if any(objects.describe(path / name) for name in ROOT_FILES) or objects.describe(path):
+    if is_store(path) or objects.describe(path):
         return [path]
-    if can_list(path) and objects.exists(path / JOB_FOLDER):
+    if not can_list(path):
+        if web.is_forbidden(path):
+            raise InputError(
+                f"Access to {path} is denied (HTTP 403), which some servers also say where there "
+                "is nothing. Check the URL and credentials."
+            )
+        raise InputError(f"There is nothing at {path} that is a file or a store. Check the URL.")
+    if objects.exists(path / JOB_FOLDER):
         raise InputError(f"{path} is an unfinished output. Run the command that began it again.")
-    found = [] if not can_list(path) else _inside(path) if objects.exists(path) else _matches(path)
-    if not found:
+    if not (found := _inside(path) if objects.exists(path) else patterns.matches(path)):
         raise InputError(f"There is nothing at {path}. Check the path.")
+    check_has_no_log(found)
     # part-2 comes before part-10
     return sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
 
 
 def _inside(folder: Place) -> list[Place]:
     names = (entry.name for entry in objects.walk(folder))
-    visible = (folder / name for name in names if not re.search(r"(^|/)[._]", name))
+    visible = (folder / name for name in names if not HIDDEN.search(name))
     found = [place for place in visible if suffix_of(place) in SUFFIXES]
     # Beside real data, a .txt file is a note.
     return [place for place in found if suffix_of(place) != ".txt"] or found or [folder]
-
-
-def _matches(pattern: Place) -> list[Place]:
-    if isinstance(pattern, Path):
-        return [Path(name) for name in glob.glob(str(pattern))]  # noqa: PTH207
-    if not glob.has_magic(pattern.path):
-        return []
-    paths = retried("list", pattern, partial(pattern.fs.glob, pattern.path))
-    return [pattern.with_segments(path) for path in paths]

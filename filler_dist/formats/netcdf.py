@@ -8,30 +8,31 @@ from typing import Any, NamedTuple
 
 import netCDF4
 import numpy as np
-import scipy.io
 import xarray as xr
 import zarr
 
-from filler_dist.data.conventions import assign_roles
-from filler_dist.data.gaps import Numbers
+from filler_dist.data.conventions import assign_roles, resolve
+from filler_dist.data.gaps import VALID_RANGE, Claim, Numbers, default_fill
 from filler_dist.data.grid import grow
-from filler_dist.data.source import Source, Variable
+from filler_dist.data.ranges import RANGE_ATTRIBUTES, declared_limits
+from filler_dist.data.source import Source, UserType, Variable
 from filler_dist.data.store import quiet_zarr
 from filler_dist.data.targets import STORAGE_ATTRIBUTES
 from filler_dist.errors import InputError, listing
+from filler_dist.formats.netcdf_classic import check_length
+from filler_dist.formats.netcdf_handles import UnreadableType, open_groups
+from filler_dist.formats.netcdf_types import Carried, carried_dtype, types_of
 
 CHUNK_CELLS = 2**19
-CLASSIC = (b"CDF\x01", b"CDF\x02")
-# `open_groups` overlooks decode_cf=False.
-UNDECODED: dict[str, Any] = dict.fromkeys(
-    ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters"),
-    False,
-) | {"create_default_indexes": False}
+UNDECODED: dict[str, Any] = {"decode_cf": False, "cache": False, "create_default_indexes": False}
+CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+GREGORIAN = {"standard", "proleptic_gregorian"}  # which agree from the reform of 1582 on
 PACKING = STORAGE_ATTRIBUTES - {"actual_range", "standard_name"}
 
 
 class Origin(NamedTuple):
     unlimited: frozenset[str]
+    types: tuple[UserType, ...]
 
 
 class File(NamedTuple):
@@ -39,6 +40,7 @@ class File(NamedTuple):
     groups: dict[str, dict[str, Any]]
     variables: dict[str, xr.Variable]  # lazy, and as stored
     unlimited: frozenset[str]
+    types: tuple[UserType, ...]
 
 
 @dataclass(frozen=True)
@@ -75,40 +77,62 @@ def open_files(paths: list[Path]) -> Source:
         raise InputError(f"{paths[0]} holds no variables. Check that it was written in full.")
     groups = {name: attrs for file in reversed(files) for name, attrs in file.groups.items()}
     first = {name: array for file in reversed(files) for name, array in file.variables.items()}
+    types = {user_type.name: user_type for file in files for user_type in file.types}
     return Source(
         assign_roles((variable for variable, _ in found.values()), groups),
-        {name: array for name, (_, array) in found.items()},
+        {name: _carried(variable, array) for name, (variable, array) in found.items()},
         groups,
         templates={name: _template(variable, first[name]) for name, (variable, _) in found.items()},
-        origin=Origin(files[0].unlimited),
+        origin=Origin(files[0].unlimited, tuple(types.values())),
     )
 
 
 def _open(path: Path) -> File:
     try:
-        with path.open("rb") as handle:
-            if handle.read(4) in CLASSIC:
-                # The NetCDF library would read zeros past the end of a truncated classic file.
-                scipy.io.netcdf_file(path, mmap=True).close()
-        datasets = xr.open_groups(path, engine="netcdf4", cache=False, **UNDECODED)
-    except (OSError, ValueError, TypeError, IndexError) as error:
-        raise InputError(
-            f"{path} is truncated, or is not NetCDF ({error}). Copy or download it again."
-        ) from error
-    groups = {name.strip("/"): dataset for name, dataset in datasets.items()}
-    variables = {
-        posixpath.join(group, str(name)): array
-        for group, dataset in groups.items()
-        for name, array in dataset.variables.items()
-    }
-    unlimited = (dim for ds in groups.values() for dim in ds.encoding.get("unlimited_dims", ()))
-    attrs = {name: dataset.attrs for name, dataset in groups.items()}
-    return File(path, attrs, variables, frozenset(unlimited))
+        check_length(path)
+        stores = open_groups(path)
+        datasets = {name: xr.open_dataset(store, **UNDECODED) for name, store in stores.items()}
+    except (OSError, ValueError, TypeError, LookupError) as error:
+        raise _unreadable(path, error) from error
+
+    types = {x._nc_type: ours for store in stores.values() for x, ours in types_of(store.ds)}
+    variables = {}
+    for group, dataset in datasets.items():
+        for name, array in dataset.variables.items():
+            number = getattr(stores[group].ds[name].datatype, "_nc_type", None)
+            array.encoding["user_type"] = types.get(number)
+            variables[posixpath.join(group, str(name))] = array
+    unlimited = (dim for ds in datasets.values() for dim in ds.encoding.get("unlimited_dims", ()))
+    attrs = {name: dataset.attrs for name, dataset in datasets.items()}
+    return File(path, attrs, variables, frozenset(unlimited), tuple(types.values()))
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    if isinstance(error, UnreadableType) or "unsupported datatype" in str(error):
+        what = str(error.args[0]).partition(" has unsupported")[0]
+        return InputError(
+            f"The netCDF4 library cannot read the type of {what} in {path}, so the output would "
+            "lack it. Make a copy without it, as `ncks -x -v NAME` or `ncatted` does."
+        )
+    return InputError(
+        f"{path} is truncated, or is not NetCDF ({error}). Copy or download it again."
+    )
 
 
 def _describe(name: str, array: xr.Variable) -> Variable:
     dtype = np.dtypes.StringDType() if array.dtype.kind in "OU" else array.dtype.newbyteorder("=")
-    return Variable(name, tuple(map(str, array.dims)), array.shape, dtype, dict(array.attrs))
+    if user_type := array.encoding.get("user_type"):
+        dtype = carried_dtype(user_type)
+    dims, attrs = tuple(map(str, array.dims)), dict(array.attrs)
+    return Variable(
+        name, dims, array.shape, dtype, attrs, default_fill=default_fill(dtype), user_type=user_type
+    )
+
+
+def _carried(variable: Variable, array: Any) -> Any:
+    if variable.user_type and not variable.is_enum:
+        return Carried(array, variable.user_type, len(variable.dims))
+    return array
 
 
 def _template(variable: Variable, array: xr.Variable) -> zarr.Array:
@@ -162,14 +186,21 @@ def _time_name(files: list[File]) -> str | None:
 def _in_units_of(first: File, file: File, time: str) -> File:
     """Files often count time from a start of their own."""
     ours, theirs = file.variables[time].attrs, first.variables[time].attrs
-    calendar = ours.get("calendar", "standard")
-    if calendar != theirs.get("calendar", "standard"):
-        raise InputError(f"{file.path.name} and {first.path.name} have different calendars.")
+    calendar, wanted = _calendar(ours), _calendar(theirs)
+    if calendar != wanted and not (
+        {calendar, wanted} == GREGORIAN
+        and all(_is_reformed(x.variables[time]) for x in (first, file))
+    ):
+        raise InputError(
+            f"{file.path.name} and {first.path.name} have different calendars: {calendar} and "
+            f"{wanted}. Fill them one at a time."
+        )
     if ours.get("units") == theirs.get("units"):
         return file
     variables = dict(file.variables)
-    bounds = posixpath.join(posixpath.dirname(time), ours.get("bounds", ""))
-    for name in {time, bounds} & variables.keys():
+    named = (str(ours.get(attribute, "")) for attribute in ("bounds", "climatology"))
+    bounds = (resolve(name, posixpath.dirname(time), variables) for name in named)
+    for name in {time, *filter(None, bounds)}:
         array = variables[name]
         try:
             dates = netCDF4.num2date(array.to_numpy(), ours["units"], calendar)
@@ -181,10 +212,28 @@ def _in_units_of(first: File, file: File, time: str) -> File:
     return file._replace(variables=variables)
 
 
+def _calendar(attrs: dict[str, Any]) -> str:
+    name = str(attrs.get("calendar", "standard")).strip().lower()
+    return CALENDAR_ALIASES.get(name, name)
+
+
+def _is_reformed(time: xr.Variable) -> bool:
+    """Whether the times, and the start that they count from, all follow the Gregorian reform."""
+    try:
+        earliest: Any = netCDF4.num2date(time.to_numpy().min(initial=0), time.attrs["units"])
+    except (ValueError, KeyError):
+        return False
+    return (earliest.year, earliest.month, earliest.day) >= (1582, 10, 15)
+
+
 def _check_same(name: str, holders: list[File]) -> None:
+    def values(file: File) -> xr.Variable:
+        array = file.variables[name]
+        return xr.Variable(array.dims, _carried(_describe(name, array), array)[...])
+
     first = holders[0]
     for other in holders[1:]:
-        if not first.variables[name].equals(other.variables[name]):
+        if not values(first).equals(values(other)):
             raise InputError(
                 f"{name} differs between {first.path.name} and {other.path.name}, so they are not "
                 "parts of one data set along time. Fill them one at a time."
@@ -196,6 +245,8 @@ def _concatenate(name: str, pieces: list[xr.Variable], axis: int) -> tuple[Varia
     first, shape = described[0], list(pieces[0].shape)
     if len({(v.dims, v.shape[:axis], v.shape[axis + 1 :]) for v in described}) > 1:
         raise InputError(f"{name} has other dimensions in some files. Fill them one at a time.")
+    if len({variable.user_type for variable in described}) > 1:
+        raise InputError(f"{name} has another type in some files. Fill them one at a time.")
     if len(units := {str(variable.attrs.get("units")) for variable in described}) > 1:
         raise InputError(f"The files give {name} in different units: {listing(sorted(units))}.")
     shape[axis] = sum(piece.shape[axis] for piece in pieces)
@@ -203,6 +254,19 @@ def _concatenate(name: str, pieces: list[xr.Variable], axis: int) -> tuple[Varia
     packings = {str([v.dtype, *(v.attrs.get(key) for key in PACKING)]) for v in described}
     if len(packings) == 1 or not first.is_numeric:
         return whole, Joined(pieces, axis)
-    attrs = {key: value for key, value in first.attrs.items() if key not in PACKING}
-    unpacked = replace(whole, dtype=np.dtype(np.float64), attrs=attrs, fill_value=None)
-    return unpacked, Joined(pieces, axis, [Numbers.of(variable) for variable in described])
+    return _unpacked(whole, described, pieces, axis)
+
+
+def _unpacked(
+    whole: Variable, described: list[Variable], pieces: list[xr.Variable], axis: int
+) -> tuple[Variable, Joined]:
+    """A valid range stays with the whole if it means the same there. Else each file applies it."""
+    is_shared = len({declared_limits(v.attrs) for v in described}) == 1 and not any(
+        v.attrs.keys() & {"scale_factor", "add_offset", "_Unsigned"} for v in described
+    )
+    spent = PACKING - set(RANGE_ATTRIBUTES) if is_shared else PACKING
+    attrs = {key: value for key, value in whole.attrs.items() if key not in spent}
+    claims = {"not_missing" if is_shared else "missing": [Claim(VALID_RANGE)]}
+    dtype = np.dtype(np.float64)
+    unpacked = replace(whole, dtype=dtype, attrs=attrs, default_fill=None, user_type=None)
+    return unpacked, Joined(pieces, axis, [Numbers.of(v, **claims) for v in described])

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import posixpath
 from pathlib import Path
 from typing import Any
 
+from filler_dist.errors import InputError
 from filler_dist.formats import NETCDF, SUFFIXES, TEXT, suffix_of
+from filler_dist.resume.outputs import FORMAT
 from filler_dist.storage import objects
 from filler_dist.storage.places import Place
 
@@ -16,13 +19,27 @@ def of_file(place: Place, maybe_edited: bool = False) -> dict[str, Any]:
     try:
         with objects.local_copy(place) as path:
             if kind == TEXT:
-                found = json.loads(objects.read(receipt_of(place)) or "{}")
-                found = found if maybe_edited or found["sha256"] == _sha256(path) else {}
+                found = dict(json.loads(objects.read(receipt_of(place)) or "{}"))
             else:
                 found = _attributes(path) if kind == NETCDF else _schema_metadata(path)
-    except (OSError, ValueError, KeyError):
+            version = int(found["filler_format"])
+            is_intact = kind != TEXT or maybe_edited or found.get("sha256") == _sha256(path)
+    except (OSError, ValueError, TypeError, KeyError):
         return {}
-    return found if "filler_format" in found else {}
+    if version > FORMAT:
+        raise InputError(
+            f"{place} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade filler-dist."
+        )
+    return found if is_intact else {}
+
+
+def variables_of(place: Place) -> list[str]:
+    """None of text, where the receipt shows any change."""
+    if (kind := SUFFIXES[suffix_of(place)]) == TEXT:
+        return []
+    with objects.local_copy(place) as path:
+        return _netcdf_variables(path) if kind == NETCDF else _parquet_columns(path)
 
 
 def receipt_of(place: Place) -> Place:
@@ -35,10 +52,22 @@ def receipt(text: Path, provenance: dict[str, Any]) -> bytes:
 
 
 def _attributes(path: Path) -> dict[str, Any]:
-    import netCDF4
+    from filler_dist.formats.netcdf_handles import open_groups
 
-    with netCDF4.Dataset(path) as dataset:
-        return {name: dataset.getncattr(name) for name in dataset.ncattrs()}
+    return dict(open_groups(path)[""].get_attrs())
+
+
+def _netcdf_variables(path: Path) -> list[str]:
+    from filler_dist.formats.netcdf_handles import open_groups
+
+    groups = open_groups(path).items()
+    return [posixpath.join(group, name) for group, store in groups for name in store.ds.variables]
+
+
+def _parquet_columns(path: Path) -> list[str]:
+    import pyarrow.parquet
+
+    return list(pyarrow.parquet.read_schema(path).names)
 
 
 def _schema_metadata(path: Path) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from filler_dist.data.cubes import Cube, Frame
 from filler_dist.data.layout import Layout
 from filler_dist.data.source import Region, Source, Variable
 from filler_dist.memory.arrays import Result, is_lazy, merge_lazily, unpack
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.base import Progress
 from filler_dist.methods.tiled.tiling import Tiling
 from filler_dist.model import tiled
@@ -29,10 +30,12 @@ from filler_dist.settings import Settings
 
 def fit(source: Source, layout: Layout, settings: Settings, progress: Progress) -> Fit:
     graph = _Graph.of(source, layout)
-    fit, tiling = tiled.start(layout, graph.compute(graph.count(None)[1]), settings, False)
+    fit, tiling = tiled.start(
+        layout, graph.compute(graph.count(None, Angles())[1]), settings, False
+    )
     if tiling is None:
         return fit
-    counting, later, cells = graph.count(tiling)
+    counting, later, cells = graph.count(tiling, fit.angles)
     census = graph.compute(later)
     windows = Windows.of(counting, census, for_training=True)
     regions = choose_regions(windows, census, settings.sample_size or SAMPLE_BYTES, settings.seed)
@@ -47,7 +50,7 @@ def fit(source: Source, layout: Layout, settings: Settings, progress: Progress) 
 
 def fill(source: Source, filling: Filling) -> Result:
     layout, graph = filling.layout, _Graph.of(source, filling.layout)
-    counting, census, cells = graph.count(filling.fit.tiling)
+    counting, census, cells = graph.count(filling.fit.tiling, filling.fit.angles)
     work = dask.delayed(partial(_block_filler, counting, filling))(census)
     frames = _frames(graph.plan, partial(graph.cube.frame, reach=counting.fill_reach))
     blocks = _over(work, frames, counting.inputs, graph.arrays | cells)
@@ -77,9 +80,11 @@ class _Graph:
         """Data in memory stays in this process, whatever client is active."""
         return dask.compute(later, scheduler=None if self.is_lazy else "synchronous")[0]
 
-    def count(self, tiling: Tiling | None) -> tuple[Counting, Delayed, dict[str, da.Array]]:
+    def count(
+        self, tiling: Tiling | None, angles: Angles
+    ) -> tuple[Counting, Delayed, dict[str, da.Array]]:
         """The census, and the cells' statistics."""
-        counting, cube = Counting(self.layout, self.cube, tiling), self.cube
+        counting, cube = Counting(self.layout.expanded(angles), self.cube, tiling), self.cube
         frames = _frames(self.plan, counting.frame)
         counts = _over(counting.count, frames, self.layout.inputs, self.arrays)
         places = _frames(deepened(cube, self.plan), counting.frame)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import reduce
 from operator import getitem
 from typing import Any, Self
@@ -15,6 +16,7 @@ from dask.delayed import Delayed
 from filler_dist.data.layout import Layout
 from filler_dist.data.roles import Profile, kind_of, table_variables
 from filler_dist.data.source import NUMBER, Block, Source
+from filler_dist.data.words import NULL_ATTRS
 from filler_dist.errors import InputError, listing
 from filler_dist.memory import arrays
 from filler_dist.model.model import Model
@@ -45,8 +47,7 @@ class Partitioned:
             name: _number_dtype(dtype) if merged[name].kind == NUMBER else np.dtype(object)
             for name, dtype in zip(names, frame.dtypes, strict=True)
         }
-        source = Source(table_variables(merged, dtypes), {}, is_table=True)
-        return cls(pieces, [p[names[0]].rows for p in profiles], source)
+        return cls(pieces, [p[names[0]].rows for p in profiles], _source(merged, dtypes))
 
     def survey(self, layout: Layout, quota: Quota) -> Survey | Delayed:
         if isinstance(self.pieces[0], pd.DataFrame):
@@ -78,13 +79,13 @@ def _fill_piece(
     names, is_text = _names(frame), model.text_columns
     profiles, dtypes = {}, {}
     for place, name in enumerate(names):
-        column = frame.iloc[:, place]
+        column = _dense(frame.iloc[:, place])
         kind = kind_of(column)
         # A column with no values says nothing of its kind, so the model decides.
         is_number = not is_text.get(name, True) if column.isna().all() else kind == NUMBER
         profiles[name] = Profile(kind, rows=max(1, len(frame)), present=0)
         dtypes[name] = _number_dtype(column.dtype) if is_number else np.dtype(object)
-    source = Source(table_variables(profiles, dtypes), {}, is_table=True)
+    source = _source(profiles, dtypes)
 
     result, std = frame.copy(), {}
     for number, layout in model.arrange(source, settings).layouts.items():
@@ -108,8 +109,27 @@ def _fill_piece(
     return result, deviations.set_axis(frame.columns[places], axis="columns")
 
 
+def _source(profiles: Mapping[str, Profile], dtypes: Mapping[str, np.dtype]) -> Source:
+    """In a frame only a null is a gap, and empty text is a value."""
+    attrs = {name: NULL_ATTRS for name, dtype in dtypes.items() if dtype.kind == "O"}
+    return Source(table_variables(profiles, dtypes, attrs), {}, is_table=True)
+
+
 def _put(column: pd.Series, cells: np.ndarray, fills: np.ndarray, words: Any) -> Any:
     """The column with fills in `cells`, in its own dtype where that can hold them."""
+    if not len(fills) and (words is None or column.dtype.kind not in "iuf"):
+        return column
+    if words is None and column.dtype.kind in "iu":
+        fills = np.rint(fills)
+    filled = _put_dense(dense := _dense(column), cells, fills, words)
+    if dense is column or filled.dtype != dense.dtype:
+        return filled
+    if isinstance(column.dtype, pd.ArrowDtype):
+        return _arrow_cast(filled, column.dtype.pyarrow_dtype)
+    return filled.astype(column.dtype)
+
+
+def _put_dense(column: pd.Series, cells: np.ndarray, fills: np.ndarray, words: Any) -> pd.Series:
     items, dtype = column.array.copy(), column.dtype
     if isinstance(items, pd.Categorical):
         # A level is matched by its text, since a saved model holds no Python objects.
@@ -123,10 +143,40 @@ def _put(column: pd.Series, cells: np.ndarray, fills: np.ndarray, words: Any) ->
     elif words is not None and not pd.api.types.is_object_dtype(dtype):
         fills = np.array([str(word) for word in fills], dtype=object)
     elif dtype.kind in "iu":
-        fills = np.rint(fills).astype(getattr(dtype, "numpy_dtype", dtype))
+        plain: Any = getattr(dtype, "numpy_dtype", dtype)
+        fills = fills.astype(plain)
+    elif words is None and pd.api.types.infer_dtype(column) == "decimal":
+        fills = _decimals(fills, dtype)
     if len(fills):
         items[cells] = fills
     return pd.Series(items, index=column.index, dtype=items.dtype)
+
+
+def _decimals(fills: np.ndarray, dtype: Any) -> np.ndarray:
+    """Python's decimals do no arithmetic with floats, and Arrow's have a fixed scale."""
+    form = f".{dtype.pyarrow_dtype.scale}f" if isinstance(dtype, pd.ArrowDtype) else ""
+    return np.array([Decimal(format(fill, form)) for fill in fills.tolist()], dtype=object)
+
+
+def _dense(column: pd.Series) -> pd.Series:
+    """Sparse columns, and Arrow's views and dictionaries, can be neither searched nor set."""
+    if isinstance(column.dtype, pd.SparseDtype):
+        return pd.Series(np.asarray(column.array), index=column.index)
+    if isinstance(column.dtype, pd.ArrowDtype):
+        import pyarrow as pa  # optional, but such a column shows that it is there
+
+        if pa.types.is_dictionary(kind := column.dtype.pyarrow_dtype):
+            return _arrow_cast(column, kind.value_type)
+        if pa.types.is_string_view(kind):
+            return _arrow_cast(column, pa.large_string())
+    return column
+
+
+def _arrow_cast(column: pd.Series, kind: Any) -> pd.Series:
+    import pyarrow as pa
+
+    values = pd.arrays.ArrowExtensionArray(pa.array(column.array).cast(kind))
+    return pd.Series(values, index=column.index)
 
 
 def _names(frame: Any) -> list[str]:
@@ -139,17 +189,17 @@ def _names(frame: Any) -> list[str]:
 
 
 def _number_dtype(dtype: Any) -> np.dtype:
-    """Nullable numbers are worked on as float64. Only the fills are taken from there."""
+    """Nullable and sparse numbers are worked on as float64. Only the fills are taken from there."""
     return dtype if isinstance(dtype, np.dtype) and dtype.kind in "iuf" else np.dtype(np.float64)
 
 
 def _profile(frame: pd.DataFrame) -> Mapping[str, Profile]:
-    return {str(name): Profile.of(column) for name, column in frame.items()}
+    return {str(name): Profile.of(_dense(column)) for name, column in frame.items()}
 
 
 def block_of(frame: pd.DataFrame, layout: Layout) -> Block:
     columns = {str(name): column for name, column in frame.items()}
-    return {v.name: _values(columns[v.name], v.dtype) for v in layout.inputs}
+    return {v.name: _values(_dense(columns[v.name]), v.dtype) for v in layout.inputs}
 
 
 def _values(column: pd.Series, dtype: np.dtype) -> np.ndarray:

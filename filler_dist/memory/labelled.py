@@ -8,14 +8,16 @@ import numpy as np
 import xarray as xr
 
 from filler_dist.data.conventions import assign_roles
+from filler_dist.data.gaps import Numbers, default_fill, meant_dtype, packing_of
 from filler_dist.data.layout import Layout
+from filler_dist.data.ranges import UNLIMITED, Range, without_range
 from filler_dist.data.roles import with_words
-from filler_dist.data.source import NUMBER, UNNAMED, Source, Variable
+from filler_dist.data.source import NUMBER, UNNAMED, Source, UserType, Variable
 from filler_dist.data.targets import STORAGE_ATTRIBUTES, discarded_names, scaled_attrs, std_attrs
 from filler_dist.errors import InputError
 from filler_dist.memory.arrays import Result
 
-VALID_RANGE = ("valid_range", "valid_min", "valid_max")
+DECODING = ("scale_factor", "add_offset", "missing_value", "_Unsigned")
 
 
 def as_dataset(data: Any) -> xr.Dataset:
@@ -30,21 +32,22 @@ def as_dataset(data: Any) -> xr.Dataset:
 
 def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
     """`text` names variables whose words should count as levels."""
+    given = {str(name): _unmasked(array) for name, array in dataset.variables.items()}
+    coordinates = set(map(str, dataset.coords))
     variables = [
         Variable(
-            str(name),
+            name,
             tuple(map(str, array.dims)),
             array.shape,
             array.dtype if isinstance(array.dtype, np.dtype) else np.dtype(object),
             _attrs(array),
-            role="coordinate" if name in dataset.coords else NUMBER,
+            role="coordinate" if name in coordinates else NUMBER,
+            default_fill=_default_fill(array),
+            user_type=_enum(array),
         )
-        for name, array in dataset.variables.items()
+        for name, array in given.items()
     ]
-    arrays = {
-        str(name): array.data if array.chunks else array.to_numpy()
-        for name, array in dataset.variables.items()
-    }
+    arrays = {name: x.data if x.chunks else x.to_numpy() for name, x in given.items()}
     source = Source(assign_roles(variables, {"": dataset.attrs}), arrays)
     return with_words(source, text)
 
@@ -57,6 +60,9 @@ def restore(data: Any, layouts: dict[int, Layout], results: dict[int, Result]) -
         for part in layout.parts:
             name = part.variable.name
             filled = dataset[keys[name]].variable.copy(data=results[number].values[name])
+            filled.encoding |= _marker_to_save_with(filled)
+            if isinstance(part.encoding, Numbers) and part.encoding.range_is_set_aside:
+                filled.attrs = without_range(filled.attrs)
             if layout.is_scaled(part):
                 stale = STORAGE_ATTRIBUTES | {"dtype"}
                 filled.attrs = scaled_attrs(filled.attrs)
@@ -95,13 +101,59 @@ def _name(array: xr.DataArray) -> Any:
     return UNNAMED if array.name is None or array.name in array.coords else array.name
 
 
+def _unmasked(array: xr.Variable) -> xr.Variable:
+    """xarray puts NaN in the masked cells of a NumPy array, but not in those of a Dask array."""
+    if not (array.chunks and np.ma.isMaskedArray(da.utils.meta_from_array(array.data))):
+        return array
+    if array.dtype.kind not in "iuf":
+        return array
+    floats = array.data.astype(np.result_type(array.dtype, np.float32))
+    return array.copy(data=da.ma.filled(floats, np.nan))
+
+
+def _stored(array: xr.Variable) -> np.dtype:
+    """The type that the values had in their file."""
+    is_packed = array.encoding.keys() & {"scale_factor", "add_offset"}
+    return np.dtype(array.encoding.get("dtype", np.int64 if is_packed else array.dtype))
+
+
+def _default_fill(array: xr.Variable) -> Any:
+    """xarray leaves NetCDF's default fill among the values, and unpacks it like any other."""
+    encoding = array.encoding
+    if "source" not in encoding or "_FillValue" in encoding or array.dtype.kind not in "iuf":
+        return None
+    if (fill := default_fill(_stored(array))) is None or encoding.get("_Unsigned") == "false":
+        return None
+    attrs = {name: encoding[name] for name in DECODING if name in encoding}
+    cell = xr.Dataset({"fill": ((), np.array(fill, _stored(array)), attrs)})
+    return xr.decode_cf(cell)["fill"].item()
+
+
+def _marker_to_save_with(array: xr.Variable) -> dict[str, Any]:
+    """Unpacked values have NaN where gaps stay, and xarray needs a marker to pack that again."""
+    is_unpacked = array.dtype.kind == "f" and "missing_value" not in array.encoding
+    if is_unpacked and _default_fill(array) is not None and _stored(array).kind != "f":
+        return {"_FillValue": default_fill(_stored(array))}
+    return {}
+
+
+def _enum(array: xr.Variable) -> UserType | None:
+    known = getattr(array.encoding.get("dtype"), "metadata", None) or {}
+    if "enum" not in known:
+        return None
+    return UserType("enum", known.get("enum_name", ""), array.dtype, tuple(known["enum"].items()))
+
+
 def _attrs(array: xr.Variable) -> dict[str, Any]:
-    """xarray unpacks a variable's values, but leaves its valid range in packed units."""
-    attrs = dict(array.attrs)
-    scale, offset = array.encoding.get("scale_factor", 1), array.encoding.get("add_offset", 0)
-    if (scale, offset) != (1, 0):
-        # Half a step of slack, for the rounding of unpacked values.
-        for name, slack in zip(VALID_RANGE, ([-0.5, 0.5], -0.5, 0.5), strict=True):
-            if np.asarray(attrs.get(name)).dtype.kind in "iu":
-                attrs[name] = (np.asarray(attrs[name]) + slack) * scale + offset
-    return attrs
+    """xarray unpacks a variable's values, but leaves its valid range in stored units."""
+    attrs, encoding = dict(array.attrs), array.encoding
+    scale, offset = packing_of(encoding)
+    if (scale, offset) == (1, 0) and "_Unsigned" not in encoding:
+        return attrs
+    stored = Variable("", (), (), _stored(array), encoding)
+    low, high, _ = Range.of(attrs, stored.dtype, meant_dtype(stored), (scale, offset))
+    if (low, high) == UNLIMITED:
+        return attrs
+    slack = 0 if stored.dtype.kind == "f" else 0.5  # for the rounding of unpacked values
+    ends = (np.array([low - slack, high + slack]) * scale + offset).tolist()
+    return without_range(attrs) | {"valid_range": sorted(ends)}

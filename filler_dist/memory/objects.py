@@ -16,7 +16,8 @@ from filler_dist.data.arrange import Arrangement, arrange
 from filler_dist.data.layout import Layout
 from filler_dist.data.source import UNNAMED
 from filler_dist.data.targets import check_names_are_free
-from filler_dist.memory import arrays, cubes, frames, labelled
+from filler_dist.errors import InputError
+from filler_dist.memory import arrays, arrow, cubes, frames, labelled
 from filler_dist.methods.base import Progress
 from filler_dist.model import training
 from filler_dist.model.fit import Fit
@@ -30,10 +31,21 @@ from filler_dist.settings import Settings
 
 def validated(X: Any) -> Any:
     """Labelled and lazy data as it is, and anything else as scikit-learn would have it."""
+    if arrow.is_frame(X):
+        return arrow.to_pandas(X)
     if is_series(X):
         return X.to_frame(UNNAMED if X.name is None else X.name)
     if is_frame(X) or isinstance(X, xr.Dataset | xr.DataArray | da.Array):
         return X
+    if {"columns", "schema"} & {*dir(X)}:  # as an array, it would lose their names
+        raise InputError(
+            f"A {type(X).__name__} cannot be filled. Pass a pandas, Polars or Dask DataFrame, or "
+            "an Arrow table."
+        )
+    if hasattr(X, "set_auto_mask"):  # a variable of netCDF4, which masks its gaps when read
+        X = X[...]
+    elif isinstance(X, list | tuple) and any(map(np.ma.isMA, X)):
+        X = np.ma.stack(X)
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.result_type(X.dtype, np.float32)), np.nan)
     return check_array(X, allow_nd=True, ensure_all_finite=False, estimator="Imputer")
@@ -107,7 +119,7 @@ def _fit_family(
     progress: Progress = lambda done, total: None,
 ) -> Fit:
     survey.check(layout)
-    fit = training.fit_means(layout, survey)
+    fit = training.fit_means(layout, survey, rounds=settings.method != "mean")
     if training.can_learn(survey) or (own and len(survey.pool)):
         return training.train(fit, survey.pool.sample(), settings, progress, own)
     return fit

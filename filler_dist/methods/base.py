@@ -11,7 +11,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.support import Support
 
 Progress = Callable[[int, int], None]  # steps done, steps planned
 
@@ -41,6 +43,8 @@ class Schema:
     # Column number -> how many levels it has. Such a column holds codes, 0 the most frequent.
     levels: dict[int, int] = field(default_factory=dict)
     whole: tuple[int, ...] = ()  # the columns whose fills are rounded
+    support: Support = field(default_factory=Support)
+    angles: Angles = field(default_factory=Angles)  # their statistics are circular
 
     @property
     def width(self) -> int:
@@ -61,9 +65,13 @@ class Schema:
 
     def as_fills(self, estimates: np.ndarray) -> np.ndarray:
         """Estimates as they would be written: within bounds, and rounded where they must be."""
-        fills, whole = estimates.clip(*self.bounds), list(self.whole)
+        fills, whole = self.support.nearest(estimates).clip(*self.bounds), list(self.whole)
         fills[..., whole] = np.rint(fills[..., whole])
         return fills
+
+    def misses(self, estimates: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """How far off each estimate is. For an angle, that is the shorter way round."""
+        return np.abs(np.subtract(self.angles.near(estimates, truth), truth, dtype=np.float64))
 
 
 @dataclass(frozen=True)

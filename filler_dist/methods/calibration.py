@@ -33,7 +33,7 @@ def calibrate(
         return Calibration(np.ones(schema.width), None)
     estimates, std = predictor.with_std(rows[held.index])
     row, column = np.nonzero(cells)
-    misses, widths = np.abs(schema.as_fills(estimates) - held.truth)[cells], Z * std[cells]
+    misses, widths = schema.misses(schema.as_fills(estimates), held.truth)[cells], Z * std[cells]
 
     # A blank background is filled exactly. If it counted, the rest would get too little.
     counted = widths > ALL_BUT_EXACT * spreads(schema)[column]

@@ -29,13 +29,14 @@ class Drift(NamedTuple):
 def measure(rows: np.ndarray, held: HeldBack, schema: Schema) -> Drift:
     """`rows` and `held` are what `hold_back` returned."""
     drift = Drift(np.ones(schema.width), np.ones(schema.width))
-    for column in (column for column in held.runs if column not in schema.levels):
+    unordered = [*schema.levels, *schema.angles.turns]  # no straight line fits these
+    for column in (column for column in held.runs if column not in unordered):
         is_held = np.zeros(len(rows), bool)
         is_held[held.index] = ~np.isnan(held.truth[:, column])
         is_blank = np.isnan(rows[:, column])
         groups = [_restored(rows, held, x) for x in (~is_blank, is_held, is_blank & ~is_held)]
         if min(map(len, groups)) >= FEWEST_ROWS:
-            drift.fit[column], drift.mean[column] = _growth(groups, column, list(schema.levels))
+            drift.fit[column], drift.mean[column] = _growth(groups, column, unordered)
     return drift
 
 
@@ -49,12 +50,12 @@ def _restored(rows: np.ndarray, held: HeldBack, chosen: np.ndarray) -> np.ndarra
     return some
 
 
-def _growth(groups: list[np.ndarray], column: int, categories: list[int]) -> tuple[float, float]:
+def _growth(groups: list[np.ndarray], column: int, unordered: list[int]) -> tuple[float, float]:
     """How a regression's error grows, and a mean's. The groups: training, held-back, missing."""
     training = groups[0]
     witnesses = np.all([np.isnan(group).mean(axis=0) < 0.5 for group in groups], axis=0)
     witnesses &= np.fmax.reduce(training) > np.fmin.reduce(training)
-    witnesses[categories] = False
+    witnesses[unordered] = False
     if not witnesses.any() or not np.ptp(training[:, column]):
         return 1.0, 1.0
 

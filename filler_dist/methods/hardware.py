@@ -6,6 +6,7 @@ a value: no `item`, no `if` on a tensor, no boolean or list index, and no tensor
 
 import logging
 import threading
+import weakref
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,13 +21,20 @@ from filler_dist.errors import JobError
 
 Array = np.ndarray | Tensor
 Work = Callable[..., None]
+Graphs = dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor]]]  # by shapes, each with its inputs
 
 LANES = 2  # while one stream computes a batch, the other copies the next
+STREAMS = 32  # all that torch has for a device: it would hand out the same ones again
 WARM_UP = 3  # plain steps before a capture, in which libraries set themselves up
 
 logger = logging.getLogger(__name__)
 # One thread at a time queues work for a GPU. That bounds its memory, and keeps a capture clean.
 _queueing = threading.Lock()
+# A graph that is destroyed frees cuBLAS's workspace for its stream, under all other graphs that
+# were captured there (pytorch/pytorch#193402). So a fit has its stream to itself.
+_reserved: set[torch.cuda.Stream] = set()
+# A failed capture leaves torch's allocator and generator as if it went on, and another may crash.
+_capture_failed = threading.Event()
 
 
 def is_gpu(device: torch.device) -> bool:
@@ -154,7 +162,9 @@ class Step:
     def __init__(self, work: Work, device: torch.device) -> None:
         self.work, self.device = work, device
         self._calls: Counter[tuple] = Counter()
-        self._graphs: dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor]]] = {}
+        self._graphs: Graphs = {}
+        self._stream = _reserve_stream(device) if is_gpu(device) else None
+        weakref.finalize(self, _release, self._stream, self._graphs).atexit = False
 
     def __call__(self, *arrays: Array) -> None:
         given = [_stage(array, self.device) for array in arrays]
@@ -162,11 +172,11 @@ class Step:
             return self.work(*given)
         shapes = tuple(array.shape for array in arrays)
         self._calls[shapes] += 1
-        stream = _streams(self.device)[LANES]
+        stream = self._stream or _streams(self.device)[0]
         try:
             with _queueing, _on(stream):
                 if self._calls[shapes] == WARM_UP + 1:
-                    self._capture(shapes, given, stream)
+                    self._capture(shapes, given)
                 if shapes not in self._graphs:
                     return self.work(*(x.to(self.device, non_blocking=True) for x in given))
                 graph, slots = self._graphs[shapes]
@@ -176,13 +186,17 @@ class Step:
         finally:
             torch.cuda.current_stream(self.device).wait_stream(stream)
 
-    def _capture(self, shapes: tuple, given: list[Tensor], stream: torch.cuda.Stream) -> None:
+    def _capture(self, shapes: tuple, given: list[Tensor]) -> None:
         """Record the step's kernels, which does not run them."""
+        if not self._stream or _capture_failed.is_set():
+            return
         slots, graph = [x.to(self.device, copy=True) for x in given], torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
                 self.work(*slots)
         except RuntimeError as error:
+            _capture_failed.set()
+            self._graphs.clear()  # the failed graph takes their workspace with it
             logger.warning("The training step could not be captured, and is slower: %s", error)
         else:
             self._graphs[shapes] = graph, slots
@@ -190,8 +204,24 @@ class Step:
 
 @cache
 def _streams(device: torch.device) -> list[torch.cuda.Stream]:
-    """The lanes, and one for training. They are kept, since each caches memory of its own."""
-    return [torch.cuda.Stream(device) for _ in range(LANES + 1)]
+    """The lanes, then those for fits. They are kept, since each caches memory of its own."""
+    return [torch.cuda.Stream(device) for _ in range(STREAMS)]
+
+
+def _reserve_stream(device: torch.device) -> torch.cuda.Stream | None:
+    """The first that no fit has, if there is one."""
+    with _queueing:
+        for stream in _streams(device)[LANES:]:
+            if stream not in _reserved:
+                _reserved.add(stream)
+                return stream
+    return None
+
+
+def _release(stream: torch.cuda.Stream | None, graphs: Graphs) -> None:
+    """The graphs go first, so that the next fit on the stream keeps its workspace."""
+    graphs.clear()
+    _reserved.discard(stream)
 
 
 @contextmanager

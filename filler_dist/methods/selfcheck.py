@@ -34,6 +34,7 @@ class Check:
 def baseline(rows: np.ndarray, schema: Schema) -> np.ndarray:
     """Each column's mean over `rows`, or its most frequent level."""
     centre = Statistics.of(rows).mean
+    centre[schema.angles.columns] = schema.statistics.mean[schema.angles.columns]
     for column in schema.levels:
         codes = rows[:, column]
         centre[column] = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=1).argmax()
@@ -83,7 +84,7 @@ def score(predictor: Predictor, rows: np.ndarray, held: HeldBack, schema: Schema
 
 def squared_errors(estimates: np.ndarray, held: HeldBack, schema: Schema) -> np.ndarray:
     """(k, d) on the held-back cells, and NaN elsewhere. A wrong level counts 1."""
-    misses = np.abs(np.subtract(estimates, held.truth, dtype=np.float64))
+    misses = schema.misses(estimates, held.truth)
     categories = list(schema.levels)
     misses[:, categories] = np.sign(np.round(misses[:, categories]))
     return misses**2

@@ -20,8 +20,8 @@ def mean_squares(
     """(d,) from the (k, d) squared errors on the held-back cells, which are NaN elsewhere."""
     known = schema.statistics
     spread = np.where(known.std > 0, known.std, np.inf)
-    # A run of held-back cells is no random sample of its column, and a level has no distance.
-    spread[[*held.runs, *schema.levels]] = np.inf
+    # A run of held-back cells is no random sample of its column. Levels and angles have no tails.
+    spread[[*held.runs, *schema.levels, *schema.angles.turns]] = np.inf
     distances = np.abs(held.truth - known.mean) / spread
     is_near, is_far = distances <= FAR, distances > FAR
     near = np.where(is_near, squares, 0).sum(axis=0) / np.maximum(is_near.sum(axis=0), 1)

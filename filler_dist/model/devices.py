@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from filler_dist.errors import InputError
+from filler_dist.model import gpus
 
 MOST_AT_ONCE = 8  # blocks, each with its working memory
 _sharing = threading.Lock()
@@ -16,14 +17,18 @@ def resolve_device(choice: str) -> str:
     """This process's device. Dask gives each GPU worker its own GPU as the first."""
     if choice == "cpu":
         return "cpu"
-    import torch
-
-    if torch.cuda.is_available():
-        return "cuda"
+    try:
+        if gpus.runs_kernels():
+            return "cuda"
+    except RuntimeError as error:
+        cause = str(error).partition("\n")[0]  # the rest is advice on debugging kernels
+        raise InputError(
+            f"torch cannot use the GPU ({cause}). Mend that, or use --device cpu."
+        ) from error
     if choice == "cuda":
         raise InputError(
-            "--device cuda needs a GPU, and torch finds none. "
-            "Use --device auto or cpu, or install a CUDA build of torch on a machine with a GPU."
+            "--device cuda needs a GPU, and torch finds none that it has kernels for. "
+            "Use --device auto or cpu, or install a CUDA build of torch that suits the GPU."
         )
     return "cpu"
 

@@ -1,7 +1,6 @@
 """The model file: safetensors, with a JSON header, a format version and a checksum."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import safetensors.numpy
@@ -9,12 +8,19 @@ from safetensors import SafetensorError, safe_open
 
 from filler_dist.data.output import JOB_MODEL
 from filler_dist.errors import InputError
-from filler_dist.model.model import Model, digest
+from filler_dist.formats import SUFFIXES
+from filler_dist.model.model import Model
+from filler_dist.model.stored import digest
 from filler_dist.storage import objects
 from filler_dist.storage.places import Place
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "filler_dist_model"
+
+
+def beside(output: Place) -> Place:
+    """A store holds its model. A file has no room for one."""
+    return output.with_name(f".{output.name}.filler.safetensors")
 
 
 def dumps(model: Model, provenance: dict[str, str] | None = None) -> bytes:
@@ -27,7 +33,7 @@ def save(model: Model, path: Place) -> None:
     objects.write(path, dumps(model))
 
 
-def read(path: Place) -> Model:
+def read(path: Place, decoder: Any = None) -> Model:
     """Read a model file, or the model in a Zarr output."""
     objects.check_reach(path)
     found = next((place for place in (path, path / JOB_MODEL) if objects.describe(place)), None)
@@ -39,8 +45,13 @@ def read(path: Place) -> Model:
             metadata = file.metadata() or {}
             version = int(metadata[FORMAT_KEY])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        header = json.loads(metadata["header"])
+        header = json.loads(metadata["header"]) if version <= FORMAT else {}
     except (SafetensorError, KeyError, ValueError) as error:
+        if SUFFIXES.keys() & map(str.lower, path.suffixes):
+            raise InputError(
+                f"{path} is data. Of all outputs, only a Zarr store holds its model. "
+                f"Use `filler fit IN MODEL`, or any {beside(path).name} that lies beside it."
+            ) from error
         raise damaged from error
     if version > FORMAT:
         raise InputError(
@@ -49,12 +60,12 @@ def read(path: Place) -> Model:
         )
     if digest(header, tensors) != metadata.get("sha256"):
         raise damaged
-    return Model.from_plain(header, tensors)
+    return Model.from_plain(header, tensors, decoder)
 
 
 def load(path: Place, decoder: Any = None) -> Model:
     """Read a model that is ready to fill."""
-    model = read(path)
+    model = read(path, decoder)
     if model.needs_decoder != (decoder is not None):
         raise InputError(
             f"{path} holds the weights of your own decoder, but never its code. In Python, pass "
@@ -62,7 +73,7 @@ def load(path: Place, decoder: Any = None) -> Model:
             if model.needs_decoder
             else f"{path} brings its own decoder. Leave out decoder=."
         )
-    return replace(model, decoder=decoder)
+    return model
 
 
 def is_model(path: Place) -> bool:

@@ -11,11 +11,14 @@ from filler_dist import methods
 from filler_dist.data.columns import Columns
 from filler_dist.data.layout import Layout
 from filler_dist.data.screening import Screen
-from filler_dist.methods import mean
+from filler_dist.methods import circular, mean
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.base import Estimates, Field, Predictor, Schema, SpreadPredictor, Weights
 from filler_dist.methods.selfcheck import Check
 from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.support import Support
 from filler_dist.methods.tiled.tiling import Tiling
+from filler_dist.passes.skips import Skip
 
 STD_FACTORS = "std_factors"  # the calibration, among the weights of a method that gives a std
 GLANCE = 16  # columns, in which most rows show that they are not empty
@@ -35,6 +38,9 @@ class Fit:
     training_rows: int = 0
     device: str = "cpu"  # that trained it
     is_tiled: bool = False  # then a column is a whole variable
+    angles: Angles = field(default_factory=Angles)  # their `statistics` are circular
+    support: Support = field(default_factory=Support)  # the values that fills are rounded to
+    skips: tuple[Skip, ...] = ()  # in the data that it was fitted to
 
     @property
     def tiling(self) -> Tiling | None:
@@ -57,6 +63,8 @@ class Fit:
             replace(self.statistics, **coded),
             {column: len(levels) for column, levels in self.levels.items()},
             tuple(np.flatnonzero(self.whole).tolist()),
+            self.support,
+            self.angles,
         )
 
     @cached_property
@@ -66,8 +74,13 @@ class Fit:
 
     @cached_property
     def means(self) -> np.ndarray:
-        """(1, d) what mean imputation fills with."""
+        """(1, d) each column's mean, or its most frequent level."""
         return self._from_codes(mean.estimate(self.schema)[None])
+
+    @cached_property
+    def mean_fills(self) -> np.ndarray:
+        """(1, d) the means, as values that their columns can hold."""
+        return self.support.nearest(self.means)
 
     @cached_property
     def drift(self) -> np.ndarray:
@@ -83,14 +96,30 @@ class Fit:
     @property
     def mean_columns(self) -> list[int]:
         """Where the method did no better than the mean on held-back cells."""
-        return self.weights.config.get("mean_columns", [])
+        columns = self.weights.config.get("mean_columns", [])
+        # An angle's components each have their own verdict, which the predictor follows.
+        return [c for c in columns if c < len(self.whole) and c not in self.angles.turns]
+
+    @property
+    def has_own_decoder(self) -> bool:
+        return bool(self.weights.config.get("own_decoder"))
 
     def load(self, device: str, search: str, decoder: Any = None) -> Any:
         """A `Predictor`, or for tiles a `CubePredictor`."""
         if tiling := self.tiling:
             return methods.module("tiled.model").load(self.weights, tiling, device)
+        predictor = self.load_expanded(device, search, decoder)
+        return predictor if self.has_own_decoder else circular.around(predictor, self.schema)
+
+    def load_expanded(self, device: str, search: str, decoder: Any = None) -> Any:
+        """The method's own predictor, of the rows that `expand` gives."""
         options = {"search": search, "decoder": decoder} if self.method == "filler" else {}
-        return methods.module(self.method).load(self.weights, self.schema, device, **options)
+        schema = self.schema if self.has_own_decoder else circular.expand_schema(self.schema)
+        return methods.module(self.method).load(self.weights, schema, device, **options)
+
+    def expand(self, codes: np.ndarray) -> np.ndarray:
+        """A user's own decoder gives angles as they are, and any other gives their components."""
+        return codes if self.has_own_decoder else self.angles.expand(codes)
 
     def screen(self, layout: Layout, seen: Screen) -> None:
         """Refuse undeclared markers in new data, judged by the fit's values as well as its own."""
@@ -151,6 +180,8 @@ class Fit:
         if np.isnan(filled.max(initial=0)):
             most = np.finfo(filled.dtype).max
             np.copyto(filled, self.means.clip(-most, most), where=np.isnan(filled))
+        if self.support:
+            return np.where(np.isnan(values), self.support.nearest(filled), values)
         return filled
 
     def _levels(self, column: int) -> np.ndarray:

@@ -20,6 +20,7 @@ driver, count = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
 print(0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value)
 """
 DRIVER_SECONDS = 120
+NO_KERNELS = ("no kernel image", "invalid device function")  # CUDA's words, for another GPU's build
 
 
 def visible_gpus() -> list[str]:
@@ -37,15 +38,32 @@ def visible_gpus() -> list[str]:
 @cache
 def own_gpu() -> str:
     """The GPU that this process would compute on, as "NAME (GPU-1a2b3c4d)". Empty without one."""
-    if not _may_have_one():
+    if not (_may_have_one() and runs_kernels()):
         return ""
     import torch
 
-    if not torch.cuda.is_available():
-        return ""
     found = torch.cuda.get_device_properties(0)
     # Its number would not do: SLURM, Kubernetes and dask-cuda make every worker's the first.
     return f"{found.name} (GPU-{str(found.uuid)[:8]})"
+
+
+@cache
+def runs_kernels() -> bool:
+    """Whether torch computes on a GPU here. It calls one available that it has no kernels for.
+
+    Any other failure may pass, like a GPU that is busy or full, so it is raised and not kept.
+    """
+    import torch
+
+    if not torch.cuda.is_available():
+        return False
+    try:
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        if any(words in str(error) for words in NO_KERNELS):
+            return False  # torch has warned of it, and named the GPUs that it was built for
+        raise
+    return True
 
 
 def device_label(choice: str) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from filler_dist.data.layout import Layout
+from filler_dist.methods import circular
 from filler_dist.methods.base import Progress, Training
 from filler_dist.methods.cubes import Window
 from filler_dist.methods.tiled.tiling import Tiling
@@ -26,7 +27,8 @@ def start(
     is_wanted = settings.method != "mean" and (census.has_work or not only_for_gaps)
     if not is_wanted or fit.statistics.count.sum() < 2:
         return fit, None
-    return fit, Tiling.choose(fit.statistics, layout.cube.shape, settings.tile)
+    statistics = fit.angles.expand_statistics(fit.statistics)
+    return fit, Tiling.choose(statistics, layout.cube.shape, settings.tile)
 
 
 def train(
@@ -35,8 +37,10 @@ def train(
     from filler_dist.methods.tiled.model import train as train_tiles  # which imports torch
 
     training = Training(settings.seed, settings.steps, resolve_device(settings.device), progress)
-    ends = {end: getattr(fit.statistics, end) - tiling.origins for end in SHIFTED}
-    weights, check = train_tiles(windows, tiling, replace(fit.statistics, **ends), training)
+    statistics = fit.angles.expand_statistics(fit.statistics)
+    ends = {end: getattr(statistics, end) - tiling.origins for end in SHIFTED}
+    weights, check = train_tiles(windows, tiling, replace(statistics, **ends), training)
+    check = check and circular.collapse_check(check, fit.schema)
     weights = replace(weights, config=weights.config | {"tiling": tiling.to_json()})
     kind = kind_of(device_label(settings.device))
     return replace(fit, method=settings.method, weights=weights, check=check, device=kind)

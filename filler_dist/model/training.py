@@ -1,17 +1,26 @@
 """From a survey to a fit."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from filler_dist import methods
+from filler_dist.data.gaps import Numbers
 from filler_dist.data.layout import Layout
-from filler_dist.methods import calibration, selfcheck
+from filler_dist.methods import calibration, circular, selfcheck
 from filler_dist.methods.base import Progress, Sample, SpreadPredictor, Training
+from filler_dist.methods.holdback import TABLE_WIDTH
+from filler_dist.methods.support import Support
 from filler_dist.model.devices import resolve_device
 from filler_dist.model.fit import STD_FACTORS, Fit
 from filler_dist.model.gpus import device_label, kind_of
 from filler_dist.passes.survey import Survey
 from filler_dist.settings import Settings
+
+MOST_SKIPS = 12
 
 
 class OwnDecoder(NamedTuple):
@@ -21,15 +30,41 @@ class OwnDecoder(NamedTuple):
     embedding: Any
 
 
-def fit_means(layout: Layout, survey: Survey) -> Fit:
-    """The fit that `mean` needs, and that every other method starts from."""
+def fit_means(layout: Layout, survey: Survey, rounds: bool = False) -> Fit:
+    """The fit that `mean` needs, and that every other method starts from.
+
+    `mean` gives the mean itself. A fit that `rounds` gives only what each column can hold.
+    """
     levels = {
         column: sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
         for column, counts in survey.levels.items()
         if counts
     }
-    columns = tuple(part.columns for part in layout.parts)
-    return Fit(columns, tuple(layout.sizes), survey.statistics, survey.whole, levels)
+    columns, known = tuple(part.columns for part in layout.parts), survey.statistics
+    fit = Fit(columns, tuple(layout.sizes), known, survey.whole & rounds, levels)
+    angles, components = layout.directions.confirm(survey.components, fit.bounds)
+    skips = survey.crosstab.skips(survey.gaps, layout.row_count, known.count > 0)
+    return replace(
+        fit,
+        statistics=angles.summarise(known, components, fit.bounds),
+        angles=angles,
+        support=Support.of(_discrete_columns(layout, survey) if rounds else ()),
+        skips=tuple(skips[:MOST_SKIPS]),
+    )
+
+
+def _discrete_columns(layout: Layout, survey: Survey) -> Iterator[tuple[int, np.ndarray]]:
+    """The sampled cells of a table's columns, and of integers that are no image or long row."""
+    sample = cache(survey.pool.sample)  # its pieces depend on the blocks, and it does not
+    for part in layout.parts if len(survey.pool) else ():
+        rule, shape = part.encoding, part.columns.shape
+        if not isinstance(rule, Numbers) or rule.is_packed:
+            continue
+        is_codes = rule.dtype.kind in "iu" and len(shape) < 2 and layout.width <= TABLE_WIDTH
+        for column in range(part.span.start, part.span.stop) if is_codes or not shape else ():
+            if not layout.categorical[column]:
+                cells = sample().rows[:, column]
+                yield column, cells.astype(rule.dtype if rule.dtype.kind == "f" else np.float64)
 
 
 def can_learn(survey: Survey) -> bool:
@@ -49,7 +84,8 @@ def train(
     if own:
         weights = method.adopt(own.decoder, own.embedding, schema, training)
     else:
-        weights = method.train(rows, held, schema, training)
+        expanded = circular.expand_held(held, schema), circular.expand_schema(schema)
+        weights = method.train(fit.expand(rows), *expanded, training)
     kind = kind_of(device_label(settings.device))  # not which one, as the digest covers it
     fit = replace(
         fit, method=settings.method, weights=weights, training_rows=len(rows), device=kind

@@ -178,12 +178,13 @@ class Counting:
         return Survey(
             gaps=column_counts(rows.gaps),
             discarded=0,
-            screen=Screen.of(self.layout, rows.values),
+            screen=Screen.of_rows(self.layout, rows),
             rows=len(values),
             statistics=Statistics.of(values),
             levels={},
             whole=np.zeros(self.layout.width, bool),
             pool=Pool(Quota(0, 0)),
+            components=self.layout.directions.angles.statistics(values),
         )
 
     def _patches(self, frame: Frame, values: np.ndarray) -> "csr_array":

@@ -58,7 +58,14 @@ class CubeFilling(Filling):
 
     @cached_property
     def fit(self) -> Fit:
-        return replace(self.model.fits[self.number], statistics=self.around.statistics)
+        """With this input's statistics, but for angles: only their components were counted."""
+        fit = self.model.fits[self.number]
+        is_angle = np.isin(np.arange(self.layout.width), fit.angles.columns)
+        pairs = zip(
+            vars(fit.statistics).values(), vars(self.around.statistics).values(), strict=True
+        )
+        known = Statistics(*(np.where(is_angle, old, new[: len(old)]) for old, new in pairs))
+        return replace(fit, statistics=known)
 
     @cached_property
     def block(self) -> Block:
@@ -77,6 +84,12 @@ class CubeFilling(Filling):
         return self.around.layers[self.frame.layers, None, :, None, None]
 
     def _estimate(self, rows: Rows, todo: np.ndarray) -> tuple[Estimates, str]:
+        angles = self.fit.angles
+        (values, std), device = self._estimate_expanded(angles.expand_mask(todo))
+        std = angles.collapse_std(values, std) if self.layout.uncertainty else std
+        return Estimates(angles.collapse(values, self.fit.bounds), std), device
+
+    def _estimate_expanded(self, todo: np.ndarray) -> tuple[Estimates, str]:
         windows, nothing = self.around.windows, np.full((1, self.layout.width), np.nan)
         if windows is None or not todo.any():
             means = np.where(self._cells.count > 0, self._cells.mean, self._layers.mean)
@@ -102,14 +115,20 @@ class CubeFilling(Filling):
         if rows.kept is not None:
             yield "under --keep-missing", rows.kept
         if self.frame.cube.fills_unseen:
-            yield f"in layers {UNSEEN}", self.frame.as_rows(self._layers.count == 0)
+            yield f"in layers {UNSEEN}", self._unseen(self._layers)
         else:
             way = "" if self.settings.method == "mean" else WAYS_TO_FILL
-            yield f"{UNSEEN}, such as land{way}", self.frame.as_rows(self._cells.count == 0)
+            yield f"{UNSEEN}, such as land{way}", self._unseen(self._cells)
+
+    def _unseen(self, moments: Moments) -> np.ndarray:
+        return self.frame.as_rows(moments.count[:, :, : self.layout.width] == 0)
 
     def _standard(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         cells, known = self._cells, self.around.statistics
         centre = np.where(cells.count > 0, cells.mean, known.mean[:, None, None])
         spread = np.where(cells.count > 0, cells.std, known.std[:, None, None])
-        spread = np.where(spread > 0, spread, 1)
-        return self.frame.as_rows(centre)[:, part.span], self.frame.as_rows(spread)[:, part.span]
+        centre, spread = self.frame.as_rows(centre), self.frame.as_rows(spread)[:, part.span]
+        if (angles := self.fit.angles).of(part.span):
+            spread = angles.spread(centre)[:, angles.columns == part.span.start]
+        centre = angles.collapse(centre, self.fit.bounds)
+        return centre[:, part.span], np.where(spread > 0, spread, 1)

@@ -12,6 +12,7 @@ from filler_dist.data.layout import Layout, Part, Rows
 from filler_dist.data.screening import Screen
 from filler_dist.data.source import Block
 from filler_dist.methods.base import Estimates
+from filler_dist.methods.support import Resolution
 from filler_dist.methods.sweeps import blend, clamp, column_counts
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -25,6 +26,7 @@ class Tally:
     discarded: int
     screen: Screen
     devices: frozenset[str]
+    with_gaps: frozenset[str] = frozenset()  # the variables in which gaps stay
 
     @classmethod
     def empty(cls, layout: Layout) -> Self:
@@ -38,6 +40,7 @@ class Tally:
             self.discarded + other.discarded,
             self.screen.merge(other.screen),
             self.devices | other.devices,
+            self.with_gaps | other.with_gaps,
         )
 
 
@@ -67,7 +70,9 @@ class Filling:
     def __call__(self, block: Block) -> Filled:
         layout = self.layout
         rows = layout.to_rows(block)
-        screen = Screen.of(layout, rows.values[:0] if self.is_screened else rows.values)
+        screen = (
+            Screen.of(layout, rows.values[:0]) if self.is_screened else Screen.of_rows(layout, rows)
+        )
         todo, left = rows.gaps, Counter[str]()
         for reason, cells in self._reasons_to_leave(rows):
             if cells.any():
@@ -98,7 +103,10 @@ class Filling:
 
         discarded = rows.discarded.reshape(tuple(rows.sizes.values()))
         dropped = int(np.count_nonzero(discarded))
-        tally = Tally(column_counts(todo), +left, dropped, screen, frozenset([device]))
+        filled = column_counts(todo)
+        stay = column_counts(rows.gaps) > filled if left.total() else np.zeros(0, bool)
+        with_gaps = frozenset(p.variable.name for p in layout.parts if stay[p.span].any())
+        tally = Tally(filled, +left, dropped, screen, frozenset([device]), with_gaps)
         return Filled(values, imputed, std, discarded, tally, frozenset(verbatim))
 
     def _estimate(self, rows: Rows, todo: np.ndarray) -> tuple[Estimates, str]:
@@ -136,6 +144,8 @@ class Filling:
         if not todo.any():
             return stored
         low, high = (end[part.span] for end in self.fit.bounds)
+        if resolution := self.fit.support.resolutions.get(part.span.start):
+            estimates = _off_markers(part, estimates, resolution, high[0])
         fills = part.encoding.encode(estimates, low, high, bool(self.fit.whole[part.span].all()))
         return blend(todo, fills, stored.astype(fills.dtype, copy=False))
 
@@ -146,6 +156,7 @@ class Filling:
         low, high = (end[part.span] for end in self.fit.bounds)
         values = blend(todo, clamp(estimates, low, high), values)
         centre, spread = self._standard(part)
+        values = self.fit.angles.of(part.span).near(values, centre)
         return ((values - centre) / spread).astype(self.layout.output_dtype(part))
 
     def _std(self, part: Part, std: np.ndarray, gaps: np.ndarray, todo: np.ndarray) -> np.ndarray:
@@ -161,6 +172,15 @@ class Filling:
         scaled = (self.layout.used & ~self.layout.categorical)[span]
         centre = np.where(scaled, known.mean[span], 0)
         return centre, np.where(scaled & (known.std[span] > 0), known.std[span], 1)
+
+
+def _off_markers(part: Part, fills: np.ndarray, resolution: Resolution, high: float) -> np.ndarray:
+    """Encoding would move a float off a marker by its last bit, and so off its resolution."""
+    rule = part.encoding
+    for marker in rule.markers if isinstance(rule, Numbers) and not part.columns.shape else ():
+        if (is_on := fills == marker.value).any():
+            fills = np.where(is_on, resolution.beside(float(marker.value), high), fills)
+    return fills
 
 
 def _blanked(part: Part, matrix: np.ndarray, staying: np.ndarray | None) -> np.ndarray:

@@ -15,6 +15,7 @@ from filler_dist.methods import METHODS
 from filler_dist.methods.statistics import Statistics
 from filler_dist.methods.sweeps import column_counts
 from filler_dist.passes.sampling import Pool, Quota
+from filler_dist.passes.skips import Crosstab
 from filler_dist.settings import Settings
 
 SAMPLE_BYTES = 256_000_000
@@ -34,6 +35,9 @@ class Survey:
     pool: Pool
     # The first row of each block that has no gap and no discarded row.
     intact: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    # Of the cosines and sines of `Layout.directions`, in the rows that the fit may see.
+    components: Statistics = field(default_factory=lambda: Statistics.empty(0))
+    crosstab: Crosstab = field(default_factory=Crosstab)  # of a table, in all rows
 
     @classmethod
     def of(cls, layout: Layout, block: Block, positions: np.ndarray, quota: Quota) -> Self:
@@ -44,9 +48,9 @@ class Survey:
         values, sees_all = rows.values, allowed.all()
         if not sees_all:
             values, positions = values[allowed], positions[allowed]
-        with np.errstate(invalid="ignore"):  # of infinity, which the screen refuses next
+        with np.errstate(invalid="ignore", over="ignore"):  # of values that the screen refuses
             statistics = Statistics.of(values)
-        screen = Screen.of(layout, rows.values, statistics if sees_all else None)
+        screen = Screen.of_rows(layout, rows, statistics if sees_all else None)
         whole = np.zeros(layout.width, bool)
         if layout.is_table:
             whole = column_counts(values > np.floor(values)) == 0
@@ -60,6 +64,8 @@ class Survey:
             whole,
             quota.draw(values, positions),
             intact,
+            layout.directions.angles.statistics(values),
+            Crosstab.of(rows.values, rows.gaps) if layout.is_table else Crosstab(),
         )
 
     def merge(self, other: Self) -> Self:
@@ -77,6 +83,8 @@ class Survey:
             self.whole & other.whole,
             self.pool.merge(other.pool),
             np.concatenate([self.intact, other.intact]) if len(other.intact) else self.intact,
+            self.components.merge(other.components),
+            self.crosstab.merge(other.crosstab),
         )
 
     def check(self, layout: Layout) -> None:

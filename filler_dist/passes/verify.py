@@ -6,9 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from filler_dist.data.gaps import Numbers, spelling
+from filler_dist.data.gaps import Numbers
 from filler_dist.data.layout import Part
 from filler_dist.data.source import Block, Region, Variable
+from filler_dist.data.words import spelling
 from filler_dist.passes.fill import Filling
 
 CHANGED = "observed cells differ from the input"
@@ -91,14 +92,19 @@ def compare_copied(
 def differing(ours: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Numbers are compared bit for bit. A table's file may give them back in another type."""
     if ours.dtype.kind in "OSTU" or found.dtype.kind in "OSTU":
-        if ours.dtype.kind != found.dtype.kind:
-            ours, found = (np.vectorize(spelling, [object])(x) for x in (ours, found))
+        if ours.dtype.kind != found.dtype.kind or (ours != found).any():  # True may become true
+            ours, found = (np.vectorize(_spelled, [object])(x) for x in (ours, found))
         return np.asarray(ours != found)
     with np.errstate(invalid="ignore", over="ignore"):
         cast = found.astype(ours.dtype)
     bits = np.dtype(f"V{ours.itemsize}")
     is_lost = ours.dtype.kind in "biu" and cast != found
     return np.asarray((ours.view(bits) != cast.view(bits)) | is_lost)
+
+
+def _spelled(cell: object) -> str:
+    """NetCDF has text where Zarr had bytes."""
+    return spelling(cell.decode(errors="replace") if isinstance(cell, bytes) else cell)
 
 
 def _impossible(std: np.ndarray, gaps: np.ndarray, is_number: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What a summary says of one fit."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
@@ -8,6 +8,7 @@ from filler_dist.data.cubes import Cube
 from filler_dist.data.layout import Layout
 from filler_dist.errors import listing
 from filler_dist.methods.calibration import Z
+from filler_dist.methods.selfcheck import Check
 from filler_dist.model.fit import Fit
 from filler_dist.reports.text import count
 
@@ -29,14 +30,7 @@ class FitReport:
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
-        def by_title(by_column: dict[int, Any]) -> dict[str, Any]:
-            return dict(zip(layout.titles(by_column), by_column.values(), strict=True))
-
-        check = None
-        if fit.check:
-            errors = by_title(fit.check.columns).items()
-            columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
-            check = asdict(fit.check) | {"columns": columns, "drift": by_title(fit.check.drift)}
+        check = describe_check(fit.check, layout.titles) if fit.check else None
         variables, dims = [part.variable.name for part in layout.parts], [*layout.sizes]
         has_std = any(map(layout.has_std, layout.parts))
         side = fit.tiling.tile if fit.tiling else None
@@ -77,6 +71,17 @@ class FitReport:
                 if check and check["coverage"] is not None
                 else "Too little was held back to measure what std covers"
             )
+
+
+def describe_check(check: Check, titles: Callable[[Iterable[int]], list[str]]) -> dict[str, Any]:
+    """With its columns by their titles."""
+
+    def by_title(by_column: dict[int, Any]) -> dict[str, Any]:
+        return dict(zip(titles(by_column), by_column.values(), strict=True))
+
+    errors = by_title(check.columns).items()
+    columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
+    return asdict(check) | {"columns": columns, "drift": by_title(check.drift)}
 
 
 def describe_cube(cube: Cube) -> dict[str, Any]:

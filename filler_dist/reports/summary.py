@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
+
+import numpy as np
 
 from filler_dist.data.arrange import Arrangement
 from filler_dist.data.layout import Layout
@@ -12,9 +14,10 @@ from filler_dist.model.fit import Fit
 from filler_dist.model.gpus import count_kinds, kind_of
 from filler_dist.model.model import Model
 from filler_dist.passes.fill import Tally
+from filler_dist.passes.skips import Skip
 from filler_dist.reports import views
 from filler_dist.reports.fits import FitReport, tile_text
-from filler_dist.reports.text import Printed, count, facts, printable
+from filler_dist.reports.text import Printed, count, facts, figure, printable
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class FitSummary(Printed):
     workers: int
     seconds: float
     already_finished: bool  # the command found nothing to do
+    # The fields that an output of an earlier release lacks have defaults.
+    circular: list[str] = field(default_factory=list, kw_only=True)
+    blank_at: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
 
     @classmethod
     def of(
@@ -73,6 +79,9 @@ class FitSummary(Printed):
             yield "Fit", str(fit) and f"{which}{fit}"
         if self.mean_columns:
             yield "Given the mean", f"{listing(self.mean_columns)} ({self.method} did no better)"
+        yield "On the circle", self.circular and listing(self.circular)
+        for skip in self.blank_at:
+            yield "Always blank", _skip_text(**skip)
         yield "Never observed", self.never_observed and listing(self.never_observed)
         yield from self._outcome()
         copied = (
@@ -98,6 +107,7 @@ class Summary(FitSummary):
     discarded_rows: int
     mostly_filled: list[str]
     standardized: bool
+    format: str | None = None  # of the output
 
     def _headline(self) -> str:
         if not self.gaps:
@@ -113,14 +123,14 @@ class Summary(FitSummary):
         yield "Discarded", self.discarded_rows and count(self.discarded_rows, "row")
         for reason, cells in self.left.items():
             yield "Still missing", f"{count(cells, 'cell')} {reason}"
-        yield "Written as", self.standardized and "z-scores"
+        forms = self.format, "z-scores" * self.standardized
+        yield "Written as", ", in ".join(filter(None, forms))
 
 
 def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     """The fields of a summary that follow from the model."""
-    lists: dict[str, list[Any]] = {
-        name: [] for name in ("informed_by", "never_observed", "mean_columns", "fits")
-    }
+    names = "informed_by", "never_observed", "mean_columns", "circular", "blank_at", "fits"
+    lists: dict[str, list[Any]] = {name: [] for name in names}
     for number, layout in arrangement.layouts.items():
         fit = model.fits[number]
         seen = fit.statistics.count > 0
@@ -128,6 +138,8 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
             lists["informed_by"] += layout.names(seen & layout.used)
         lists["never_observed"] += layout.names(~seen & layout.used)
         lists["mean_columns"] += layout.titles(fit.mean_columns)
+        lists["circular"] += layout.names(np.isin(np.arange(layout.width), fit.angles.columns))
+        lists["blank_at"] += (_describe_skip(skip, layout) for skip in fit.skips)
         lists["fits"].append(FitReport.of(layout, fit))
     return lists | {
         "method": model.settings.method,
@@ -172,6 +184,20 @@ def gap_facts(rules: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
     by_rule = _invert({name: ", ".join(rule) or "nothing declared" for name, rule in rules.items()})
     for rule, names in by_rule.items():
         yield "Gaps are", rule if len(by_rule) == 1 else f"{rule} in {listing(names, most=5)}"
+
+
+def _describe_skip(skip: Skip, layout: Layout) -> dict[str, Any]:
+    columns = layout.parts[skip.column].columns  # a table's variables are its columns
+    level = columns.words[int(skip.level)] if columns.words else skip.level
+    blank = layout.titles(skip.blank)
+    return {"blank": blank, "column": columns.name, "level": level, "rows": skip.rows}
+
+
+def _skip_text(blank: list[str], column: str, level: object, rows: int) -> str:
+    return (
+        f"{listing(blank, most=6)}, in all {rows:,} rows where {column} is {figure(level)}. If "
+        "there is no such value there, pass --keep-missing or --ignore"
+    )
 
 
 def _mostly_filled(layout: Layout, tally: Tally) -> list[str]:

@@ -1,14 +1,13 @@
 """What a notebook shows for an imputer and for a summary."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from filler_dist.data.columns import Columns
 from filler_dist.errors import listing
 from filler_dist.model.fit import Fit
 from filler_dist.reports import html
-from filler_dist.reports.fits import FitReport
+from filler_dist.reports.fits import FitReport, describe_check
 from filler_dist.reports.text import count, figure
 
 ERRORS = ("error on held-back cells", "the mean's error")
@@ -35,14 +34,17 @@ def imputer(estimator: Any) -> str:
 def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     names, width = [columns.name for columns in fit.columns], len(fit.whole)
     features = f"{count(width, 'feature')} of {listing(names)}"
-    yield "Rows", f"along {listing(fit.sample_dims)}, each with {features}"
+    if fit.is_tiled:
+        yield "Tiles", f"of {listing(names)} over {listing(fit.sample_dims[-2:])}"
+    else:
+        yield "Rows", f"along {listing(fit.sample_dims)}, each with {features}"
     check = None
     if fit.check:
-        places = enumerate(_places(fit))
-        drift = {c.title(i): fit.check.drift[n] for n, (c, i) in places if n in fit.check.drift}
-        check = asdict(fit.check) | {"drift": drift}
+        places = [*_places(fit)]
+        check = describe_check(fit.check, lambda at: [places[n][0].title(places[n][1]) for n in at])
     dims, has_std = [*fit.sample_dims], fit.method == "guided"
-    report = FitReport(names, fit.method, dims, width, fit.training_rows, check, has_std)
+    tiles = {"side": fit.tiling.tile} if fit.tiling else None
+    report = FitReport(names, fit.method, dims, width, fit.training_rows, check, has_std, tiles)
     yield "Fit", str(report) or "each column's mean"
 
 

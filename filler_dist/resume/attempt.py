@@ -16,7 +16,7 @@ from filler_dist.resume.journal import Journal, Request
 from filler_dist.resume.outputs import Finished, Output, StoreOutput
 from filler_dist.resume.requests import differences
 from filler_dist.resume.stages import standings
-from filler_dist.storage import objects
+from filler_dist.storage import access, objects
 from filler_dist.storage.claim import TRUST_SECONDS, Claim
 from filler_dist.storage.places import Place
 from filler_dist.storage.scratch import PREFIX, Scratch
@@ -47,6 +47,8 @@ def take_up(order: Order, reporter: Reporter) -> Iterator["Attempt | Finished"]:
     new_folders = [p for p in output.folder.parents if isinstance(p, Path) and not p.exists()]
     try:
         with lease.hold(output.leases, output.path, reporter) as claim:
+            if isinstance(output.path, Path) and output.path.is_file():  # a copy is made there
+                access.shield(Path(str(output.folder)), output.path)
             found = _find(order, claim, reporter)
             if isinstance(found, Finished):
                 yield found
@@ -69,6 +71,7 @@ class Attempt:
         self.journal = journal or Journal.start(order.output.journals, order.request, claim)
         self.scratch = Scratch(_scratch_root(order, self.journal), lasting=True)
         self._fingerprint: Future[Fingerprint] = Future()
+        self.nodes: set[str] = set()  # a store's arrays and groups, once the input is open
         self.is_committed = False
         self._open, self._closing = True, threading.Lock()
         if self.is_resumed and not self.journal.recall(DAMAGED):
@@ -94,12 +97,13 @@ class Attempt:
             return
         if output.finished() and not self.order.overwrite:  # a fit takes time
             raise InputError(f"{output.path} has appeared. Pass --overwrite to replace it.")
+        output.check_ours()
         for other in (others := self._others()):
             _remove(self.order, other)
         if isinstance(output, StoreOutput):
             if others and not isinstance(output.path, Path):
                 time.sleep(TRUST_SECONDS)  # until their workers have seen the lease go
-            output.clear(self.claim, self.order.request, model)
+            output.clear(self.claim, self.order.request, model, self.nodes)
         self.journal.write(BEGUN, b"")
 
     def check_input(self) -> Fingerprint:
@@ -130,7 +134,7 @@ class Attempt:
             self.remove()
         elif isinstance(error, InputError) and not self.is_resumed:
             if self.has_begun and isinstance(self.order.output, StoreOutput):
-                self.order.output.abandon(self.claim, self.order.request)
+                self.order.output.abandon(self.claim)
             _remove(self.order, self.journal)
         elif not isinstance(error, StorageError) and not _holds_work(self.journal):
             _remove(self.order, self.journal)
@@ -169,6 +173,9 @@ def _find(order: Order, claim: Claim, reporter: Reporter) -> Attempt | Finished:
             f"{order.output.path} holds an unfinished job that cannot go on: "
             f"{next(filter(None, obstacles))}. Undo that, or pass --overwrite to start over."
         )
+    if mine not in begun:
+        order.output.finished()  # refuses what is not ours at all
+        order.output.check_ours()
     if mine:
         title, done, total, _ = standings(mine)[-1]
         reporter.say(f"Carrying on with {order.output.path}, at {title}: {done:,} of {total:,}.")

@@ -11,8 +11,9 @@ from filler_dist.storage import objects
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.places import Place
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "filler_dist_journal"
+MODEL = "model.safetensors"
 
 Request = dict[str, Any]  # what a job was asked to do, as JSON values
 
@@ -24,12 +25,12 @@ class Journal:
     folder: Place
     request: Request
     claim: Claim | None = None  # without one, it is only read
+    format: int = FORMAT  # as it was found
 
     @classmethod
     def start(cls, parent: Place, request: Request, claim: Claim) -> Self:
         journal = cls(parent / uuid.uuid4().hex, request, claim)
-        head = json.dumps({FORMAT_KEY: FORMAT, "request": request}, indent=2)
-        claim.write(parent / f"{journal.folder.name}.json", head.encode())
+        journal.write_head()
         return journal
 
     @classmethod
@@ -38,8 +39,15 @@ class Journal:
         for name in objects.children(parent):
             if name.endswith(".json") and (data := objects.read(parent / name)):
                 head = read_versioned(parent / name, data, FORMAT_KEY, FORMAT)
-                journals.append(cls(parent / name.removesuffix(".json"), head["request"], claim))
+                folder = parent / name.removesuffix(".json")
+                journals.append(cls(folder, head["request"], claim, head[FORMAT_KEY]))
         return journals
+
+    def write_head(self) -> None:
+        """From now on, it counts as a journal of today's format."""
+        assert self.claim
+        head = json.dumps({FORMAT_KEY: FORMAT, "request": self.request}, indent=2)
+        self.claim.write(self.folder.with_name(f"{self.folder.name}.json"), head.encode())
 
     def read(self, name: str) -> bytes | None:
         return objects.read(self.folder / name)
@@ -67,6 +75,10 @@ class Journal:
         assert self.claim
         objects.remove(self.folder.parent, [f"{self.folder.name}.json"], self.claim.check)
         objects.remove_tree(self.folder)
+
+
+def fit_name(number: int) -> str:
+    return f"fit-{number}.safetensors"
 
 
 def read_versioned(place: Place, data: bytes, key: str, known: int) -> dict[str, Any]:

@@ -4,13 +4,17 @@ import hashlib
 import json
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import zarr
+
 from filler_dist.data.output import JOB_FOLDER, JOB_MODEL
-from filler_dist.data.store import METADATA_FILES, ROOT_FILES
+from filler_dist.data.store import METADATA_FILES, ROOT_FILES, quiet_zarr
+from filler_dist.resume import contents, permissions
 from filler_dist.resume.fingerprint import Fingerprint
 from filler_dist.resume.journal import Request, read_versioned
 from filler_dist.resume.requests import differences
@@ -18,8 +22,9 @@ from filler_dist.storage import objects
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.places import Place
+from filler_dist.storage.zarr_store import PlaceStore
 
-FORMAT = 1
+FORMAT = 2
 FORMAT_KEY = "filler_dist_output"
 
 
@@ -53,6 +58,13 @@ class Output(ABC):
     def finished(self) -> Finished | None:
         """Refuses a place that holds something of somebody else's."""
 
+    @abstractmethod
+    def strangers(self) -> list[str]:
+        """What has been added to an output of ours, and would be lost with it."""
+
+    def check_ours(self) -> None:
+        contents.refuse_strangers(self.path, self.strangers())
+
 
 class StoreOutput(Output):
     @property
@@ -64,11 +76,11 @@ class StoreOutput(Output):
         return self.folder / "manifest.json"
 
     def finished(self) -> Finished | None:
-        if (data := objects.read(self._manifest)) is None:
-            is_taken = objects.describe(self.path) or any(map(objects.exists, self._contents()))
+        if not (manifest := self._read_manifest()):
+            found = (place for place in self._contents() if not contents.is_litter(place.name))
+            is_taken = objects.describe(self.path) or any(map(objects.exists, found))
             check_replaceable(self.path, ours=not is_taken, overwrite=True)
             return None
-        manifest = read_versioned(self._manifest, data, FORMAT_KEY, FORMAT)
         if not manifest["complete"] or not any(objects.describe(self.path / n) for n in ROOT_FILES):
             return None
 
@@ -78,9 +90,46 @@ class StoreOutput(Output):
 
         return Finished(manifest["summary"], compare)
 
-    def clear(self, claim: Claim, request: Request, model: bytes) -> None:
-        """Make room for a job's arrays. At no moment does an old array open in part."""
-        self._write_manifest(claim, request=request, complete=False)
+    def strangers(self) -> list[str]:
+        return contents.strangers_in(self.path, self._nodes(self._read_manifest()))
+
+    def clear(self, claim: Claim, request: Request, model: bytes, nodes: Iterable[str]) -> None:
+        """Make room for a job's arrays and groups. At no moment does an old array open in part."""
+        manifest = self._read_manifest()
+        old = self._nodes(manifest)
+        kept = manifest.get("permissions") or permissions.note(self.path, old or ())
+        fields = {"request": request, "complete": False, "permissions": kept}
+        self._write_manifest(claim, **fields, nodes=old)
+        self._remove_contents(claim)
+        self._write_manifest(claim, **fields, nodes=sorted(nodes))
+        claim.write(self.path / JOB_MODEL, model)
+
+    def finish(
+        self, claim: Claim, request: Request, fingerprint: Fingerprint, summary: dict[str, Any]
+    ) -> None:
+        begun = self._read_manifest()
+        permissions.restore(self.path, begun.get("permissions", {}))
+        claim.write(self.folder / "fingerprint", fingerprint.to_bytes())
+        nodes = begun.get("nodes")
+        self._write_manifest(claim, request=request, complete=True, summary=summary, nodes=nodes)
+
+    def abandon(self, claim: Claim) -> None:
+        if not self.strangers():
+            self._remove_contents(claim)
+            own = [JOB_MODEL, f"{JOB_FOLDER}/{self._manifest.name}"]
+            objects.remove(self.path, own, claim.check)
+
+    def _nodes(self, manifest: dict[str, Any]) -> list[str] | None:
+        """The arrays and groups that the job wrote. Release 0.1.0 names them only in a summary."""
+        if manifest.get("nodes") is not None or "summary" not in manifest:
+            return manifest.get("nodes")
+        nodes = contents.variables_in(manifest["summary"], manifest["request"]["options"])
+        with suppress(OSError, ValueError), quiet_zarr():
+            root = zarr.open_group(PlaceStore(self.path), mode="r", use_consolidated=True)
+            nodes |= {name for name, x in root.members(max_depth=None) if isinstance(x, zarr.Group)}
+        return sorted(nodes)
+
+    def _remove_contents(self, claim: Claim) -> None:
         objects.remove(self.path, METADATA_FILES, claim.check)
         for place in self._contents():
             if isinstance(place, Path):
@@ -94,20 +143,13 @@ class StoreOutput(Output):
                 metadata = [name for name in names if posixpath.basename(name) in METADATA_FILES]
                 objects.remove(place, metadata, claim.check)
                 objects.remove_tree(place, claim.check)
-        claim.write(self.path / JOB_MODEL, model)
-
-    def finish(
-        self, claim: Claim, request: Request, fingerprint: Fingerprint, summary: dict[str, Any]
-    ) -> None:
-        claim.write(self.folder / "fingerprint", fingerprint.to_bytes())
-        self._write_manifest(claim, request=request, complete=True, summary=summary)
-
-    def abandon(self, claim: Claim, request: Request) -> None:
-        self.clear(claim, request, b"")
-        objects.remove(self.path, [JOB_MODEL, f"{JOB_FOLDER}/{self._manifest.name}"], claim.check)
 
     def _contents(self) -> list[Place]:
         return [self.path / name for name in objects.children(self.path) if name != JOB_FOLDER]
+
+    def _read_manifest(self) -> dict[str, Any]:
+        data = objects.read(self._manifest)
+        return {} if data is None else read_versioned(self._manifest, data, FORMAT_KEY, FORMAT)
 
     def _write_manifest(self, claim: Claim, **fields: Any) -> None:
         claim.write(self._manifest, json.dumps({FORMAT_KEY: FORMAT, **fields}, indent=2).encode())
@@ -118,6 +160,7 @@ class FileOutput(Output):
     """A file carries its own record, so nothing need stay beside it."""
 
     provenance: Callable[[Place], dict[str, Any]]  # empty for a file that is not ours
+    variables: Callable[[Place], list[str]] = lambda _: []
 
     @property
     def folder(self) -> Place:
@@ -134,6 +177,16 @@ class FileOutput(Output):
             return "" if is_same else "the options or the input differ"
 
         return Finished(json.loads(provenance.get("filler_summary", "{}")), compare)
+
+    def strangers(self) -> list[str]:
+        if not objects.describe(self.path) or not (found := self.variables(self.path)):
+            return []
+        provenance = self.provenance(self.path)
+        if "filler_summary" not in provenance:  # as in a file that was converted from our store
+            return found
+        summary, options = (json.loads(provenance[f"filler_{x}"]) for x in ("summary", "settings"))
+        ours = contents.variables_in(summary, options)
+        return [name for name in found if name not in ours]
 
     @staticmethod
     def record(

@@ -13,6 +13,7 @@ from filler_dist.methods.statistics import Statistics
 from filler_dist.passes.census import Census, sparse
 from filler_dist.passes.fill import Tally
 from filler_dist.passes.sampling import Piece, Pool, Quota
+from filler_dist.passes.skips import Crosstab, Levels
 from filler_dist.passes.survey import Survey
 
 Result = Survey | Census | Tally | None  # a copy has none
@@ -69,12 +70,15 @@ def _statistics(arrays: Arrays, prefix: str) -> Statistics:
 
 def _from_tally(tally: Tally) -> tuple[dict[str, Any], Arrays]:
     header = {"left": tally.left, "discarded": tally.discarded, "devices": sorted(tally.devices)}
-    return header | {"kind": "tally"}, {"filled": tally.filled}
+    return header | {"kind": "tally", "with_gaps": sorted(tally.with_gaps)}, {
+        "filled": tally.filled
+    }
 
 
 def _to_tally(header: dict[str, Any], arrays: Arrays, screen: Screen) -> Tally:
     left, devices = Counter[str](header["left"]), frozenset(header["devices"])
-    return Tally(arrays["filled"], left, header["discarded"], screen, devices)
+    with_gaps = frozenset(header.get("with_gaps", ()))
+    return Tally(arrays["filled"], left, header["discarded"], screen, devices, with_gaps)
 
 
 def _from_survey(survey: Survey) -> tuple[dict[str, Any], Arrays]:
@@ -86,10 +90,14 @@ def _from_survey(survey: Survey) -> tuple[dict[str, Any], Arrays]:
         "levels": [[column, list(counts.items())] for column, counts in survey.levels.items()],
         "quota": [quota.size, quota.seed, quota.limit],
         "pieces": len(pieces),
+        "crosstab": [*survey.crosstab.columns],
     }
     arrays = {"gaps": survey.gaps, "whole": survey.whole, "intact": survey.intact}
     arrays |= {f"statistics.{name}": x for name, x in vars(survey.statistics).items()}
     arrays |= {f"{n}.{k}": x for n, piece in enumerate(pieces) for k, x in piece._asdict().items()}
+    arrays |= {f"components.{name}": x for name, x in vars(survey.components).items()}
+    for column, levels in survey.crosstab.columns.items():
+        arrays |= {f"crosstab.{column}.{name}": x for name, x in levels._asdict().items()}
     if quota.column_limits is not None:
         arrays["column_limits"] = quota.column_limits
     return header, arrays
@@ -98,6 +106,10 @@ def _from_survey(survey: Survey) -> tuple[dict[str, Any], Arrays]:
 def _to_survey(header: dict[str, Any], arrays: Arrays, screen: Screen) -> Survey:
     quota = replace(Quota(*header["quota"]), column_limits=arrays.get("column_limits"))
     pieces = (Piece(*(arrays[f"{n}.{k}"] for k in Piece._fields)) for n in range(header["pieces"]))
+    crosstab = {
+        column: Levels(*(arrays[f"crosstab.{column}.{name}"] for name in Levels._fields))
+        for column in header.get("crosstab", ())
+    }
     return Survey(
         arrays["gaps"],
         header["discarded"],
@@ -108,4 +120,6 @@ def _to_survey(header: dict[str, Any], arrays: Arrays, screen: Screen) -> Survey
         arrays["whole"],
         Pool(quota, tuple(pieces)),
         arrays["intact"],
+        _statistics(arrays, "components") if "components.count" in arrays else Statistics.empty(0),
+        Crosstab(crosstab),
     )

@@ -92,6 +92,16 @@ class Marked:
         return result
 
 
+def saved_results(journal: Journal, name: str) -> tuple[list[int], list[Any]]:
+    """The numbers of a stage's finished blocks, and results that together cover just those."""
+    folder = f"{FOLDER}/{name}"
+    done = (journal.recall(folder) or {"done": 0})["done"]
+    marks = [n for n in map(_number, objects.children(journal.folder / folder)) if n >= done]
+    names = [f"total-{done}"] * bool(done) + [*map(str, marks)]
+    results = [records.loads(journal.read(f"{folder}/{name}") or b"") for name in names]
+    return [*range(done), *marks], results
+
+
 def standings(journal: Journal) -> list[Standing]:
     """Every stage that has begun, in order."""
     names = objects.children(journal.folder / FOLDER)

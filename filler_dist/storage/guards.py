@@ -1,35 +1,68 @@
 """Where a job may write: never into its input, and never over what it did not write."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from filler_dist.errors import InputError
-from filler_dist.storage import objects
-from filler_dist.storage.places import Place
+from filler_dist.storage import objects, patterns, web
+from filler_dist.storage.places import Place, identity
 
 
 def check_apart(target: Place, inputs: Iterable[Place]) -> None:
     """Refuse to write where the input is, or where nothing can be written."""
-    ours = _as_folder(target)
-    for source in inputs:
-        theirs = _as_folder(source)
-        if ours.startswith(theirs) or theirs.startswith(ours):
-            relation = "is" if ours == theirs else "holds" if ours < theirs else "lies inside"
+    if web.is_web(target):
+        raise InputError(f"{target} is on a web server, which is only read. Choose another output.")
+    objects.check_reach(target)
+    for source in dict.fromkeys(inputs):
+        for member in (source, *_links_in(source, target)):
+            if relation := _relation(target, member):
+                raise InputError(
+                    f"The output {target} {relation} the input {member}, which is never written. "
+                    "Choose a path beside it."
+                )
+        if not web.is_web(source) and patterns.would_match(source, target):
             raise InputError(
-                f"The output {target} {relation} the input {source}, which is never written. "
-                "Choose a path beside it."
+                f"The output {target} matches the input {source}, so the next run would read it. "
+                "Choose a path that the pattern does not match."
             )
-    if not isinstance(target, Path):
-        objects.check_reach(target)
+    if isinstance(target, Path):
+        folder = target if target.is_dir() else next(p for p in target.parents if p.exists())
+        if not folder.is_dir() or not (target.exists() or os.access(folder, os.W_OK)):
+            raise InputError(
+                f"{folder} is no folder that can be written to. Choose another output."
+            )
+
+
+def _relation(target: Place, source: Place) -> str:
+    ours, theirs = identity(target), identity(source)
+    if ours == theirs or _is_same_file(target, source):
+        return "is"
+    return "holds" if theirs.startswith(ours) else "lies inside" if ours.startswith(theirs) else ""
+
+
+def _is_same_file(one: Place, other: Place) -> bool:
+    """By a hard link, a second mount, or a disk that ignores case."""
+    if isinstance(one, Path) and isinstance(other, Path):
+        return one.exists() and other.exists() and one.samefile(other)
+    return False
+
+
+def _links_in(source: Place, target: Place) -> Iterator[Path]:
+    """Looking takes a while in a large store, and a link can only lead to an output that exists."""
+    if not (isinstance(source, Path) and isinstance(target, Path) and target.exists()):
         return
-    folder = target if target.is_dir() else next(p for p in target.parents if p.exists())
-    if not folder.is_dir() or not (target.exists() or os.access(folder, os.W_OK)):
-        raise InputError(f"{folder} is no folder that can be written to. Choose another output.")
-
-
-def _as_folder(place: Place) -> str:
-    return str(place).replace("s3a://", "s3://").replace("gcs://", "gs://").rstrip("/") + "/"
+    folders, followed = [str(source)], set()
+    while folders:
+        with suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                elif entry.is_symlink() and (end := os.path.realpath(entry)) not in followed:
+                    followed.add(end)
+                    folders.append(end)
+                    yield Path(entry.path)
 
 
 def check_replaceable(target: Place, ours: bool, overwrite: bool) -> None:

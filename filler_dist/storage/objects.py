@@ -1,4 +1,8 @@
-"""Reading, writing, listing and removing the files of a disk, or the objects of a store."""
+"""Reading, writing, listing and removing the files of a disk, or the objects of a store.
+
+Every name is literal. fsspec's `rm`, `copy`, `cat`, `get`, `put` and its own `mv` read `run[1]` as
+a pattern, so none of them is used.
+"""
 
 import itertools
 import os
@@ -6,20 +10,27 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
+from fsspec import AbstractFileSystem
 from upath import UPath
 from upath.implementations.cloud import CloudPath
 
 from filler_dist.errors import InputError, StorageError
-from filler_dist.storage.places import Place
+from filler_dist.storage import access, s3, web
+from filler_dist.storage.places import Place, check_literal
 from filler_dist.storage.retry import retried
+
+T = TypeVar("T")
 
 FIRST_CONTACT_SECONDS = 5  # a mistyped endpoint is not worth a minute's wait
 BATCH = 1000
+THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds for each
 # What each kind of store calls the thing that changes with an object's content.
 VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify")
 
@@ -30,9 +41,30 @@ class Entry(NamedTuple):
     version: str
 
 
+def each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Make many small requests at once."""
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        return list(pool.map(work, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _unless_absent(place: Place) -> Iterator[None]:
+    check_literal(place)
+    try:
+        yield
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        pass
+    except Exception as error:
+        if not web.may_be_absent(place, error):
+            raise
+
+
 def read(place: Place) -> bytes | None:
     def attempt() -> bytes | None:
-        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        with _unless_absent(place):
             return place.read_bytes() if isinstance(place, Path) else place.fs.cat_file(place.path)
         return None
 
@@ -63,6 +95,7 @@ def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> No
     draft = drafts / f".{uuid.uuid4().hex}.draft"
     try:
         with draft.open("wb") as file:
+            access.inherit(draft, path)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep a block's mark, and lose its data
@@ -74,6 +107,7 @@ def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> No
 
 
 def _put(place: UPath, send: Callable[[str], object], drafts: Any = None) -> None:
+    check_literal(place)
     if isinstance(place, CloudPath):  # it has no folders, and an upload is atomic
         send(place.path)
         return
@@ -81,7 +115,11 @@ def _put(place: UPath, send: Callable[[str], object], drafts: Any = None) -> Non
     for folder in {draft.parent.path, place.parent.path}:
         place.fs.makedirs(folder, exist_ok=True)
     send(draft.path)
-    place.fs.mv(draft.path, place.path)
+    if type(place.fs).mv is AbstractFileSystem.mv:  # it has no rename of its own
+        place.fs.cp_file(draft.path, place.path)
+        place.fs.rm_file(draft.path)
+    else:
+        place.fs.mv(draft.path, place.path)
 
 
 def publish(file: Path, place: Place) -> None:
@@ -92,6 +130,7 @@ def publish(file: Path, place: Place) -> None:
             _put(place, partial(place.fs.put_file, str(file)))
             return
         with file.open("rb") as finished:
+            access.inherit(file, place)
             os.fsync(finished.fileno())
         file.replace(place)
 
@@ -120,10 +159,10 @@ def describe(place: Place, patience: float | None = None) -> Entry | None:
     """The object at a place. A folder is none."""
 
     def attempt() -> Entry | None:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with _unless_absent(place):
             if isinstance(place, Path):
                 return _file_entry(place.name, place.stat()) if place.is_file() else None
-            info = place.fs.info(place.path)
+            info = web.info(place) if web.is_web(place) else place.fs.info(place.path)
             return _object_entry(place.name, info) if info["type"] == "file" else None
         return None
 
@@ -141,11 +180,12 @@ def check_reach(place: Place) -> None:
 
 def children(folder: Place) -> list[str]:
     def attempt() -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        with _unless_absent(folder):
             if isinstance(folder, Path):
                 return sorted(entry.name for entry in folder.iterdir())
             paths = {path.rstrip("/") for path in folder.fs.ls(folder.path, detail=False)}
-            return sorted(path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")})
+            names = (path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")})
+            return sorted(map(unquote, names) if web.is_web(folder) else names)
         return []
 
     return retried("list", folder, attempt)
@@ -162,11 +202,13 @@ def walk(folder: Place) -> Iterator[Entry]:
     """Every object below a folder, a few at a time, in no fixed order."""
     if isinstance(folder, Path):
         return _walk_disk(str(folder), "")
-    if folder.protocol in ("s3", "s3a"):
-        return _walk_bucket(folder)
+    check_literal(folder)
+    if s3.is_s3(folder):
+        return itertools.starmap(Entry, s3.walk(folder))
     prefix = folder.path.rstrip("/") + "/"
     found = retried("list", folder, partial(folder.fs.find, folder.path, detail=True))
-    return (_object_entry(path.partition(prefix)[2], info) for path, info in found.items())
+    names = ((path.partition(prefix)[2], info) for path, info in found.items())
+    return (_object_entry(name, info) for name, info in names if name and name[-1] != "/")
 
 
 def _walk_disk(folder: str, prefix: str) -> Iterator[Entry]:
@@ -177,27 +219,6 @@ def _walk_disk(folder: str, prefix: str) -> Iterator[Entry]:
             else:
                 with suppress(FileNotFoundError):
                     yield _file_entry(prefix + entry.name, entry.stat())
-
-
-def _walk_bucket(folder: UPath) -> Iterator[Entry]:
-    """Page by page: s3fs would hold the whole listing in memory."""
-    bucket, _, key = folder.path.partition("/")
-    prefix, system = f"{key.rstrip('/')}/".lstrip("/"), folder.fs
-    query = {"Bucket": bucket, "Prefix": prefix, **system.req_kw}
-
-    def next_page() -> dict[str, Any]:
-        with suppress(FileNotFoundError):
-            return system.call_s3("list_objects_v2", **query)
-        return {}
-
-    while True:
-        page = retried("list", folder, next_page)
-        for found in page.get("Contents", ()):
-            if not found["Key"].endswith("/"):
-                yield Entry(found["Key"].removeprefix(prefix), found["Size"], found["ETag"])
-        if not page.get("IsTruncated"):
-            return
-        query["ContinuationToken"] = page["NextContinuationToken"]
 
 
 def _file_entry(name: str, status: os.stat_result) -> Entry:
@@ -211,15 +232,23 @@ def _object_entry(name: str, info: dict[str, Any]) -> Entry:
 def remove(folder: Place, names: Iterable[str], check: Callable[[], None] = lambda: None) -> None:
     """Remove objects of one folder. One that is not there is no error."""
 
+    def remove_one(name: str) -> None:
+        with suppress(FileNotFoundError):
+            if isinstance(folder, Path):
+                (folder / name).unlink()
+            else:
+                folder.fs.rm_file(f"{folder.path.rstrip('/')}/{name}")
+
     def attempt(batch: list[str]) -> None:
         check()
-        if isinstance(folder, CloudPath) and len(batch) > 1:
+        if not isinstance(folder, CloudPath) or len(batch) == 1:
+            for name in batch:
+                remove_one(name)
+        elif s3.is_s3(folder):
             with suppress(FileNotFoundError):
-                return folder.fs.rm([(folder / name).path for name in batch])
-        for place in (folder / name for name in batch):
-            with suppress(FileNotFoundError):
-                place.unlink() if isinstance(place, Path) else place.fs.rm_file(place.path)
-        return None
+                s3.remove(folder, batch)
+        else:
+            each(remove_one, batch)
 
     remaining = iter(names)
     while batch := list(itertools.islice(remaining, BATCH)):
@@ -227,19 +256,23 @@ def remove(folder: Place, names: Iterable[str], check: Callable[[], None] = lamb
 
 
 def remove_tree(folder: Place, check: Callable[[], None] = lambda: None) -> None:
-    def attempt() -> None:
+    def remove_folders() -> None:
         check()
-        while exists(folder):  # something may vanish midway, or be added
-            with suppress(FileNotFoundError):
-                if isinstance(folder, Path):
+        if isinstance(folder, Path):
+            while exists(folder):  # something may vanish midway, or be added
+                with suppress(FileNotFoundError):
                     shutil.rmtree(folder)
-                else:
-                    folder.fs.rm(folder.path, recursive=True)
+        elif not isinstance(folder, CloudPath):
+            for path, _, _ in folder.fs.walk(folder.path, topdown=False):
+                with suppress(FileNotFoundError):
+                    folder.fs.rmdir(path)
 
-    if isinstance(folder, CloudPath):
-        remove(folder, (entry.name for entry in walk(folder)), check)
-    else:
-        retried("remove", folder, attempt)
+    def attempt() -> None:
+        if not isinstance(folder, Path):
+            remove(folder, (entry.name for entry in walk(folder)), check)
+        remove_folders()
+
+    retried("remove", folder, attempt)
 
 
 def remove_if_empty(*folders: Place) -> None:

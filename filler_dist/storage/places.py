@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import fsspec
 from upath import UPath, registry
@@ -19,6 +18,7 @@ PathLike = str | os.PathLike[str] | UPath
 
 ROLES = ("in", "out", "model")
 EXTRAS = {"s3": 'pip install ".[s3]" in its folder', "s3a": 'pip install ".[s3]" in its folder'}
+LOCAL = re.compile("^(file|local)://")
 CREDENTIAL = re.compile("key|secret|token|pass|user|name")
 
 
@@ -30,7 +30,7 @@ def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -
         )
     text = str(path) if isinstance(path, UPath) else os.fspath(path)
     if not is_url(text):
-        return Path(text.removeprefix("file://")).expanduser().resolve()
+        return Path(LOCAL.sub("", text)).expanduser().resolve()
     _check_url(text)
     own = path.storage_options if isinstance(path, UPath) else {}
     # A cached listing would hide what workers and other jobs write.
@@ -51,17 +51,41 @@ def _url(url: str, options: dict[str, Any]) -> UPath:
 
 
 def is_url(text: str) -> bool:
-    return "://" in text and not text.startswith("file://")
+    return "://" in text and not LOCAL.match(text)
+
+
+def identity(place: Place) -> str:
+    """The same for every name of a place: through links, and under a protocol's aliases.
+
+    It ends in a slash, so that a folder's is the beginning of each member's.
+    """
+    if isinstance(place, Path):
+        return Path(os.path.realpath(place)).as_posix().rstrip("/") + "/"
+    kind = fsspec.get_filesystem_class(place.protocol).__name__
+    return f"{kind}:{place.path.rstrip('/')}/"
+
+
+def check_literal(place: Place | str) -> None:
+    if not isinstance(place, Path) and "::" in re.sub(r"://\[.*?\]", "", str(place)):  # not IPv6
+        raise InputError(
+            "Neither a URL nor a name below it may hold `::`, at which fsspec cuts it in two. "
+            "Rename that folder or variable, or use a local path."
+        )
 
 
 def _check_url(url: str) -> None:
     """No message here repeats the URL, which may hold a secret."""
-    if re.search(r"://[^/]*:[^@]*@", url) or "=" in urlsplit(url).query:
+    if re.search(r"://[^/]*:[^@]*@", url) or "=" in url.partition("?")[2]:
         raise InputError(
             "A URL with a password or a query would put it into logs and outputs. "
             "Give credentials with --storage-option, or in the environment."
         )
+    check_literal(url)
     protocol = url.partition("://")[0]
+    if protocol in ("sftp", "ssh"):  # fsspec shares one connection, which threads would jam
+        raise InputError(
+            f"{protocol}:// is not supported. Mount the folder with sshfs, or copy the data."
+        )
     if protocol not in fsspec.available_protocols() and protocol not in fsspec.registry:
         raise InputError("A URL must begin with one of fsspec's protocols, such as s3://.")
     try:

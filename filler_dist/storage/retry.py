@@ -25,6 +25,8 @@ LASTING_CODES = {
     *(errno.EDQUOT, errno.EFBIG, errno.ENOSPC),
     *(errno.EINVAL, errno.ELOOP, errno.ENAMETOOLONG, errno.EROFS),
 }
+DENIED_STATUSES = (401, 403)
+PASSING_STATUSES = (408, 409, 425, 429, 499)  # of those that blame the request
 
 
 def retried(verb: str, place: object, action: Callable[[], T], patience: float | None = None) -> T:
@@ -57,17 +59,30 @@ class _Backoff:
         if isinstance(error, InputError | JobError):
             raise error
         if _lasts(error) or time.monotonic() > self.deadline:
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
             # A client library's own error may hold the request, with its credentials.
-            raise StorageError(f"Cannot {self.verb} {self.place}: {cause.rstrip('.')}.") from None
+            raise StorageError(f"Cannot {self.verb} {self.place}: {_cause(error)}.") from None
         self.longest = min(2 * self.longest, LONGEST_WAIT_SECONDS)
-        return random.SystemRandom().uniform(
-            0, self.longest
-        )  # so that workers do not retry in step
+        # At random, so that workers do not retry in step.
+        return random.SystemRandom().uniform(0, self.longest)
+
+
+def status_of(error: BaseException) -> int:
+    """The HTTP status behind an error of aiohttp, Azure or gcsfs. Otherwise 0."""
+    if str(error).startswith("Forbidden: "):  # gcsfs raises a bare OSError
+        return 403
+    found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return next((status for status in found if isinstance(status, int)), 0)
 
 
 def _lasts(error: Exception) -> bool:
     """Each client library has errors of its own, so any that is not known to last is retried."""
-    is_refusal = "Credentials" in type(error).__name__ or getattr(error, "status", 0) in (401, 403)
-    code = getattr(error, "errno", 0)
+    status, code = status_of(error), getattr(error, "errno", 0)
+    is_refusal = 400 <= status < 500 and status not in PASSING_STATUSES
+    is_refusal |= "Credentials" in type(error).__name__
     return is_refusal or isinstance(error, LASTING_ERRORS) or code in LASTING_CODES
+
+
+def _cause(error: Exception) -> str:
+    if (status := status_of(error)) in DENIED_STATUSES:
+        return f"Access denied (HTTP {status})"
+    return (getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")

@@ -1,31 +1,41 @@
 """A Zarr store at a place, whose reads and writes outlast passing errors."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import builtins
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from pathlib import Path
 
 from zarr.abc.store import ByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
+from zarr.storage import FsspecStore, LocalStore
 
-from filler_dist.storage import objects
+from filler_dist.storage import objects, web
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.places import Place
 from filler_dist.storage.retry import retried_async
 
 
-class PlaceStore(WrapperStore[Store]):
-    """Writes need `writable`, and go through the claim if there is one."""
+class PlaceStore(Store):
+    """Writes need `writable`, and go through the claim if there is one.
+
+    It is no WrapperStore, which would hand each method that Zarr gains to the inner store, past
+    the retries and the claim.
+    """
+
+    supports_writes = supports_deletes = supports_listing = True
+    supports_partial_writes = False
 
     def __init__(self, place: Place, *, writable: bool = False, claim: Claim | None = None) -> None:
-        self.place, self.writable, self.claim = place, writable, claim
+        super().__init__(read_only=not writable)
+        self.place, self.claim = place, claim
+        self._reader: Store
         if isinstance(place, Path):
-            super().__init__(LocalStore(place, read_only=True))
+            self._reader = LocalStore(place, read_only=True)
         else:
-            options = dict(place.storage_options)
-            super().__init__(FsspecStore.from_url(str(place), options, read_only=True))
-        self._store._is_open = True  # opening a local store would need its folder to exist
+            kind = web.WebStore if web.is_web(place) else FsspecStore
+            self._reader = kind.from_url(str(place), dict(place.storage_options), read_only=True)
+        self._reader._is_open = True  # opening a local store would need its folder to exist
 
     def __str__(self) -> str:
         return str(self.place)
@@ -33,18 +43,35 @@ class PlaceStore(WrapperStore[Store]):
     def __repr__(self) -> str:
         return f"PlaceStore({str(self.place)!r})"
 
-    @property
-    def read_only(self) -> bool:
-        return not self.writable
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PlaceStore) and self._reader == other._reader
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
-        fetch = partial(self._store.get, key, prototype, byte_range)
+        fetch = partial(self._reader.get, key, prototype, byte_range)
         return await retried_async("read", f"{self.place}/{key}", fetch)
 
+    async def get_partial_values(
+        self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
+    ) -> builtins.list[Buffer | None]:
+        return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
+
     async def exists(self, key: str) -> bool:
-        return await asyncio.to_thread(objects.describe, self.place / key) is not None
+        if await asyncio.to_thread(objects.describe, self.place / key) is not None:
+            return True
+        # Only a read tells a key that a web server denies from one that it lacks.
+        prototype = default_buffer_prototype()
+        return web.is_web(self.place) and await self.get(key, prototype) is not None
+
+    def list(self) -> AsyncIterator[str]:
+        return self.list_prefix("")
+
+    async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
+        folder = prefix[: prefix.rfind("/") + 1]
+        for entry in await asyncio.to_thread(lambda: [*objects.walk(self.place / folder)]):
+            if (key := folder + entry.name).startswith(prefix):
+                yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         for name in await asyncio.to_thread(objects.children, self.place / prefix):
@@ -53,11 +80,14 @@ class PlaceStore(WrapperStore[Store]):
     async def set(self, key: str, value: Buffer) -> None:
         await asyncio.to_thread(self.write, self.place / key, value.as_numpy_array().data)
 
+    async def set_partial_values(self, key_start_values: object) -> None:
+        raise NotImplementedError("An object is written whole.")  # abstract in early Zarr 3.1
+
     def write(self, place: Place, data: bytes | memoryview) -> None:
-        assert self.writable
+        self._check_writable()
         (self.claim.write if self.claim else objects.write)(place, data)
 
     async def delete(self, key: str) -> None:
-        assert self.writable
+        self._check_writable()
         checks = [self.claim.check_lately] if self.claim else []
         await asyncio.to_thread(objects.remove, self.place, [key], *checks)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from filler_dist.data.columns import Columns
-from filler_dist.data.gaps import Claim, Numbers
+from filler_dist.data.directions import Directions
+from filler_dist.data.gaps import Numbers
 from filler_dist.data.layout import Layout, Part
-from filler_dist.data.screening import CONVENTIONAL
 from filler_dist.data.source import Source, Variable
 from filler_dist.evaluation import contenders
 from filler_dist.evaluation.contenders import (
@@ -25,10 +25,11 @@ from filler_dist.evaluation.contenders import (
 )
 from filler_dist.evaluation.cubes.excerpt import DIMS, CubeExcerpt
 from filler_dist.evaluation.excerpt import FEWEST_ROWS
-from filler_dist.evaluation.interpolation import interpolate, interpolate_plane
+from filler_dist.evaluation.interpolation import interpolate_plane
 from filler_dist.evaluation.scores import masked_mean
 from filler_dist.memory import cubes
 from filler_dist.methods import METHODS
+from filler_dist.methods.angles import Angles
 from filler_dist.methods.base import Progress, Sample
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -75,6 +76,10 @@ class Lineup(NamedTuple):
 
 def cell_means(excerpt: CubeExcerpt, gappy: np.ndarray) -> np.ndarray:
     """(n, d) each cell's mean over the steps, or its layer's if it has none."""
+    return excerpt.on_circle(partial(_cell_means, excerpt), gappy)
+
+
+def _cell_means(excerpt: CubeExcerpt, gappy: np.ndarray) -> np.ndarray:
     stacked = excerpt.stacked(gappy)
     values = stacked[:, excerpt.cube.counted]
     own, layer = (masked_mean(values, ~np.isnan(values), axes) for axes in (1, (1, 3, 4)))
@@ -112,13 +117,17 @@ class Tiles:
     @cached_property
     def _layout(self) -> Layout:
         """The values are decoded, and were screened for markers when they were read."""
-        excerpt, parts, cleared = self.excerpt, [], [Claim(text) for text in CONVENTIONAL]
+        excerpt, parts = self.excerpt, []
         for number, part in enumerate(excerpt.layout.parts):
             variable = Variable(part.variable.name, DIMS, excerpt.cube.shape, excerpt.values.dtype)
             columns, span = Columns(variable.name, (), (), ()), slice(number, number + 1)
-            parts.append(Part(variable, columns, Numbers.of(variable, (), cleared), DIMS, span))
+            parts.append(Part(variable, columns, Numbers.of(variable), DIMS, span))
         used, cube = np.ones(len(parts), bool), replace(excerpt.cube, has_margins=True)
-        return Layout(tuple(parts), used, ~used, uncertainty=self.settings.uncertainty, cube=cube)
+        layout = Layout(tuple(parts), used, ~used, uncertainty=self.settings.uncertainty, cube=cube)
+        size = excerpt.layout.parts[0].columns.size
+        turns = {column // size: turn for column, turn in excerpt.schema.angles.turns.items()}
+        directions = Directions(Angles(turns), certain=frozenset(turns))
+        return replace(layout, is_screened=True, directions=directions)
 
 
 @dataclass(frozen=True)
@@ -147,14 +156,17 @@ class AsRows:
 
 def _along_time(excerpt: CubeExcerpt, gappy: np.ndarray) -> Answer:
     times = np.tile(excerpt.cube.times, excerpt.cube.shape[0])
-    index, categorical = np.arange(len(gappy)), excerpt.layout.categorical
-    return Answer(interpolate(gappy, excerpt.runs, index, categorical, times))
+    return Answer(contenders.along_rows(excerpt, gappy, np.arange(len(gappy)), times))
 
 
 def _across_space(excerpt: CubeExcerpt, gappy: np.ndarray) -> Answer:
-    wanted, shape = excerpt.to_fill | excerpt.may_hide, (-1, *excerpt.cube.shape[2:])
-    planes = map(interpolate_plane, gappy.reshape(shape), wanted.reshape(shape))
-    return Answer(np.stack([*planes]).reshape(gappy.shape))
+    shape = -1, *excerpt.cube.shape[2:]
+    wanted = excerpt.schema.angles.expand_mask(excerpt.to_fill | excerpt.may_hide).reshape(shape)
+
+    def fill(rows: np.ndarray) -> np.ndarray:
+        return np.stack([*map(interpolate_plane, rows.reshape(shape), wanted)]).reshape(rows.shape)
+
+    return Answer(excerpt.on_circle(fill, gappy))
 
 
 def _method(contender: Contender) -> str | None:

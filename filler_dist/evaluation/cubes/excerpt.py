@@ -103,7 +103,8 @@ class CubeExcerpt(Excerpt):
     @cached_property
     def spreads(self) -> np.ndarray:
         """Of whole variables, as in a tiled fit's own check. One scene has none about its means."""
-        spread = Statistics.of(self.by_cell(self.values)).std
+        unwrapped = self.schema.angles.near(self.values, self.schema.statistics.mean)
+        spread = Statistics.of(self.by_cell(unwrapped)).std
         return np.where(spread > 0, spread, 1.0).repeat(self.layout.parts[0].columns.size)
 
     def describe(self) -> str:
@@ -179,4 +180,5 @@ def _as_images(layout: Layout, cube: Cube) -> Layout:
             yield Part(variable, columns, part.encoding, DIMS[:2], span)
 
     used = np.ones(layout.width * cube.shape[2] * cube.shape[3], bool)
-    return Layout(tuple(parts()), used, categorical=~used)
+    directions = layout.directions.repeated(cube.shape[2] * cube.shape[3])
+    return Layout(tuple(parts()), used, categorical=~used, directions=directions)

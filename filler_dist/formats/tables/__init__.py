@@ -1,20 +1,23 @@
 """Tables in files, staged into Zarr one column to an array, so that there is one engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 import zarr
 
-from filler_dist.data.roles import Profile, table_variables
-from filler_dist.data.source import Source
+from filler_dist.data.roles import INDEX, Profile, table_variables
+from filler_dist.data.source import CATEGORY, Source, Variable
+from filler_dist.data.words import null_of
 from filler_dist.errors import InputError
 from filler_dist.formats import TEXT, Reading
 from filler_dist.formats.tables.delimited import TextTable
 from filler_dist.formats.tables.parquet import ParquetTable
+from filler_dist.formats.tables.partitions import keys_of
+from filler_dist.formats.tables.spellings import GAP_SPELLINGS
 from filler_dist.progress import Reporter
 from filler_dist.settings import Settings
 from filler_dist.storage.places import Place
@@ -27,7 +30,9 @@ CHUNK_CELLS, MOST_CHUNK_ROWS = 2**22, 2**16
 class Table(Protocol):
     names: list[str]
     blanks: tuple[str, ...]  # how it spells gaps
-    roles: dict[str, str]  # of columns whose type rules out filling them
+    roles: dict[str, str]  # of columns whose type or metadata rules out filling them
+    attrs: dict[str, dict[str, Any]]  # of the columns that have any
+    doubts: dict[str, str]  # why a column can be copied as it is, but not used
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
         """Read it once, for the number of rows and each column's type. Text is `object`."""
@@ -47,11 +52,14 @@ def stage(
     is_text: dict[str, bool],
     folder: Place,
     reporter: Reporter,
+    folders: Sequence[Sequence[str]],
 ) -> Source:
+    """`folders` has, for each file, those between it and the one that the user named."""
+    keys = [keys_of(names) for names in folders] or [{} for _ in files]
     table: Table = (
-        TextTable(files, settings, reading, is_text)
+        TextTable(files, keys, settings, reading, is_text)
         if kind == TEXT
-        else ParquetTable(files, is_text)
+        else ParquetTable(files, keys, is_text)
     )
     if len(table.names) > MAX_COLUMNS:
         raise InputError(
@@ -72,6 +80,34 @@ def stage(
         )
         for place, (name, dtype) in enumerate(dtypes.items())
     }
+    profiles = _copy(table, arrays, step, rows, reporter)
+    dtypes = {name: array.dtype for name, array in arrays.items()}
+    variables = table_variables(profiles, dtypes, table.attrs)
+    for name, variable in variables.items():
+        if role := table.roles.get(name):
+            variable = replace(variable, role=role, words=variable.words if role == INDEX else None)
+        if name in table.doubts and _is_used(variable, settings, is_text):
+            raise InputError(table.doubts[name])
+        variables[name] = replace(variable, blanks=table.blanks)
+    return Source(variables, arrays, is_table=True, origin=table)
+
+
+def for_output(source: Source, settings: Settings, reading: Reading) -> tuple[Settings, Reading]:
+    """How to read a table that was written from `source`, so that nothing is guessed anew."""
+    levels = ((v.name, str(word)) for v in source.variables.values() for word in v.words or ())
+    values = [f"{name}={word}" for name, word in levels if word.strip().lower() in GAP_SPELLINGS]
+    table = source.origin
+    if isinstance(table, TextTable):
+        has_header = table.files[0].header_line is not None
+        reading = replace(reading, header=has_header, decimal=reading.decimal or table.assumed_mark)
+    else:
+        reading = Reading(header=True, decimal=".")
+    return replace(settings, not_missing=(*settings.not_missing, *values)), reading
+
+
+def _copy(
+    table: Table, arrays: dict[str, zarr.Array], step: int, rows: int, reporter: Reporter
+) -> dict[str, Profile]:
     profiles: dict[str, Profile] = {}
     start = 0
     with reporter.stage("Stage", "rows") as advance:
@@ -82,16 +118,23 @@ def stage(
                     column.astype("category") if table.has_levels(name) else column
                 )
                 profiles[name] = profiles[name].merge(profile) if start else profile
-                values = column.astype(object).fillna("") if dtypes[name].kind == "O" else column
-                array[start : start + len(frame)] = values.to_numpy()
+                values = column.to_numpy()
+                if array.dtype.kind not in "iuf":
+                    values = np.where(column.isna(), null_of(table.attrs.get(name, {})), values)
+                array[start : start + len(frame)] = values
             advance(start := start + len(frame), rows)
+    return profiles
 
-    variables = table_variables(profiles, {name: array.dtype for name, array in arrays.items()})
-    for name, variable in variables.items():
-        if name in table.roles:
-            variable = replace(variable, role=table.roles[name], words=None)
-        variables[name] = replace(variable, blanks=table.blanks)
-    return Source(variables, arrays, is_table=True, origin=table)
+
+def _is_used(variable: Variable, settings: Settings, is_text: dict[str, bool]) -> bool:
+    """Whether a column of text is filled, or is the label."""
+    if variable.words is None or variable.name in settings.ignore:
+        return False
+    if variable.name in (*settings.variables, *settings.categorical, settings.label):
+        return True
+    if is_text:  # a model has its own columns
+        return variable.name in is_text
+    return variable.role == CATEGORY and not settings.variables
 
 
 def _in_steps(frames: Iterator[pd.DataFrame], step: int) -> Iterator[pd.DataFrame]:

@@ -6,64 +6,94 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from shlex import quote
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from filler_dist.data.words import NULL_ATTRS
 from filler_dist.errors import InputError, listing
 from filler_dist.formats import Reading
-from filler_dist.formats.tables.numerals import EXACT_DIGITS, MARKS, Evidence, Style, is_numeral
+from filler_dist.formats.tables.numerals import EXACT_DIGITS, MARKS, Evidence, Style
+from filler_dist.formats.tables.partitions import Keys, key_columns
 from filler_dist.formats.tables.records import Record, TextFile, unnamed
+from filler_dist.formats.tables.spellings import (
+    GAP_SPELLINGS,
+    WORDS,
+    Vocabulary,
+    claimed,
+    describe,
+    whole_markers,
+)
 from filler_dist.progress import Reporter
 from filler_dist.settings import Settings, named_values
 
-GAP_SPELLINGS = {"", "na", "n/a", "nan", "null", "?", "#n/a", "<na>"}  # in any case
 BATCH_CELLS = 2**16
 TEXT = np.dtype(object)
 
 
 class TextTable:
     def __init__(
-        self, paths: list[Path], settings: Settings, reading: Reading, is_text: dict[str, bool]
+        self,
+        paths: list[Path],
+        keys: list[Keys],
+        settings: Settings,
+        reading: Reading,
+        is_text: dict[str, bool],
     ) -> None:
         if reading.decimal not in (None, *MARKS):
             raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
         self.settings, self.decimal, self.is_text = settings, reading.decimal, is_text
-        anywhere = self._spellings(None)
+        anywhere = GAP_SPELLINGS - claimed(settings.not_missing, "") | {""}
+        anywhere |= claimed((text for _, text in named_values(settings.missing)), "")
         self.files = [
             TextFile.open(path, reading, lambda cell: cell.strip().lower() in anywhere)
             for path in paths
         ]
+        _check_alike(self.files)
         first = self.files[0]
-        for file in self.files:
-            if (file.names, file.delimiter) != (first.names, first.delimiter):
-                raise InputError(
-                    f"{file.path.name} has other columns or another delimiter than "
-                    f"{first.path.name}: {listing(file.names)}. Fill them one at a time."
-                )
-        self.names = list(first.names)
+        self.keys = {k: texts for k, texts in key_columns(keys).items() if k not in first.names}
+        self.names = [*first.names, *self.keys]
+        self.spellings = {
+            name: (GAP_SPELLINGS | claimed(settings.missing, name))
+            - claimed(settings.not_missing, name)
+            for name in self.names
+        }
         self.blanks: tuple[str, ...] = ()
         self.roles: dict[str, str] = {}
+        self.attrs: dict[str, dict[str, Any]] = {name: {} for name in self.names}
+        self.doubts: dict[str, str] = {}
         self.styles: dict[str, Style] = {}
         self.dtypes: dict[str, np.dtype] = {}
+        self.assumed_mark: str | None = None  # where nothing shows the decimal mark
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
-        evidence, blanks, rows = {name: Evidence() for name in self.names}, {""}, 0
+        missing, rows = self.settings.missing, 0
+        evidence = {name: Evidence(whole_markers(missing, name)) for name in self.names}
+        vocabularies = {name: Vocabulary() for name in self.names}
         with reporter.stage("Scan", "rows") as advance:
             for file, records in self._batches():
-                places = [f"{file.path.name}, line {record.line:,}" for record in records]
-                for name, cells, gaps in self._columns(records):
+                places = [_place(file, record) for record in records]
+                for place, (name, cells, gaps) in enumerate(self._columns(file, records)):
                     cells = pc.utf8_trim_whitespace(cells)
-                    blanks.update(cells.filter(gaps).unique().to_pylist())
-                    evidence[name].add(pc.if_else(gaps, None, cells), places)
+                    evidence[name].add(values := pc.if_else(gaps, None, cells), places)
+                    vocabularies[name].add(cells.filter(gaps), values)
+                    _note_words(vocabularies[name], file, records, place)
                 advance(rows := rows + len(records), 0)
-        self.blanks = tuple(blank or "an empty cell" for blank in sorted(blanks))
+        self._settle_types(evidence, rows)
+        self._settle_gaps(vocabularies)
+        for name, *units in zip(self.files[0].names, *self.files[0].units, strict=True):
+            if any(units):
+                self.attrs[name]["comment"] = ", ".join(filter(None, units))
+        return rows, self.dtypes
 
+    def _settle_types(self, evidence: dict[str, Evidence], rows: int) -> None:
         numeric = [e for e in evidence.values() if e.numerals > e.present / 2]
         votes = Counter(column.mark for column in numeric if column.mark)
         usual = self.decimal or max(votes, key=votes.__getitem__, default=None)
+        self.assumed_mark = None if usual else "."
         for place, (name, column) in enumerate(evidence.items(), start=1):
             if not column.present and name == unnamed(place):  # lines that end in delimiters
                 self.roles[name] = "empty"
@@ -72,15 +102,38 @@ class TextTable:
             self.dtypes[name] = self._dtype(name, column, mark, rows)
             if self.dtypes[name] != TEXT and not (column.mark or usual):
                 self._check_mark(name, column)
-        return rows, self.dtypes
+
+    def _settle_gaps(self, vocabularies: dict[str, Vocabulary]) -> None:
+        """A word that may be a value is kept as one, so that a column that is copied keeps it."""
+        texts = {name: v for name, v in vocabularies.items() if self.dtypes[name] == TEXT}
+        among_numbers = {gap for n, v in vocabularies.items() if n not in texts for gap in v.gaps}
+        for name, vocabulary in texts.items():
+            if "" not in self.spellings[name]:
+                self.attrs[name] |= NULL_ATTRS
+            settled = claimed(self.settings.missing, name)
+            for word, place in vocabulary.words.items():
+                if word.lower() not in settled and (why := vocabulary.doubt(word, among_numbers)):
+                    self.spellings[name].discard(word.lower())
+                    vocabulary.gaps.discard(word)
+                    claim = quote(f"{name}={word}")
+                    self.doubts[name] = (
+                        f"{place}: {word} in {name} could be a gap or a value, since {why}. Pass "
+                        f"--missing {claim} if it is a gap, or --not-missing {claim} if a value."
+                    )
+        blanks = {""}.union(*(vocabulary.gaps for vocabulary in vocabularies.values()))
+        self.blanks = tuple(map(describe, sorted(blanks)))
+
+    def key_cells(self, number: int) -> list[str]:
+        """What a file's folders add to each of its records."""
+        return [texts[number] or "" for texts in self.keys.values()]
 
     def has_levels(self, name: str) -> bool:
         return False
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        for _, records in self._batches():
+        for file, records in self._batches():
             columns = {}
-            for name, cells, gaps in self._columns(records):
+            for name, cells, gaps in self._columns(file, records):
                 cells, dtype = pc.if_else(gaps, None, cells), self.dtypes[name]
                 if dtype == TEXT:
                     columns[name] = pd.Series(cells.to_numpy(zero_copy_only=False), dtype=object)
@@ -93,6 +146,8 @@ class TextTable:
         size = max(256, BATCH_CELLS // len(self.names))
         for number, file in enumerate(self.files):
             data = self._data(number)
+            if keys := self.key_cells(number):
+                data = (Record(line, raw, cells + keys) for line, raw, cells in data)
             while records := list(islice(data, size)):
                 yield file, records
 
@@ -109,24 +164,20 @@ class TextTable:
                 return
             yield record
 
-    def _columns(self, records: list[Record]) -> Iterator[tuple[str, pa.Array, pa.Array]]:
+    def _columns(
+        self, file: TextFile, records: list[Record]
+    ) -> Iterator[tuple[str, pa.Array, pa.Array]]:
         """Each column's name, cells and gaps."""
         columns = zip(*(record.cells for record in records), strict=True)
-        for name, texts in zip(self.names, columns, strict=True):
-            cells = pa.array(texts, pa.string())
+        for place, (name, texts) in enumerate(zip(self.names, columns, strict=True)):
+            cells, spellings = pa.array(texts, pa.string()), self.spellings[name]
             plain = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
-            yield name, cells, pc.is_in(plain, pa.array(self._spellings(name), pa.string()))
-
-    def _spellings(self, column: str | None) -> set[str]:
-        """Markers that are numbers are left to the rule that all inputs share."""
-
-        def claimed(options: tuple[str, ...]) -> set[str]:
-            claims = named_values(options)
-            texts = (text.strip().lower() for name, text in claims if name in ("", column))
-            return {text for text in texts if not is_numeral(text)}
-
-        added, cleared = claimed(self.settings.missing), claimed(self.settings.not_missing)
-        return (GAP_SPELLINGS | added) - cleared | {""}
+            gaps = pc.is_in(plain, pa.array(spellings | {""}, pa.string()))
+            if "" not in spellings:  # empty text is a value, and is written in quotes
+                pairs = zip(records, texts, strict=True)
+                values = [not text.strip() and file.is_quoted(r, place) for r, text in pairs]
+                gaps = pc.and_not(gaps, pa.array(values))
+            yield name, cells, gaps
 
     def _dtype(self, name: str, column: Evidence, mark: str, rows: int) -> np.dtype:
         settings, known = self.settings, self.is_text.get(name)
@@ -154,7 +205,12 @@ class TextTable:
         # Such a column holds codes, which a number would not spell the same.
         if known is None and is_integer and column.leading_zeros and name not in settings.variables:
             return TEXT
-        if is_integer and column.present == rows and column.longest <= 18 and known is None:
+        # In place of a marker such as -200 comes a mean, which is seldom whole.
+        takes_means = column.has_marker and settings.method == "mean"
+        is_complete = column.present == rows and not (
+            takes_means and column.longest <= EXACT_DIGITS
+        )
+        if is_integer and is_complete and column.longest <= 18 and known is None:
             return np.dtype(np.int64)
         if is_integer and column.longest > EXACT_DIGITS + 1 and known is None:
             return TEXT
@@ -167,4 +223,34 @@ class TextTable:
             raise InputError(
                 f"{place}: {text!r} in {name} could have a decimal mark or grouped thousands. "
                 "Pass --decimal . or --decimal , to name the decimal mark."
+            )
+
+
+def _place(file: TextFile, record: Record) -> str:
+    return f"{file.path.name}, line {record.line:,}"
+
+
+def _note_words(vocabulary: Vocabulary, file: TextFile, records: list[Record], place: int) -> None:
+    """Find the gaps that may be values. R quotes its text, so a bare NA among it is none."""
+    for word in sorted((vocabulary.gaps & WORDS) - vocabulary.words.keys()):
+        for record in records:
+            if record.cells[place].strip() == word and (
+                place not in file.quoted_columns or file.is_quoted(record, place)
+            ):
+                vocabulary.words[word] = _place(file, record)
+                break
+
+
+def _check_alike(files: list[TextFile]) -> None:
+    first = files[0]
+    for file in files:
+        if (file.names, file.delimiter) != (first.names, first.delimiter):
+            raise InputError(
+                f"{file.path.name} has other columns or another delimiter than "
+                f"{first.path.name}: {listing(file.names)}. Fill them one at a time."
+            )
+        if file.units and first.units and file.units != first.units:
+            raise InputError(
+                f"{file.path.name} has other units under its names than {first.path.name}. "
+                "Fill them one at a time."
             )

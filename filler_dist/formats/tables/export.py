@@ -13,9 +13,9 @@ from filler_dist.errors import InputError
 from filler_dist.formats import PARQUET, suffix_of
 from filler_dist.formats.destination import Destination
 from filler_dist.formats.tables import to_arrow, to_text
+from filler_dist.formats.tables.arrow_types import as_text, is_opaque, is_string
 from filler_dist.formats.tables.delimited import TextTable
 from filler_dist.formats.tables.outcome import Outcome
-from filler_dist.formats.tables.parquet import as_text, fixed_role
 from filler_dist.formats.tables.records import open_bytes
 from filler_dist.methods.base import Progress
 
@@ -72,6 +72,8 @@ def _write_parquet(outcome: Outcome, path: Path, provenance: dict[str, Any]) -> 
 
 def _write_csv(outcome: Outcome, file: Any, delimiter: str) -> None:
     for number, batch in enumerate(to_arrow.batches(outcome)):
-        columns = [as_text(x) if fixed_role(x.type) == "other" else x for x in batch.columns]
+        columns = [
+            as_text(x) if is_opaque(x.type) or is_string(x.type) else x for x in batch.columns
+        ]
         options = pyarrow.csv.WriteOptions(include_header=not number, delimiter=delimiter)
         pyarrow.csv.write_csv(pa.table(columns, batch.schema.names), file, options)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -13,6 +13,8 @@ MARKS = (".", ",")
 SPACES = " \u00a0\u202f"
 AFFIXES = re.compile(rf"[-+\u2212(]?([$€£¥][{SPACES}]?)?.*?([{SPACES}]?[%$€£¥])?[-)]?")
 EXACT_DIGITS = 15  # a float64 holds every whole number this long
+HABIT_CELLS = 1000  # enough to show how a column is written
+NEVER, SOMETIMES, ALWAYS = "never", "sometimes", "always"
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Style:
     mark: str = "."
     prefix: str = ""
     suffix: str = ""
+    decimals: int = 0  # the fewest that it has
+    group: str = ""  # what stands between its thousands
+    exponents: str = NEVER
 
     @property
     def pattern(self) -> str:
@@ -30,7 +35,7 @@ class Style:
     def parse(self, cells: pa.Array, dtype: np.dtype) -> np.ndarray:
         """Cells that match the pattern, with nulls for gaps."""
         kind = pa.from_numpy_dtype(dtype)
-        if self == Style():
+        if (self.mark, self.prefix, self.suffix, self.group) == (".", "", "", ""):
             with suppress(pa.ArrowInvalid):  # most numbers need no cleaning
                 return cells.cast(kind).to_numpy(zero_copy_only=False)
         cells = pc.replace_substring(cells, "\u2212", "-")
@@ -40,9 +45,18 @@ class Style:
         return cells.cast(kind).to_numpy(zero_copy_only=False)
 
     def format(self, value: float) -> str:
-        is_whole = float(value).is_integer() and abs(value) < 10**EXACT_DIGITS
-        text = str(int(value)) if is_whole else repr(value).replace(".", self.mark)
-        return f"{'-' * text.startswith('-')}{self.prefix}{text.lstrip('-')}{self.suffix}"
+        """Every digit of the value, in the column's manner."""
+        size = abs(value)
+        if self.exponents == ALWAYS or (self.exponents == SOMETIMES and "e" in repr(size)):
+            digits, _, exponent = np.format_float_scientific(size).partition("e")
+            exponent = f"e{exponent}"
+        else:
+            digits, exponent = np.format_float_positional(size), ""
+        whole, _, fraction = digits.partition(".")
+        text = f"{int(whole):,}".replace(",", self.group)
+        if fraction := fraction.ljust(self.decimals, "0"):
+            text += self.mark + fraction
+        return f"{'-' * (value < 0)}{self.prefix}{text}{exponent}{self.suffix}"
 
 
 @cache
@@ -69,16 +83,58 @@ def is_numeral(cell: str) -> bool:
 
 
 @dataclass
+class Habits:
+    """How a column's numbers are written, if `mark` is their decimal mark."""
+
+    mark: str
+    count: int = 0
+    decimals: int | None = None
+    exponents: int = 0
+    group: str | None = None  # empty once thousands are seen without one
+
+    def add(self, numerals: pa.Array) -> None:
+        if not len(numerals) or self.count >= HABIT_CELLS:
+            return
+        self.count += len(numerals)
+        self.exponents += pc.match_substring_regex(numerals, "[eE]").true_count
+        if self.decimals != 0:
+            fractions = _extract(numerals, f"[{self.mark}](?P<x>[0-9]*)").fill_null("")
+            fewest = pc.min(pc.utf8_length(fractions)).as_py()
+            self.decimals = min(fewest, self.decimals or fewest)
+        if self.group != "":
+            thousands = f"^[^0-9{self.mark}]*[0-9]+(?P<x>[^0-9eE{self.mark}]?)[0-9]{{3}}"
+            if groups := _extract(numerals, thousands).drop_null().unique().to_pylist():
+                self.group = min(groups)
+
+    def applied_to(self, style: Style) -> Style:
+        exponents = ALWAYS if self.exponents == self.count else SOMETIMES
+        return replace(
+            style,
+            decimals=self.decimals or 0,
+            group=self.group or "",
+            exponents=exponents if self.exponents else NEVER,
+        )
+
+
+def _extract(cells: pa.Array, pattern: str) -> pa.Array:
+    """The pattern's one group, or null where it does not match."""
+    return pc.struct_field(pc.extract_regex(cells, pattern), 0)
+
+
+@dataclass
 class Evidence:
     """What a column's cells say about it, gathered a batch at a time."""
 
+    markers: list[str]  # integers that stand for a gap
     styles: list[Style] = field(default_factory=list)  # one for each decimal mark
     present: int = 0
     fitting: dict[str, int] = field(default_factory=lambda: dict.fromkeys(MARKS, 0))
     # By decimal mark, the first few cells that are no numbers, each with its place.
     strays: dict[str, dict[str, str]] = field(default_factory=lambda: {mark: {} for mark in MARKS})
+    habits: dict[str, Habits] = field(default_factory=lambda: {m: Habits(m) for m in MARKS})
     marked: tuple[str, str] | None = None  # the first cell with a point or comma, and its place
     has_fractions: bool = False
+    has_marker: bool = False
     integers: int = 0
     longest: int = 0
     leading_zeros: bool = False
@@ -86,14 +142,17 @@ class Evidence:
     def add(self, cells: pa.Array, places: list[str]) -> None:
         """`cells` are trimmed, with nulls for gaps."""
         self.present += len(cells) - cells.null_count
+        if self.markers and not self.has_marker:
+            self.has_marker = bool(pc.is_in(cells, pa.array(self.markers)).true_count)
         if not self.styles:
             numerals = filter(is_numeral, cells.drop_null().unique()[:50].to_pylist())
             self.styles = _styles(first) if (first := next(numerals, None)) else []
         for style in self.styles or [Style(mark) for mark in MARKS]:
             fits = pc.match_substring_regex(cells, style.pattern)
             self.fitting[style.mark] += fits.true_count
+            self.habits[style.mark].add(fitting := cells.filter(fits))
             self.has_fractions = self.has_fractions or bool(
-                pc.match_substring(cells.filter(fits), style.mark).true_count
+                pc.match_substring(fitting, style.mark).true_count
             )
             strays = self.strays[style.mark]
             if fits.false_count and len(strays) < 3:
@@ -123,4 +182,5 @@ class Evidence:
         )
 
     def style(self, mark: str) -> Style:
-        return next((style for style in self.styles if style.mark == mark), Style(mark))
+        style = next((style for style in self.styles if style.mark == mark), Style(mark))
+        return self.habits[mark].applied_to(style)

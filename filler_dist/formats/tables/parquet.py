@@ -1,22 +1,33 @@
 """Parquet files as one table."""
 
-import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import types
 
+from filler_dist.data.roles import INDEX
+from filler_dist.data.words import NULL_ATTRS
 from filler_dist.errors import InputError, listing
+from filler_dist.formats.tables import int96
+from filler_dist.formats.tables.arrow_types import (
+    as_numbers,
+    as_text,
+    fixed_role,
+    is_number,
+    writable,
+)
+from filler_dist.formats.tables.partitions import Keys, key_columns, key_type
 from filler_dist.progress import Reporter
 
-BATCH_CELLS = 2**20
+BATCH_CELLS, BUFFER_BYTES = 2**20, 2**16
 EXACT_INTEGER = 2**53
 # Text that a spreadsheet would run.
 FORMULA = r"^\s*(=.|[-+@].*[(|!])"
@@ -25,82 +36,89 @@ FORMULA = r"^\s*(=.|[-+@].*[(|!])"
 class ParquetTable:
     blanks: tuple[str, ...] = ("null", "NaN")
 
-    def __init__(self, paths: list[Path], is_text: dict[str, bool]) -> None:
-        schemas = [self._schema(path) for path in paths]
-        for path, schema in zip(paths, schemas, strict=True):
-            if sorted(schema.names) != sorted(set(schemas[0].names)):
-                raise InputError(
-                    f"{path.name} repeats a column, or has other columns than {paths[0].name}: "
-                    f"{listing(schema.names)}. Fill the files one at a time."
-                )
-        # Folders named key=value add a column. A lone file is read as it is.
-        base = os.path.commonpath([path.parent for path in paths])
-        options = {"format": "parquet", "partitioning": "hive", "partition_base_dir": base}
-        try:
-            found = ds.dataset(list(map(str, paths)), **options).schema
-            self.schema = _typed(
-                pa.unify_schemas([found, *schemas], promote_options="permissive"), is_text
-            )
-            self.dataset = ds.dataset(list(map(str, paths)), self.schema, **options)
-        except pa.ArrowException as error:
-            raise InputError(f"The files' column types do not agree: {error}") from error
+    def __init__(self, paths: list[Path], keys: list[Keys], is_text: dict[str, bool]) -> None:
+        self.paths, self.keys = paths, keys
+        self.lengths = [_length(path) for path in paths]
+        self.far = int96.far_columns(paths, _read)
+        self.schema = _typed(self._joint_schema(), is_text)
         self.names: list[str] = self.schema.names
-        self.roles = {f.name: role for f in self.schema if (role := fixed_role(f.type))}
+        index = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        self.roles = {name: INDEX for name in self.names if name in index}
+        self.roles |= {f.name: role for f in self.schema if (role := fixed_role(f))}
+        self.attrs: dict[str, dict[str, Any]] = {}
+        self.doubts: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
         self.formula = next((name for name in self.names if re.match(FORMULA, name)), None)
 
-    @staticmethod
-    def _schema(path: Path) -> pa.Schema:
+    def _joint_schema(self) -> pa.Schema:
+        """The files' columns, and then the keys of their folders that are not among them."""
+        schemas, keys = list(map(self._schema, self.paths)), key_columns(self.keys)
+        common = set(schemas[0].names) - keys.keys()
+        for path, schema in zip(self.paths, schemas, strict=True):
+            if len(set(schema.names)) < len(schema) or set(schema.names) - keys.keys() != common:
+                raise InputError(
+                    f"{path.name} repeats a column, or has other columns than "
+                    f"{self.paths[0].name}: {listing(schema.names)}. Fill the files one at a time."
+                )
         try:
-            return pq.read_schema(path)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{path} is truncated, or is not Parquet ({error}).") from error
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"The files' column types do not agree: {error}") from error
+        for name, values in keys.items():
+            if name not in schema.names:
+                schema = schema.append(pa.field(name, key_type(name, values, schema)))
+        return schema
+
+    def _schema(self, path: Path) -> pa.Schema:
+        fine, coarse = int96.schema(path, "ns"), int96.schema(path, "us")
+        fields = [coarse.field(f.name) if f.name in self.far else f for f in fine]
+        return pa.schema(fields, fine.metadata)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        streamed = ds.ParquetFragmentScanOptions(use_buffered_stream=True, pre_buffer=False)
-        for file in self.dataset.get_fragments():
-            try:
-                # A row group at a time: a scan reads ahead of its consumer without limit.
-                for group in file.split_by_row_group(schema=self.schema):
-                    yield from group.to_batches(
-                        self.schema,
-                        batch_size=max(256, BATCH_CELLS // len(self.names)),
-                        batch_readahead=0,
-                        fragment_scan_options=streamed,
-                        use_threads=False,
-                    )
-            except (pa.ArrowException, OSError) as error:
-                raise InputError(f"{file.path} is damaged ({error}).") from error
+        for path, keys in zip(self.paths, self.keys, strict=True):
+            coarse = _read(path, "us")
+            for batch in _read(path, "ns"):
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                if far := self.far & columns.keys():
+                    twin = next(coarse)
+                    columns |= {name: twin[name] for name in far}
+                for name in set(self.names) - columns.keys():
+                    columns[name] = pa.repeat(pa.scalar(keys.get(name), pa.string()), len(batch))
+                arrays = [_conformed(columns[field.name], field, path) for field in self.schema]
+                yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
-        rows, total = 0, self.dataset.count_rows()
-        has_nulls, is_large = set(), set()
+        rows, has_nulls, is_large = 0, set(), set()
         with reporter.stage("Scan", "rows") as advance:
             for batch in self.batches():
                 for name, column in zip(self.names, batch.columns, strict=True):
                     if column.null_count:
                         has_nulls.add(name)
-                    if types.is_integer(column.type):
-                        ends = pc.min_max(column).as_py().values()
-                        if any(abs(end or 0) > EXACT_INTEGER for end in ends):
-                            is_large.add(name)
-                    elif not self.formula and not _is_number(column.type):
-                        text = as_text(column)
-                        found = text.filter(pc.match_substring_regex(text, FORMULA))
-                        self.formula = found[0].as_py() if len(found) else None
-                advance(rows := rows + len(batch), total)
+                    if not is_number(column.type):
+                        self._scan_text(name, as_text(column))
+                    elif _is_large(column):
+                        is_large.add(name)
+                advance(rows := rows + len(batch), sum(self.lengths))
 
-        for name, kind in zip(self.names, self.schema.types, strict=True):
-            if name in has_nulls & is_large:
-                self.roles[name] = "id"  # float64 would lose its digits
+        for field in self.schema:
+            name, kind = field.name, field.type
             keeps_type = types.is_floating(kind) or (
                 types.is_integer(kind) and name not in has_nulls
             )
-            dtype = kind.to_pandas_dtype() if keeps_type else np.float64
-            self.dtypes[name] = np.dtype(
-                dtype if _is_number(kind) and name not in self.roles else object
-            )
+            if name in is_large and not keeps_type:
+                self.roles[name] = "id"  # float64 would lose its digits
+            holds_numbers = is_number(kind) or types.is_null(kind)
+            if holds_numbers and self.roles.get(name, INDEX) == INDEX:
+                self.dtypes[name] = np.dtype(kind.to_pandas_dtype() if keeps_type else np.float64)
+            else:
+                self.dtypes[name] = np.dtype(object)
         return rows, self.dtypes
+
+    def _scan_text(self, name: str, text: pa.Array) -> None:
+        if pc.equal(pc.utf8_trim_whitespace(text), "").true_count:
+            self.attrs[name] = NULL_ATTRS
+        if not self.formula and (found := text.filter(pc.match_substring_regex(text, FORMULA))):
+            self.formula = found[0].as_py()
 
     def frames(self) -> Iterator[pd.DataFrame]:
         for batch in self.batches():
@@ -108,10 +126,8 @@ class ParquetTable:
             yield pd.DataFrame({name: self._series(name, column) for name, column in columns})
 
     def _series(self, name: str, column: pa.Array) -> pd.Series:
-        dtype = self.dtypes[name]
-        if dtype.kind != "O":
-            numbers = column.cast(pa.from_numpy_dtype(dtype), safe=False)
-            return pd.Series(numbers.to_numpy(zero_copy_only=False))
+        if (dtype := self.dtypes[name]).kind != "O":
+            return pd.Series(as_numbers(column, dtype))
         return pd.Series(as_text(column).to_numpy(zero_copy_only=False), dtype=object)
 
     def has_levels(self, name: str) -> bool:
@@ -119,32 +135,57 @@ class ParquetTable:
         return bool(types.is_boolean(kind) or types.is_dictionary(kind))
 
 
-def as_text(column: pa.Array) -> pa.Array:
-    if types.is_boolean(column.type):
-        return pc.if_else(column, "True", "False")  # as a model fitted in pandas spells them
-    if fixed_role(column.type) == "other":
-        return pa.array([None if x is None else str(x) for x in column.to_pylist()], pa.string())
-    return column.cast(pa.string())
+@contextmanager
+def _blamed(path: Path, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} {fault} ({error}).") from error
+
+
+def _length(path: Path) -> int:
+    with _blamed(path, "is truncated, or is not Parquet"), pq.ParquetFile(path) as file:
+        return file.metadata.num_rows
+
+
+def _read(path: Path, unit: str, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """`unit` is that of INT96 timestamps."""
+    options = {"coerce_int96_timestamp_unit": unit, "buffer_size": BUFFER_BYTES}
+    with _blamed(path, "is damaged"), pq.ParquetFile(path, pre_buffer=False, **options) as file:
+        size = max(256, BATCH_CELLS // max(1, len(file.schema_arrow)))
+        # One at a time, since each row group has dictionaries of its own.
+        groups = range(file.num_row_groups)
+        batches = (
+            x for n in groups for x in file.iter_batches(size, [n], names, use_threads=False)
+        )
+        if unit == "us" and int96.may_misplace(file):
+            yield from map(int96.put_back, batches, _read(path, "ns", names))
+        else:
+            yield from batches
+
+
+def _conformed(column: pa.Array, field: pa.Field, path: Path) -> pa.Array:
+    if column.type == field.type:
+        return column
+    with _blamed(path, f"has values in {field.name} that the other files' type cannot hold"):
+        return column.cast(field.type)
 
 
 def _typed(schema: pa.Schema, is_text: dict[str, bool]) -> pa.Schema:
-    """A column of nothing but nulls may have no type, and could then hold no fill."""
+    """A column of nothing but nulls may have no type, and could then hold no fill of a model's."""
     fields = [
-        f.with_type(pa.string() if is_text.get(f.name) else pa.float64())
-        if types.is_null(f.type)
-        else f
+        f.with_type(pa.string() if is_text[f.name] else pa.float64())
+        if types.is_null(f.type) and f.name in is_text
+        else writable(f)
         for f in schema
     ]
     return pa.schema(fields, schema.metadata)
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
-
-
-def fixed_role(kind: pa.DataType) -> str | None:
-    if types.is_temporal(kind):
-        return "date"
-    kind = kind.value_type if types.is_dictionary(kind) else kind
-    plain = (types.is_string, types.is_large_string, types.is_boolean, _is_number)
-    return None if any(test(kind) for test in plain) else "other"
+def _is_large(numbers: pa.Array) -> bool:
+    """Whether integers or decimals go beyond the whole numbers of a float64."""
+    if types.is_floating(numbers.type):
+        return False
+    if types.is_decimal(numbers.type):
+        numbers = numbers.cast(pa.float64())
+    return any(abs(end or 0) >= EXACT_INTEGER for end in pc.min_max(numbers).as_py().values())

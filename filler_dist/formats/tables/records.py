@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -20,6 +21,7 @@ from fsspec.utils import infer_compression
 
 from filler_dist.errors import InputError
 from filler_dist.formats import Reading, suffix_of
+from filler_dist.formats.tables.heading import Heading
 from filler_dist.formats.tables.numerals import is_numeral
 
 BOM = "\ufeff"
@@ -48,7 +50,8 @@ class TextFile:
     encoding: str
     delimiter: str
     names: tuple[str, ...] = ()
-    header_line: int | None = None
+    units: tuple[tuple[str, ...], ...] = ()  # the header rows under the names
+    header_line: int | None = None  # of the names
     first_line: int = 1  # of the data
     totals_line: int | None = None
 
@@ -62,13 +65,15 @@ class TextFile:
         widths = Counter(len(record.cells) for record in sample)
         width = max(widths, key=lambda n: (widths[n] if n > 1 else 0, n))
         start = next((i for i, r in enumerate(sample) if not _is_title(r, width, is_gap)), 0)
-        top, body = sample[start], [r.cells for r in sample[start + 1 :] if len(r.cells) == width]
+        rows = [record for record in sample[start:] if len(record.cells) == width] or sample[:1]
+        heading = Heading([record.cells for record in rows], is_gap)
+        place = 0 if reading.header is False else heading.titles()
+        top = rows[place]
 
-        has_header = _is_header(top, body, is_gap) if reading.header is None else reading.header
+        has_header = heading.has_names(place) if reading.header is None else reading.header
         if has_header:
-            return replace(
-                file, names=_names(top.cells), header_line=top.line, first_line=top.line + 1
-            )
+            adjoining = takewhile(lambda r: len(r.cells) == width, sample[sample.index(top) + 1 :])
+            return file._headed(top, list(islice(adjoining, heading.units(place))))
         file = replace(file, names=_names([""] * width), first_line=top.line)
         for record in sample[:start]:  # with no header to stand above, these are data
             if sum(bool(cell.strip()) for cell in record.cells) > 1:
@@ -79,6 +84,15 @@ class TextFile:
                 "Pass --header or --no-header."
             )
         return file
+
+    def _headed(self, names: Record, units: list[Record]) -> Self:
+        return replace(
+            self,
+            names=_names(names.cells),
+            units=tuple(tuple(map(str.strip, record.cells)) for record in units),
+            header_line=names.line,
+            first_line=[names, *units][-1].line + 1,
+        )
 
     def records(self) -> Iterator[Record]:
         """Everything in the file: titles, the header and blank lines too."""
@@ -112,6 +126,21 @@ class TextFile:
         if len(record.cells) != len(self.names):
             raise self._ragged(record)
         return True
+
+    def is_units(self, record: Record) -> bool:
+        is_under_names = self.header_line is not None and self.header_line < record.line
+        return is_under_names and record.line < self.first_line and not record.is_blank
+
+    def is_quoted(self, record: Record, place: int) -> bool:
+        return place < len(self.names) and self.split(record)[1][place].lstrip().startswith('"')
+
+    @cached_property
+    def quoted_columns(self) -> set[int]:
+        """The columns whose values the file quotes as a habit."""
+        records = islice(filter(self.is_data, self.records()), SAMPLE_RECORDS)
+        columns = zip(*(self.split(record)[1] for record in records), strict=True)
+        starts = ([field.lstrip()[0] for field in fields if field.strip()] for fields in columns)
+        return {place for place, marks in enumerate(starts) if marks.count('"') > len(marks) / 2}
 
     def split(self, record: Record) -> tuple[str, list[str], str]:
         """A record as it is written: any byte-order mark, its fields with their quotes, its end."""
@@ -159,7 +188,7 @@ def _delimiter(path: Path, reading: Reading) -> str:
         return delimiter
     sample = ""
     for number, line in enumerate(islice(read_lines(path, reading.encoding), SAMPLE_RECORDS)):
-        sample += line
+        sample += line.replace("\0", "")  # CleverCSV fails on one
         if len(sample) > SNIFFED_CHARACTERS and number > 5:
             break
     usual = "\t" if suffix_of(path) in (".tsv", ".tab") else ","
@@ -175,31 +204,6 @@ def _is_title(record: Record, width: int, is_gap: Callable[[str], bool]) -> bool
     first, *rest = (cell.strip() for cell in record.cells)
     alone = width > 1 and not any(rest) and not is_numeral(first) and not is_gap(first)
     return len(record.cells) != width or alone
-
-
-def _is_header(top: Record, body: list[list[str]], is_gap: Callable[[str], bool]) -> bool | None:
-    """None where it could be either, as a row of years could."""
-    words, numbers, repeats = 0, [], []
-    for first, *below in zip(top.cells, *body, strict=True):
-        first, present = first.strip(), [cell.strip() for cell in below if not is_gap(cell)]
-        if is_gap(first) or not present:
-            continue
-        if sum(map(is_numeral, present)) <= len(present) / 2:
-            repeats.append(first in present)
-        elif is_numeral(first):
-            numbers.append(first)
-        else:
-            words += 1
-    if not numbers:  # only in a table of text does a name that recurs below tell anything
-        return bool(words) or not any(repeats)
-    if words >= len(numbers):
-        return True
-    whole = [int(number) for number in numbers if number.isdigit()]
-    counts_up = len(whole) == len(numbers) > 1 and whole == list(
-        range(whole[0], whole[0] + len(whole))
-    )
-    years = len(whole) == len(numbers) and all(1800 <= number <= 2200 for number in whole)
-    return None if counts_up or (years and len(whole) > 1) or words else False
 
 
 def unnamed(place: int) -> str:

@@ -3,17 +3,16 @@
 import io
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from filler_dist.data.targets import mask_name
 from filler_dist.formats.tables.delimited import BATCH_CELLS, TextTable
-from filler_dist.formats.tables.numerals import Style
+from filler_dist.formats.tables.numerals import SOMETIMES, Style
 from filler_dist.formats.tables.outcome import Outcome
-from filler_dist.formats.tables.records import BOM, SAMPLE_RECORDS, Record, TextFile
+from filler_dist.formats.tables.records import BOM, Record, TextFile
 
 STD_DIGITS = 4
 
@@ -24,24 +23,25 @@ class Edit(NamedTuple):
     kept: bool
     cells: list[tuple[int, str]]  # new text, by column
     added: list[str]
+    keys: Sequence[str] = ()  # the cells that the file's folders add
 
 
 def write(table: TextTable, outcome: Outcome, target: BinaryIO, delimiter: str) -> None:
     first, edits = table.files[0], _edits(table, outcome)
-    quoted = _quoted_columns(first)
     out = io.TextIOWrapper(target, first.encoding, newline="")
     ending = "\n"
-    for file in table.files:
+    for number, file in enumerate(table.files):
+        keys = table.key_cells(number)
         for record in file.records():
             if file.is_data(record):
-                edit = next(edits)
+                edit = next(edits)._replace(keys=keys)
             elif file is not first and record.line < file.first_line:
                 continue
             else:
-                edit = Edit(True, [], outcome.added if record.line == file.header_line else [])
+                edit = Edit(True, [], _beside_data(file, record, [*table.keys, *outcome.added]))
             if not edit.kept:
                 continue
-            text = _rewrite(file, record, edit, delimiter, quoted)
+            text = _rewrite(file, record, edit, delimiter, first.quoted_columns)
             own_ending = record.raw[len(record.raw.rstrip("\r\n")) :]
             ending = own_ending or ending
             runs_on = not own_ending and file is not table.files[-1]
@@ -49,12 +49,20 @@ def write(table: TextTable, outcome: Outcome, target: BinaryIO, delimiter: str) 
     out.detach()
 
 
+def _beside_data(file: TextFile, record: Record, added: list[str]) -> list[str]:
+    """What the columns that the table gains put in a record that is no data."""
+    if record.line == file.header_line:
+        return added
+    return [""] * len(added) if file.is_units(record) or record.line == file.totals_line else []
+
+
 def _rewrite(file: TextFile, record: Record, edit: Edit, delimiter: str, quoted: set[int]) -> str:
-    if not edit.cells and not edit.added and delimiter == file.delimiter:
+    if not (edit.cells or edit.added or edit.keys) and delimiter == file.delimiter:
         return record.raw
     mark, fields, end = file.split(record)
     if delimiter != file.delimiter:
         fields = [_field(cell, delimiter) for cell in record.cells]
+    fields += [_field(text, delimiter) for text in edit.keys]
     for place, text in edit.cells:
         padding = " " * fields[place].startswith(" ")
         fields[place] = padding + _field(text, delimiter, always=place in quoted)
@@ -65,17 +73,6 @@ def _field(text: str, delimiter: str, always: bool = False) -> str:
     if always or delimiter in text or '"' in text or "\n" in text or "\r" in text:
         return '"' + text.replace('"', '""') + '"'
     return text
-
-
-def _quoted_columns(file: TextFile) -> set[int]:
-    """The columns whose values the file quotes as a habit."""
-    records = islice(filter(file.is_data, file.records()), SAMPLE_RECORDS)
-    columns = zip(*(file.split(record)[1] for record in records), strict=True)
-    return {
-        place
-        for place, fields in enumerate(columns)
-        if sum(field.lstrip().startswith('"') for field in fields) > len(fields) / 2
-    }
 
 
 def _edits(table: TextTable, outcome: Outcome) -> Iterator[Edit]:
@@ -89,7 +86,7 @@ def _edits(table: TextTable, outcome: Outcome) -> Iterator[Edit]:
             name = part.variable.name
             values, style = outcome.column(name, rows), table.styles[name]
             if layout.is_scaled(part):
-                changed, style = np.arange(len(values)), Style(style.mark)
+                changed, style = np.arange(len(values)), Style(style.mark, exponents=SOMETIMES)
             else:
                 changed = np.flatnonzero(outcome.column(mask_name(name), rows))
             for row, value in zip(changed.tolist(), values[changed].tolist(), strict=True):
@@ -105,7 +102,7 @@ def _added_texts(values: np.ndarray, mark: str | None) -> list[str]:
     """Flags, or standard deviations with their column's decimal mark."""
     if mark is None:
         return list(map(str, values.tolist()))
-    style = Style(mark)
+    style = Style(mark, exponents=SOMETIMES)
     return [_text(float(f"{x:.{STD_DIGITS}g}"), style) if x else "0" for x in values.tolist()]
 
 

@@ -22,6 +22,11 @@ from filler_dist.methods.merging import BITS, Merger
 
 def train(rows: np.ndarray, held: HeldBack, schema: Schema, training: Training) -> Weights:
     """Fit G-NeuroDAVIS, and chart its latent plane."""
+    if (_unit_range(schema)[1] > np.finfo(rows.dtype).max).any():
+        raise InputError(
+            f"A column's range is wider than {rows.dtype} can hold, which is the limit for filler. "
+            "Name any markers with --missing, or use --method guided."
+        )
     generator = torch.Generator().manual_seed(training.seed)
     low, span = (part.astype(rows.dtype) for part in _unit_range(schema))
     scaled = torch.from_numpy(rows - low).div_(torch.from_numpy(span)).float().to(training.device)

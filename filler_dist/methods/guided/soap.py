@@ -106,13 +106,20 @@ class _Layer:
 
     def refresh(self) -> None:
         for side, covariance in self.covariances.items():
-            # The jitter keeps the solver clear of denormal numbers and repeated zeros.
-            jitter = torch.linspace(1e-6, 2e-6, len(covariance), device=covariance.device).diag()
-            basis = torch.linalg.eigh(covariance / (covariance.trace() + 1e-30) + jitter)[1]
+            basis = _eigenvectors(covariance)
             turn = self.bases[side].T @ basis
             self.first.copy_(_rotate(self.first, turn, side))
             self.second.copy_(_rotate(self.second, turn.square(), side))
             self.bases[side].copy_(basis)
+
+
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    # The jitter keeps the solver clear of denormal numbers and repeated zeros.
+    jitter = torch.linspace(1e-6, 2e-6, len(covariance), device=covariance.device).diag()
+    scaled = covariance / (covariance.trace() + 1e-30) + jitter
+    if hardware.is_gpu(scaled.device):  # in float32, CUDA's solver can fail on a low rank
+        scaled = scaled.double()
+    return torch.linalg.eigh(scaled)[1].to(covariance.dtype)
 
 
 def _rotate(matrix: Tensor, basis: Tensor, side: int) -> Tensor:

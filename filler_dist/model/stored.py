@@ -1,0 +1,155 @@
+"""The stored form of settings and fits. Its keys are spelled out, so the classes may change.
+
+A key that came after format 1 is written only where it says something, and its absence reads as
+things were before it.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from filler_dist.data.columns import Columns
+from filler_dist.errors import InputError, listing
+from filler_dist.methods.angles import Angles
+from filler_dist.methods.base import Weights
+from filler_dist.methods.selfcheck import Check
+from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.support import Resolution, Support
+from filler_dist.model.fit import Fit
+from filler_dist.passes.skips import Skip
+from filler_dist.settings import BEFORE, Settings
+
+Header = dict[str, Any]
+Tensors = dict[str, np.ndarray]
+
+STATISTICS = ("count", "mean", "squares", "minimum", "maximum")
+
+
+def write_settings(settings: Settings) -> Header:
+    """Options are stored under their public names."""
+    before = _before()
+    values = {option.name: getattr(settings, option.name) for option in fields(settings)}
+    return {name: x for name, x in values.items() if name not in before or x != before[name]}
+
+
+def read_settings(saved: Mapping[str, Any]) -> Settings:
+    if unknown := saved.keys() - {option.name for option in fields(Settings)}:
+        raise InputError(
+            f"This was stored with options that this release lacks: {listing(sorted(unknown))}. "
+            "Upgrade filler-dist."
+        )
+    return Settings.of(_before() | dict(saved))
+
+
+def write_fit(fit: Fit) -> tuple[Header, Tensors]:
+    header = {
+        "method": fit.method,
+        "columns": [_write_columns(columns) for columns in fit.columns],
+        "sample_dims": fit.sample_dims,
+        "levels": fit.levels,
+        "config": fit.weights.config,
+        "check": fit.check and _write_check(fit.check),
+        "training_rows": fit.training_rows,
+        "device": fit.device,
+        "tiled": fit.is_tiled,
+    }
+    since_format_2 = {
+        "angles": fit.angles.turns,
+        "values": fit.support.values,
+        "resolutions": fit.support.resolutions,
+        "skips": fit.skips,
+    }
+    tensors = {
+        "whole": fit.whole,
+        **{f"statistics.{name}": getattr(fit.statistics, name) for name in STATISTICS},
+        **{f"weights.{name}": tensor for name, tensor in fit.weights.tensors.items()},
+    }
+    return header | {key: x for key, x in since_format_2.items() if x}, tensors
+
+
+def read_fit(saved: Header, tensors: Tensors) -> Fit:
+    resolutions = _by_column(saved.get("resolutions", {}))
+    return Fit(
+        columns=tuple(map(_read_columns, saved["columns"])),
+        sample_dims=tuple(saved["sample_dims"]),
+        statistics=Statistics(*(tensors[f"statistics.{name}"] for name in STATISTICS)),
+        whole=tensors["whole"],
+        levels=_by_column(saved["levels"]),
+        method=saved["method"],
+        weights=Weights(saved["config"], under("weights.", tensors)),
+        check=saved["check"] and _read_check(saved["check"]),
+        training_rows=saved["training_rows"],
+        device=saved["device"],
+        is_tiled=saved["tiled"],
+        angles=Angles(_by_column(saved.get("angles", {}))),
+        support=Support(
+            _by_column(saved.get("values", {})),
+            {column: Resolution(*pair) for column, pair in resolutions.items()},
+        ),
+        skips=tuple(Skip(*skip) for skip in saved.get("skips", ())),
+    )
+
+
+def under(prefix: str, tensors: Tensors) -> Tensors:
+    return {name.removeprefix(prefix): x for name, x in tensors.items() if name.startswith(prefix)}
+
+
+def digest(header: Header, tensors: Tensors) -> str:
+    """A SHA-256 of a model's content."""
+    shapes = {name: [tensor.dtype.str, tensor.shape] for name, tensor in tensors.items()}
+    content = hashlib.sha256(json.dumps([header, shapes], sort_keys=True).encode())
+    for name in sorted(tensors):
+        content.update(tensors[name].data)
+    return content.hexdigest()
+
+
+def _before() -> dict[str, Any]:
+    return {x.name: x.metadata[BEFORE] for x in fields(Settings) if BEFORE in x.metadata}
+
+
+def _write_columns(columns: Columns) -> Header:
+    return {
+        "name": columns.name,
+        "dims": columns.dims,
+        "shape": columns.shape,
+        "labels": columns.labels,
+        "words": columns.words,
+    }
+
+
+def _read_columns(saved: Header) -> Columns:
+    labels = tuple(None if texts is None else tuple(texts) for texts in saved["labels"])
+    words = None if saved["words"] is None else tuple(saved["words"])
+    return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, words)
+
+
+def _write_check(check: Check) -> Header:
+    return {
+        "cells": check.cells,
+        "error": check.error,
+        "mean_error": check.mean_error,
+        "unit": check.unit,
+        "columns": check.columns,
+        "drift": check.drift,
+        "coverage": check.coverage,
+    }
+
+
+def _read_check(saved: Header) -> Check:
+    return Check(
+        cells=saved["cells"],
+        error=saved["error"],
+        mean_error=saved["mean_error"],
+        unit=saved["unit"],
+        columns=_by_column(saved["columns"]),
+        drift=_by_column(saved["drift"]),
+        coverage=saved["coverage"],
+    )
+
+
+def _by_column(saved: Header) -> dict[int, Any]:
+    return {int(column): value for column, value in saved.items()}
