@@ -19,6 +19,8 @@ COPY filler_dist /src/filler_dist
 RUN pip install --no-cache-dir --constraint /src/constraints.txt "/src[${EXTRAS}]"
 COPY --chmod=755 deploy/kubernetes/retry.sh /usr/local/bin/retry
 
+# GKE mounts the GPU's driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 # Only /tmp is written. torch looks up the user's name, which an arbitrary user id lacks.
 ENV HOME=/tmp USER=filler
 # Dask would hand every freed array back to the system, to be paged in again for the next.

@@ -19,7 +19,7 @@ spec:
           containers:
             - name: scheduler
               <<: &container
-                image: registry.example.com/filler-dist:0.1.0
+                image: registry.example.com/filler-dist:0.2.0
                 securityContext:
                   allowPrivilegeEscalation: false
                   capabilities: {drop: [ALL]}

@@ -10,6 +10,7 @@
 #SBATCH --mem-per-cpu=2G
 #SBATCH --time=04:00:00
 #SBATCH --requeue
+#SBATCH --no-kill
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@60
 set -euo pipefail
@@ -92,7 +93,7 @@ until [[ -s $folder/scheduler.json ]]; do
     sleep 0.5
 done
 
-# One lost task or node does not end the others.
+# One lost task or node does not end the others. The allocation has its own --no-kill, above.
 srun --cpus-per-task="$cpus" --kill-on-bad-exit=0 --no-kill --wait=0 \
     dask worker "${dask_options[@]}" --nthreads "$cpus" --memory-limit "$limit" &
 workers=$!
