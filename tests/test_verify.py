@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import zarr
 from helpers import curve, hide, write_array, write_dataset
@@ -103,6 +105,22 @@ def test_tables(impute, verify, tmp_path, name):
     if name == "out.csv":
         (out := tmp_path / name).write_text(out.read_text().replace("3,", "4,", 1))
         assert "observed cells differ from the input, first n[2]" in verify(table, out).faults[0]
+
+
+@pytest.mark.parametrize("column", ["colour", "note"])  # one is filled, and one is copied
+def test_text_that_gained_padding_is_found(impute, verify, tmp_path, column):
+    colours = ["red", None, "blue", "red"] * 15
+    frame = pd.DataFrame({"colour": colours, "note": [f"note {n}" for n in range(60)]})
+    frame.to_parquet(table := tmp_path / "in.parquet")
+    impute(table, out := tmp_path / "out.parquet")
+    written = pq.read_table(out)
+    cells, place = written[column].to_pylist(), written.column_names.index(column)
+    cells[2] += " "
+    field = written.field(column)
+    pq.write_table(written.set_column(place, field, pa.array(cells, field.type)), out)
+    assert verify(table, out).faults == [
+        f"1 observed cells differ from the input, first {column}[2]"
+    ]
 
 
 def test_a_file_from_a_saved_model_needs_that_model(impute, verify, tmp_path):
