@@ -23,6 +23,15 @@ class DamagedInput(JobError):
         self.objects = list(objects)
 
 
+def check_format(place: object, found: int, known: int, what: str = "format") -> None:
+    """Refuse what a later release has stored."""
+    if found > known:
+        raise InputError(
+            f"{place} has {what} {found}, and this release reads up to {known}. "
+            "Upgrade filler-dist."
+        )
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Join names for a message, and count those past `most`."""
     shown = [str(name) for name in names]

@@ -191,7 +191,9 @@ class Engine:
         else:
             task = FillTask(layout, inputs, *rest)
         stage = self.runner.stage("fill", number, len(plan.grid))
-        task = replace(task, intact=self._intact.get(number))
+        if number in self._intact:
+            screened = replace(layout, is_screened=True)
+            task = replace(task, layout=screened, intact=self._intact[number])
         runner = self.runner if model.fits[number].method == "mean" else self.runner.for_model()
         runner = runner if cube else runner.for_summaries(layout.width)
         tally = runner.write(stage, task, plan.regions, plan.task_bytes, written | flags)

@@ -58,14 +58,14 @@ class FillTask:
     number: int
     settings: Settings
     decoder: Any = None
-    intact: frozenset[int] | None = None  # as in `Survey`, if pass 1 has read and screened it all
+    intact: frozenset[int] = frozenset()  # as in `Survey`, if pass 1 has read it all
 
     def __call__(self, region: Region) -> Tally:
         if self._has_nothing_to_fill(region):
             together(self._unchanged(region))
             return Tally.empty(self.layout)
-        model, is_screened = _load_once(self.model_path, self.decoder), self.intact is not None
-        filling = Filling(self.layout, model, self.number, self.settings, is_screened=is_screened)
+        model = _load_once(self.model_path, self.decoder)
+        filling = Filling(self.layout, model, self.number, self.settings)
         # Dask already runs a task on each of the worker's cores.
         with nullcontext() if model.fits[self.number].method == "mean" else torch_threads(1):
             filled = self._fill(filling, region)

@@ -285,8 +285,7 @@ class _Builder:
 
 
 def _has_levels(part: Part) -> bool:
-    variable = part.variable
-    return isinstance(part.encoding, Words) or variable.is_enum or "flag_values" in variable.attrs
+    return isinstance(part.encoding, Words) or part.variable.declares_levels
 
 
 def _names(settings: Settings) -> Iterator[tuple[str, str]]:

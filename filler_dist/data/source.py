@@ -75,6 +75,11 @@ class Variable:
     def is_enum(self) -> bool:
         return self.user_type is not None and self.user_type.kind == "enum"
 
+    @property
+    def declares_levels(self) -> bool:
+        """Whether its numbers are the codes of an enum, or of CF's flags."""
+        return self.is_enum or "flag_values" in self.attrs
+
     def index(self, region: Region) -> tuple[slice, ...]:
         """Where a region is in this variable. A dimension of length 1 serves every region."""
         whole = slice(None)

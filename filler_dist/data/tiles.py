@@ -125,7 +125,7 @@ def _row_option(variables: list[Variable], source: Source, settings: Settings) -
 
 
 def _has_levels(variable: Variable) -> bool:
-    return not variable.is_numeric or variable.is_enum or "flag_values" in variable.attrs
+    return not variable.is_numeric or variable.declares_levels
 
 
 def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -> Cube:

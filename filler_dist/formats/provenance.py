@@ -6,7 +6,7 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from filler_dist.errors import InputError
+from filler_dist.errors import check_format
 from filler_dist.formats import NETCDF, SUFFIXES, TEXT, suffix_of
 from filler_dist.resume.outputs import FORMAT
 from filler_dist.storage import objects
@@ -26,11 +26,7 @@ def of_file(place: Place, maybe_edited: bool = False) -> dict[str, Any]:
             is_intact = kind != TEXT or maybe_edited or found.get("sha256") == _sha256(path)
     except (OSError, ValueError, TypeError, KeyError):
         return {}
-    if version > FORMAT:
-        raise InputError(
-            f"{place} has format {version}, and this release reads up to {FORMAT}. "
-            "Upgrade filler-dist."
-        )
+    check_format(place, version, FORMAT)
     return found if is_intact else {}
 
 

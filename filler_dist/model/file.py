@@ -7,7 +7,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from filler_dist.data.output import JOB_MODEL
-from filler_dist.errors import InputError
+from filler_dist.errors import InputError, check_format
 from filler_dist.formats import SUFFIXES
 from filler_dist.model.model import Model
 from filler_dist.model.stored import digest
@@ -53,11 +53,7 @@ def read(path: Place, decoder: Any = None) -> Model:
                 f"Use `filler fit IN MODEL`, or any {beside(path).name} that lies beside it."
             ) from error
         raise damaged from error
-    if version > FORMAT:
-        raise InputError(
-            f"{path} has model format {version}, and this release reads up to {FORMAT}. "
-            "Upgrade filler-dist."
-        )
+    check_format(path, version, FORMAT, "model format")
     if digest(header, tensors) != metadata.get("sha256"):
         raise damaged
     return Model.from_plain(header, tensors, decoder)

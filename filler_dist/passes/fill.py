@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -61,7 +61,6 @@ class Filling:
     model: Model
     number: int  # of the model's fit for this family
     settings: Settings
-    is_screened: bool = field(default=False, kw_only=True)  # pass 1 has looked for markers
 
     @property
     def fit(self) -> Fit:
@@ -70,9 +69,7 @@ class Filling:
     def __call__(self, block: Block) -> Filled:
         layout = self.layout
         rows = layout.to_rows(block)
-        screen = (
-            Screen.of(layout, rows.values[:0]) if self.is_screened else Screen.of_rows(layout, rows)
-        )
+        screen = Tally.empty(layout).screen if layout.is_screened else Screen.of_rows(layout, rows)
         todo, left = rows.gaps, Counter[str]()
         for reason, cells in self._reasons_to_leave(rows):
             if cells.any():

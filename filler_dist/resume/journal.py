@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from filler_dist.errors import InputError
+from filler_dist.errors import InputError, check_format
 from filler_dist.storage import objects
 from filler_dist.storage.claim import Claim
 from filler_dist.storage.places import Place
@@ -88,9 +88,5 @@ def read_versioned(place: Place, data: bytes, key: str, known: int) -> dict[str,
         found = int(fields[key])
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{place} is damaged. Restore it, or choose another output.") from None
-    if found > known:
-        raise InputError(
-            f"{place} has format {found}, and this release reads up to {known}. "
-            "Upgrade filler-dist."
-        )
+    check_format(place, found, known)
     return fields
