@@ -25,14 +25,13 @@ import xarray as xr
 import zarr
 
 from benchmarks.common import parser, record
-from filler_dist.cluster.plan import BLOCK_ROWS
-from filler_dist.data.store import quiet_zarr
-from filler_dist.resume.journal import Journal
-from filler_dist.resume.outputs import StoreOutput
-from filler_dist.resume.stages import standings
-from filler_dist.steps import MODEL
+from filler_dist.blocks.plan import BLOCK_ROWS
+from filler_dist.checkpoint.journal import MODEL, Journal
+from filler_dist.checkpoint.sink import StoreSink
+from filler_dist.checkpoint.stages import stage_progress
+from filler_dist.io.zarr.reader import quiet_zarr
 from filler_dist.storage import objects
-from filler_dist.storage.places import Place, absolute
+from filler_dist.storage.paths import AnyPath, absolute
 from tests.services.processes import free_ports, running, tails
 from tests.services.seaweed import seaweed
 
@@ -41,7 +40,7 @@ VICTIMS = ("client", "scheduler", "worker")
 PATIENCE_SECONDS = 300
 
 
-def make_input(place: Place, blocks: int, extras: int) -> None:
+def make_input(place: AnyPath, blocks: int, extras: int) -> None:
     """Rows on a curve, a few with gaps; and small variables, which give a commit some length."""
     random_state = np.random.default_rng(0)
     x = np.sin(3 * random_state.random((blocks * BLOCK_ROWS, 1)) + np.arange(4)).round(2)
@@ -83,8 +82,8 @@ class Cluster:
 @dataclass
 class Job:
     cluster: Cluster
-    source: Place
-    target: Place
+    source: AnyPath
+    target: AnyPath
     options: tuple[str, ...]
 
     def start(self) -> None:
@@ -97,17 +96,17 @@ class Job:
             raise RuntimeError(tails(*self.cluster.logs.glob("*.log")))
 
     def has_lease(self) -> bool:
-        leases = StoreOutput(self.target).leases
+        leases = StoreSink(self.target).leases
         claims = (objects.read(leases / n) for n in objects.children(leases) if n.endswith(".json"))
         return any(claim and json.loads(claim)["pid"] == self.client.pid for claim in claims)
 
     def journal(self) -> Journal | None:
-        return next(iter(Journal.all(StoreOutput(self.target).journals)), None)
+        return next(iter(Journal.all(StoreSink(self.target).journals)), None)
 
     def position(self) -> tuple[str, float]:
         """The stage that the job is in, and the share of it that is done."""
         journal = self.journal()
-        if not journal or not (stages := standings(journal)):
+        if not journal or not (stages := stage_progress(journal)):
             return "start", 0
         title, done, total, _ = stages[-1]
         if title == "Fit" and journal.has(MODEL):
@@ -183,7 +182,7 @@ def kill_through(
 
 
 def trial(
-    root: Place,
+    root: AnyPath,
     environ: dict[str, str],
     plans: list[dict[str, str]],
     options: tuple[str, ...],
@@ -231,7 +230,7 @@ def _await(job: Job, stage: str, dice: random.Random) -> None:
             time.sleep(0.1)
 
 
-def _written(places: list[Place]) -> dict[str, str]:
+def _written(places: list[AnyPath]) -> dict[str, str]:
     def when(place: Any) -> str:
         is_local = isinstance(place, Path)
         return str(place.stat().st_mtime_ns if is_local else place.fs.modified(place.path))
@@ -239,7 +238,7 @@ def _written(places: list[Place]) -> dict[str, str]:
     return {str(place): when(place) for place in places if objects.describe(place)}
 
 
-def _reach(place: Place) -> dict[str, Any]:
+def _reach(place: AnyPath) -> dict[str, Any]:
     return {} if isinstance(place, Path) else {"storage_options": dict(place.storage_options)}
 
 

@@ -21,7 +21,7 @@ from scipy import ndimage
 from benchmarks import common, datasets
 from benchmarks.grid_peers import PEERS
 from filler_dist.evaluation import patterns
-from filler_dist.methods.tiled.tiling import TILE
+from filler_dist.methods.guided.grid.tiling import TILE
 
 RESULTS = common.RESULTS / "grids"
 RATE = 0.3

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from filler_dist.errors import InputError, JobError
 
 if TYPE_CHECKING:
-    from filler_dist.audit import status, verify
-    from filler_dist.evaluation.evaluating import evaluate
-    from filler_dist.imputer import Imputer
-    from filler_dist.job import fit, impute, inspect
+    from filler_dist.api.evaluate import evaluate
+    from filler_dist.api.impute import fit, impute, inspect
+    from filler_dist.api.imputer import Imputer
+    from filler_dist.api.verify import status, verify
 
 __version__ = version("filler-dist")
 __all__ = [
@@ -27,13 +27,13 @@ __all__ = [
 
 # Imported on first use, so that `filler --help` and workers load only what they need.
 _HOMES = {
-    "Imputer": "imputer",
-    "evaluate": "evaluation.evaluating",
-    "fit": "job",
-    "impute": "job",
-    "inspect": "job",
-    "status": "audit",
-    "verify": "audit",
+    "Imputer": "api.imputer",
+    "evaluate": "api.evaluate",
+    "fit": "api.impute",
+    "impute": "api.impute",
+    "inspect": "api.impute",
+    "status": "api.verify",
+    "verify": "api.verify",
 }
 
 

@@ -15,7 +15,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from filler_dist.methods import hardware
+from filler_dist.methods.nn import hardware
 
 WAITING = {"item", "is_nonzero", "_local_scalar_dense", "lift_fresh", "_linalg_eigh"}
 SLOW_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from filler_dist.resume.stages import Stage
+from filler_dist.checkpoint.stages import Stage
 
 
 @contextmanager
@@ -30,9 +30,9 @@ def interrupted(title, after=1):
         if (stage.title, stage.done) == (title, after):
             raise KeyboardInterrupt
 
-    with failing_at("filler_dist.resume.stages.Stage.add", stop) as patch:
-        patch.setattr("filler_dist.resume.stages.LEAST_CHECKPOINT_SECONDS", 0)
-        patch.setattr("filler_dist.resume.stages.CHECKPOINT_SHARE", float("inf"))
+    with failing_at("filler_dist.checkpoint.stages.Stage.add", stop) as patch:
+        patch.setattr("filler_dist.checkpoint.stages.LEAST_CHECKPOINT_SECONDS", 0)
+        patch.setattr("filler_dist.checkpoint.stages.CHECKPOINT_SHARE", float("inf"))
         yield
 
 

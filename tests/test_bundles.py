@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from interrupts import contents
 
 from filler_dist import JobError
-from filler_dist.cluster.bundles import bundled, most_blocks
-from filler_dist.cluster.workers import CARRIED_BYTES, Task, Workers
-from filler_dist.progress import Reporter
+from filler_dist.cluster.batches import batched, most_blocks
+from filler_dist.cluster.stragglers import Task
+from filler_dist.cluster.workers import CARRIED_BYTES, Workers
+from filler_dist.display.progress import Reporter
 
 
 @given(st.integers(0, 500), st.integers(1, 8), st.integers(0, 40))
 def test_bundles_keep_the_order_and_shrink_to_single_blocks(count, most, window):
-    bundles = list(bundled(range(count), count, most, lambda: window))
+    bundles = list(batched(range(count), count, most, lambda: window))
     sizes = list(map(len, bundles))
     assert [item for bundle in bundles for item in bundle] == list(range(count))
     assert sizes == sorted(sizes, reverse=True)
@@ -33,7 +34,7 @@ def test_wide_results_travel_alone():
 
 @pytest.fixture
 def gappy(source, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", 40)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", 40)
     write_array(source, values := hide(curve(300, 4)), chunks=(10, 4))
     return values
 
@@ -44,7 +45,7 @@ def test_a_job_takes_fewer_tasks_and_ends_the_same(impute, gappy, source, tmp_pa
     impute(source, tmp_path / "bundled")
     assert len(tasks) < 40
     tasks.clear()
-    monkeypatch.setattr("filler_dist.cluster.bundles.MOST_BLOCKS", 1)
+    monkeypatch.setattr("filler_dist.cluster.batches.MOST_BLOCKS", 1)
     impute(source, tmp_path / "single")
     assert len(tasks) == 60
     assert contents(tmp_path / "bundled") == contents(tmp_path / "single")

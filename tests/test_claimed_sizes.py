@@ -10,9 +10,9 @@ from helpers import snapshot
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.data.arrange import arrange
-from filler_dist.data.grid import Grid
-from filler_dist.data.store import open_store
+from filler_dist.blocks.chunks import ChunkGrid
+from filler_dist.io.zarr.reader import open_store
+from filler_dist.layouts.arrange import arrange
 from filler_dist.settings import Settings
 
 ROWS = 25 * 10**12
@@ -69,7 +69,7 @@ def test_sizes_within_the_limit_take_no_memory(source):
     tracemalloc.start()
     try:
         assert arrange(images, Settings()).layouts[0].row_count == 10**9
-        first = list(itertools.islice(Grid((10**7, 5), (1, 3)), 3))
+        first = list(itertools.islice(ChunkGrid((10**7, 5), (1, 3)), 3))
         assert tracemalloc.get_traced_memory()[1] < 10**7
     finally:
         tracemalloc.stop()

@@ -10,8 +10,9 @@ import torch
 import zarr
 from helpers import curve, hide, mean_filled, snapshot, stored, write_array, write_dataset
 
-from filler_dist import Imputer, progress
+from filler_dist import Imputer
 from filler_dist.cli import main
+from filler_dist.display import progress
 
 
 @pytest.fixture
@@ -164,7 +165,7 @@ def test_help_and_mean_do_without_torch():
 import sys, numpy
 import filler_dist.cli
 assert not {"torch", "distributed", "sklearn"} & sys.modules.keys()
-import filler_dist.job
+import filler_dist.api.impute
 filler_dist.Imputer("mean").fit_transform(numpy.array([[1], [numpy.nan]]))
 print("torch" in sys.modules)
 """

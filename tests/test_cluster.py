@@ -17,7 +17,7 @@ import filler_dist
 from filler_dist import InputError
 from filler_dist.cluster.clients import Cluster
 from filler_dist.cluster.workers import Workers
-from filler_dist.progress import Reporter
+from filler_dist.display.progress import Reporter
 
 
 def listeners(processes):
@@ -94,6 +94,6 @@ def test_the_default_sample_shrinks_to_the_workers_and_a_chosen_one_is_refused(
     with pytest.raises(InputError, match="Lower --sample-size"):
         fit(source, tmp_path / "other", method="filler", sample_size="1MB")
     monkeypatch.undo()
-    monkeypatch.setattr("filler_dist.cluster.budgets.TRAINING_BYTES", 2 * 10**9)
+    monkeypatch.setattr("filler_dist.cluster.memory.TRAINING_BYTES", 2 * 10**9)
     with pytest.raises(InputError, match="too little memory to train"):
         fit(source, tmp_path / "other", method="filler")

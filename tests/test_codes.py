@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import Imputer, InputError
-from filler_dist.data.arrange import arrange
-from filler_dist.data.screening import Screen
-from filler_dist.memory.labelled import as_dataset, as_source
+from filler_dist.io.containers.labelled import as_dataset, as_source
+from filler_dist.layouts.arrange import arrange
+from filler_dist.layouts.screening import Screening
 from filler_dist.settings import Settings
 
 
@@ -137,9 +137,9 @@ def test_blocks_make_no_difference(cells, step):
     layout = arrange(as_source(as_dataset(values), ()), Settings()).layouts[0]
 
     def verdict(rows):
-        blocks = (Screen.of(layout, values[i : i + rows]) for i in range(0, len(values), rows))
+        blocks = (Screening.of(layout, values[i : i + rows]) for i in range(0, len(values), rows))
         try:
-            return reduce(Screen.merge, blocks).check(layout)
+            return reduce(Screening.merge, blocks).check(layout)
         except InputError as error:
             return str(error)
 

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist import InputError
-from filler_dist.cluster.cube_plan import plan_cube
-from filler_dist.cluster.plan import Budget
-from filler_dist.data.arrange import arrange
-from filler_dist.memory.labelled import as_dataset, as_source
-from filler_dist.methods.backdrop import Backdrop
-from filler_dist.methods.cubes import Reach
-from filler_dist.passes.census import window_values
+from filler_dist.blocks.plan import Budget
+from filler_dist.io.containers.labelled import as_dataset, as_source
+from filler_dist.layouts.arrange import arrange
+from filler_dist.layouts.grid.climatology import window_values
+from filler_dist.layouts.grid.coarse import CoarseField
+from filler_dist.layouts.grid.plan import plan_cube
+from filler_dist.methods.tiles import Halo
 from filler_dist.settings import Settings
 
 
@@ -122,7 +122,7 @@ def test_a_frame_is_a_piece_of_the_padded_whole(steps, y, x, is_global, reach):
     values, region = clouded(waves((5, 21, 19))), {"time": steps, "lat": y, "lon": x}
     data = labelled(values, is_global=is_global).transpose("lon", "time", "lat")
     layout = layout_of(data, tile=16)
-    frame = layout.cube.frame(region, Reach(*reach))
+    frame = layout.cube.frame(region, Halo(*reach))
     gathered = frame.gather(layout.inputs, lambda name, index: data[name].to_numpy()[index])
     found = window_values(layout, frame, gathered, [0])[0, :, 0]
 
@@ -164,6 +164,6 @@ def test_the_backdrop_spans_a_wide_cloud_and_a_long_outage():
     counts[:, 2:5] = counts[:, 0, :, 2:4, 3:5] = 0
     sums = counts * (ground + season[:, None, None, None])
     edges = np.arange(0, 61, 10), np.arange(0, 81, 10)
-    backdrop = Backdrop.of(sums, counts, np.arange(7.0), np.ones(7, bool), edges, None)
+    backdrop = CoarseField.of(sums, counts, np.arange(7.0), np.ones(7, bool), edges, None)
     found = sum(backdrop.at(0, np.arange(7), np.array([29.5]), np.array([39.5])))
     np.testing.assert_allclose(found.ravel(), 2.5 + 3.5 + season, atol=1.01)

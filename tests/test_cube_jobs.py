@@ -22,8 +22,8 @@ def model():
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.BLOCK_CELLS", 3000)
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.LEAST_SIDE", 25)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.BLOCK_CELLS", 3000)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.LEAST_SIDE", 25)
 
 
 def test_a_cube_is_filled_in_tiles_by_default(impute, verify, source, out):
@@ -129,7 +129,7 @@ def test_a_resumed_cube_comes_out_the_same(impute, source, out, tmp_path):
 
 def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch):
     samples = []
-    monkeypatch.setattr("filler_dist.passes.windows.SAMPLE_SIDE", 32)
+    monkeypatch.setattr("filler_dist.layouts.grid.windows.SAMPLE_SIDE", 32)
     monkeypatch.setattr(
         "filler_dist.model.tiled.train", lambda fit, *args, **_: samples.append(args[-1]) or fit
     )
@@ -138,7 +138,7 @@ def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch):
     options = {"tile": 16, "fit_rows": ":7", "sample_size": "4MB", "progress": False}
     Imputer(**options).fit(labelled(values))
     values[7:] = 1000
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.BLOCK_CELLS", 200_000)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.BLOCK_CELLS", 200_000)
     Imputer(**options).fit(labelled(values))
 
     assert 1 < len(samples[0]) < 20

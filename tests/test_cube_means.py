@@ -19,10 +19,10 @@ CHUNKS = {"time": 1, "lat": 20, "lon": 16}
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """Blocks of 2 x 20 x 16, counted in spans of 6 steps."""
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.BLOCK_CELLS", 700)
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.LEAST_SIDE", 20)
-    monkeypatch.setattr("filler_dist.cluster.cubes.SPAN_CELLS", 2000)
-    monkeypatch.setattr("filler_dist.data.tiles.WIDE_MEANS", 1000)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.BLOCK_CELLS", 700)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.LEAST_SIDE", 20)
+    monkeypatch.setattr("filler_dist.layouts.grid.layout.SPAN_CELLS", 2000)
+    monkeypatch.setattr("filler_dist.layouts.grid.choice.WIDE_MEANS", 1000)
 
 
 def assert_means(found, expected):

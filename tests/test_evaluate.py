@@ -19,7 +19,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.evaluation import trials
+from filler_dist.evaluation import experiment
 from filler_dist.model import training
 
 evaluate = partial(filler_dist.evaluate, progress=False)
@@ -139,7 +139,7 @@ def test_hidden_cells_never_reach_a_fit(monkeypatch, pattern, refit):
 
 
 def test_no_fill_depends_on_the_value_that_was_hidden(monkeypatch):
-    monkeypatch.setattr(trials, "MOST_DRAWS", 1)  # in another draw, the cell would be observed
+    monkeypatch.setattr(experiment, "MOST_DRAWS", 1)  # in another draw, the cell would be observed
     values = curve(80)
     _, _, before, _ = only(once(values, ["guided", KNNImputer()], steps=3))
     values[before.index] += 100 * before.cells

@@ -15,9 +15,9 @@ from test_report import Read
 import filler_dist
 from filler_dist import Imputer, InputError
 from filler_dist.evaluation import page, plots
-from filler_dist.evaluation.cubes import contenders, experiment, sampling
+from filler_dist.evaluation.grid import candidates, experiment, sampling
 from filler_dist.evaluation.plots import canvas
-from filler_dist.evaluation.rendering import render
+from filler_dist.evaluation.report import render
 
 SHAPE = 8, 32, 40
 evaluate = partial(filler_dist.evaluate, progress=False, tile=16, steps=1)
@@ -48,9 +48,9 @@ def taught(monkeypatch):
 
     def learn(self, left, trainer):
         seen.append(left)
-        return lambda gappy: contenders.Answer(np.full_like(gappy, np.nan))
+        return lambda gappy: candidates.Answer(np.full_like(gappy, np.nan))
 
-    monkeypatch.setattr(contenders.Tiles, "learn", learn)
+    monkeypatch.setattr(candidates.Tiles, "learn", learn)
     monkeypatch.setattr(experiment, "MOST_DRAWS", 2)
     return seen
 

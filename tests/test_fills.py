@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods.support import Support
+from filler_dist.stats.support import Support
 
 
 def fitted(data, method, **options):
@@ -105,8 +105,8 @@ def test_mean_writes_the_mean_wherever_the_type_can_hold_it(weather, tmp_path, i
 
 
 def test_a_column_that_is_blank_at_one_level_of_another_is_named(tmp_path, impute, monkeypatch):
-    monkeypatch.setattr("filler_dist.formats.tables.MOST_CHUNK_ROWS", 100)
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 100)
+    monkeypatch.setattr("filler_dist.io.tables.staging.MOST_CHUNK_ROWS", 100)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 100)
     rng = np.random.default_rng(0)
     sex, smokes = rng.choice(["f", "m"], 400), rng.integers(0, 2, 400)
     table = pd.DataFrame({"age": hide(rng.normal(40, 9, 400)), "sex": sex, "smokes": smokes})

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import Imputer, InputError
-from filler_dist.data.gaps import Claim, Numbers
-from filler_dist.data.source import Variable
+from filler_dist.encoding.numeric import MissingValueSpec, NumericEncoding
+from filler_dist.source import Variable
 
 CUBE = ("time", "y", "x")
 formats = pytest.mark.parametrize("zarr_format", [2, 3])
@@ -131,8 +131,8 @@ def test_the_valid_range_of_unpacked_data_is_in_packed_units():
     st.tuples(st.integers(-500, 0), st.integers(127, 500)),
 )
 def test_any_estimate_is_stored_in_range_and_off_the_markers(dtype, markers, estimates, bounds):
-    encoding = Numbers.of(
-        Variable("x", ("row",), (1,), np.dtype(dtype)), [Claim(str(m)) for m in markers]
+    encoding = NumericEncoding.of(
+        Variable("x", ("row",), (1,), np.dtype(dtype)), [MissingValueSpec(str(m)) for m in markers]
     )
     low, high = (np.array([end + step], float) for end, step in zip(bounds, (-1, 1), strict=True))
     values = np.array([*estimates, *markers], float)[:, None]
@@ -177,7 +177,7 @@ def sea():
 def test_a_variable_stays_missing_where_it_is_never_observed(
     impute, source, out, sea, sample_dims, monkeypatch
 ):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", 40)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", 40)
     write_dataset(source, sea, encoding={name: {"chunks": (1, 2, 5)} for name in sea})
     impute(source, out, sample_dims=sample_dims)
     ice, has_sst = stored(out, "ice"), ~np.isnan(sea["sst"][1])

@@ -10,10 +10,9 @@ from fake_gpu import Watch, fake_gpu
 from helpers import curve, hide
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods import hardware
-from filler_dist.methods.guided.soap import Soap
-from filler_dist.model import gpus
-from filler_dist.model.devices import resolve_device
+from filler_dist.methods.nn import gpus, hardware
+from filler_dist.methods.nn.devices import resolve_device
+from filler_dist.methods.nn.soap import Soap
 
 CPU = torch.device("cpu")
 PAST_CAPTURE = hardware.WARM_UP + 2

@@ -8,13 +8,14 @@ import pytest
 import torch
 
 from filler_dist.errors import JobError
-from filler_dist.methods import guided, selfcheck
-from filler_dist.methods.base import Field, HeldBack, Sample, Schema, Training, Weights
+from filler_dist.methods import guided
+from filler_dist.methods.base import Field, Holdout, Sample, Schema, Training, Weights
 from filler_dist.methods.guided import gaussian
 from filler_dist.methods.guided.config import Picture, find_picture
 from filler_dist.methods.guided.images import ImageNetwork, _blur, _squares
 from filler_dist.methods.guided.tables import TableNetwork
-from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.validation.holdout import hold_out
+from filler_dist.stats.statistics import Statistics
 
 
 @dataclass
@@ -42,7 +43,7 @@ def prepare(gappy, shapes=None, levels=None):
     fields = tuple(Field(f"v{i}", shape) for i, shape in enumerate(shapes or [gappy.shape[1:]]))
     schema = Schema(fields, Statistics.of(gappy), levels or {})
     positions = np.flatnonzero(~np.isnan(gappy).all(axis=1))
-    return (*selfcheck.hold_back(Sample(gappy[positions], positions), schema, 0), schema)
+    return (*hold_out(Sample(gappy[positions], positions), schema, 0), schema)
 
 
 def fit(gappy, shapes=None, levels=None, **training):
@@ -246,7 +247,7 @@ def test_hidden_cells_never_reach_the_network(monkeypatch, network, shape):
 @pytest.mark.parametrize("shape", [(16,), (4, 4)])
 def test_held_back_values_only_judge_the_weights(shape):
     rows, held, schema = prepare(hide(related(300, 16)), [shape])
-    nudged = HeldBack(held.index, held.truth + 1e-3)
+    nudged = Holdout(held.index, held.truth + 1e-3)
     first, second = (guided.train(rows, h, schema, Training(steps=10)) for h in (held, nudged))
     np.testing.assert_equal(first.tensors, second.tensors)
 

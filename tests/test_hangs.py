@@ -13,10 +13,10 @@ from helpers import curve, hide, mean_filled, snapshot, stored, write_array
 from interrupts import times
 
 import filler_dist
-from filler_dist.cluster import health, racing
-from filler_dist.cluster.tasks import FillTask
+from filler_dist.cluster import health, stragglers
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
-from filler_dist.progress import Reporter
+from filler_dist.display.progress import Reporter
+from filler_dist.executors.tasks import FillTask
 
 GAPPY = hide(curve())
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -24,7 +24,7 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_pe
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    for module in ("roster", "workers"):
+    for module in ("pool", "workers"):
         monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
     monkeypatch.setattr(health, "SILENCE_SECONDS", 2.0)
 
@@ -104,8 +104,8 @@ def test_a_stage_goes_on_without_a_worker_that_stops(
         return number**2
 
     if how == "hang":
-        monkeypatch.setattr(racing, "STALL_SECONDS", 0.5)
-        monkeypatch.setattr(racing, "STALL_FACTOR", 1)
+        monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.5)
+        monkeypatch.setattr(stragglers, "STALL_FACTOR", 1)
     workers, processes = Workers(client, Reporter()), client.run(os.getpid)
     assert list(workers.map("test", square, range(40), 40)) == [n**2 for n in range(40)]
     stopped = (tmp_path / "held/by").read_text()
@@ -126,7 +126,7 @@ def test_a_fit_that_stops_is_done_elsewhere(client, first, tmp_path, monkeypatch
         return sample.sum(), get_worker().address
 
     if how == "hang":
-        monkeypatch.setattr(racing, "FIT_STALL_SECONDS", 0.5)
+        monkeypatch.setattr(stragglers, "FIT_STALL_SECONDS", 0.5)
     total, where = Workers(client, Reporter(False)).train(fit, np.arange(5))
     assert total == 10
     assert where != (tmp_path / "held/by").read_text()
@@ -139,7 +139,7 @@ def test_a_long_fit_that_makes_steps_runs_once(client, tmp_path, monkeypatch):
             progress(step, 40)
             time.sleep(0.1)
 
-    monkeypatch.setattr(racing, "FIT_STALL_SECONDS", 3.0)
+    monkeypatch.setattr(stragglers, "FIT_STALL_SECONDS", 3.0)
     Workers(client, Reporter(False)).train(fit, np.arange(5))
     assert len(list(tmp_path.iterdir())) == 1
 
@@ -158,7 +158,7 @@ def test_a_slow_task_is_neither_cancelled_nor_copied_without_end(
             time.sleep(0.05)
         (tmp_path / "over").touch()
 
-    monkeypatch.setattr(racing, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.1)
     threading.Thread(target=give_in, daemon=True).start()
     assert list(Workers(client, Reporter()).map("test", slow, [0], 1)) == ["done"]
     assert len(list(tmp_path.glob("run-*"))) == 2  # one on each worker
@@ -175,10 +175,10 @@ def test_a_write_that_returns_after_the_job_changes_nothing(
             if (tmp_path / "over").exists():
                 (tmp_path / "returned").touch()
 
-    monkeypatch.setattr(racing, "STALL_SECONDS", 0.5)
-    monkeypatch.setattr(racing, "STALL_FACTOR", 1)
+    monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(stragglers, "STALL_FACTOR", 1)
     monkeypatch.setattr(
-        "filler_dist.cluster.engine.FillTask", type("Late", (FillTask,), {"__call__": late})
+        "filler_dist.executors.distributed.FillTask", type("Late", (FillTask,), {"__call__": late})
     )
     impute(write_array(source, GAPPY), out)
     np.testing.assert_array_equal(stored(out), mean_filled(GAPPY))

@@ -15,16 +15,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist import Imputer
-from filler_dist.data.grid import Grid
+from filler_dist.blocks.chunks import ChunkGrid
 from filler_dist.errors import JobError
-from filler_dist.methods import filler, guided, hardware, selfcheck
+from filler_dist.methods import filler, guided
 from filler_dist.methods.base import Field, Sample, Schema, Training
 from filler_dist.methods.filler import atlas, gneurodavis
 from filler_dist.methods.guided import model
 from filler_dist.methods.guided.tables import TableNetwork
-from filler_dist.methods.merging import Merger
-from filler_dist.methods.statistics import Statistics
-from filler_dist.model.devices import side_by_side, torch_threads
+from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn.devices import side_by_side, torch_threads
+from filler_dist.methods.nn.merging import Merger
+from filler_dist.methods.validation.holdout import hold_out
+from filler_dist.stats.statistics import Statistics
 
 CPU = torch.device("cpu")
 STEPS = 6  # past the capture, and past the optimiser's first turn of its bases
@@ -60,7 +62,7 @@ def case(kind):
     truth[:, list(levels)] = truth[:, list(levels)] > 0
     gappy = hide(truth)
     schema = Schema((Field("x", shape),), Statistics.of(gappy), levels)
-    rows, held = selfcheck.hold_back(Sample(gappy, np.arange(count)), schema, 0)
+    rows, held = hold_out(Sample(gappy, np.arange(count)), schema, 0)
     return Case(filler if kind == "filler" else guided, rows, held, schema)
 
 
@@ -245,7 +247,7 @@ def test_blocks_share_the_threads_and_give_them_back(blocks):
 
 @given(st.integers(1, 10**6), st.integers(1, 10**4))
 def test_evened_blocks_are_as_many_and_no_larger(rows, step):
-    evened = Grid((rows,), (step,)).evened()
+    evened = ChunkGrid((rows,), (step,)).evened()
     assert len(evened) == -(-rows // step)
     assert evened.steps[0] <= step
     assert evened.steps[0] * len(evened) - rows < len(evened)

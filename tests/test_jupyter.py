@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from nbclient import NotebookClient
 
 from filler_dist import Imputer
-from filler_dist.reports import html
+from filler_dist.display import html
 
 EXAMPLE = Path(__file__).parent.parent / "examples/fill_a_store.ipynb"
 QUICKLY = """
@@ -107,7 +107,7 @@ def test_names_and_levels_stay_text_in_every_view(impute, inspect, tmp_path):
 @given(st.text(st.sampled_from("<>&\"'/;{}%!- abip"), min_size=1).filter(str.strip))
 def test_no_text_changes_a_views_structure(text):
     def page(text):
-        return Page(html.view(text, [(text, text)], [html.Table("", [text], [[text]], 1)]))
+        return Page(html.view(text, [(text, text)], [html.HtmlTable("", [text], [[text]], 1)]))
 
     assert page(text).tags == page("plain").tags
     assert page(text).texts.count(text.strip()) == 5

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from helpers import curve, hide
 
-from filler_dist import InputError, job
+from filler_dist import InputError
+from filler_dist.pipeline.fit import fit_all
 
 FILLER = {"method": "filler", "steps": 3}
 
@@ -20,7 +21,9 @@ def table(tmp_path):
 @pytest.fixture
 def reported(monkeypatch):
     digests = []
-    monkeypatch.setattr(job, "_report", lambda _, __, model, *rest: digests.append(model.digest))
+    monkeypatch.setattr(
+        "filler_dist.api.impute._report", lambda _, __, model, *rest: digests.append(model.digest)
+    )
     return digests
 
 
@@ -31,8 +34,7 @@ def fit_otherwise(monkeypatch):
         engine.settings = replace(engine.settings, seed=1)
         return fit_all(engine, only_for_gaps)
 
-    fit_all = job.fit_all
-    monkeypatch.setattr(job, "fit_all", refit)
+    monkeypatch.setattr("filler_dist.api.impute.fit_all", refit)
 
 
 def test_a_later_report_has_the_model_that_filled(impute, table, tmp_path, reported, monkeypatch):

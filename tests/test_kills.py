@@ -9,8 +9,8 @@ import pytest
 from helpers import curve, hide, write_array
 
 from benchmarks import faults
-from filler_dist.resume.journal import Journal
-from filler_dist.resume.stages import standings
+from filler_dist.checkpoint.journal import Journal
+from filler_dist.checkpoint.stages import stage_progress
 from tests.services.processes import family, running, wait_for
 
 
@@ -31,7 +31,7 @@ def test_a_signal_stops_a_fit_and_leaves_no_process(source, out, tmp_path, numbe
 
         def is_fitting():
             journals = Journal.all(out / ".filler/journals")
-            return [stage for j in journals for stage in standings(j) if stage.title == "Fit"]
+            return [stage for j in journals for stage in stage_progress(j) if stage.title == "Fit"]
 
         wait_for(is_fitting, "the fit", log)
         _, *children = family(job.pid)

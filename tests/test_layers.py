@@ -45,7 +45,7 @@ def test_they_stop_a_fit_and_a_fitted_model(data):
 
 
 def test_they_are_seen_in_a_cube_of_many_blocks(monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.cube_plan.BLOCK_CELLS", 2000)
+    monkeypatch.setattr("filler_dist.layouts.grid.plan.BLOCK_CELLS", 2000)
     with pytest.raises(InputError, match="along member complete each other"):
         Imputer("mean", tile=16).fit(two_versions().rename(expver="member"))
 

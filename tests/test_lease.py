@@ -9,19 +9,19 @@ import pytest
 from helpers import curve, hide, write_array
 
 from filler_dist import JobError, status
-from filler_dist.progress import Reporter
-from filler_dist.resume import lease
-from filler_dist.storage.claim import Claim
+from filler_dist.checkpoint import locking
+from filler_dist.display.progress import Reporter
+from filler_dist.storage.lease import Lease
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(lease, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(lease, "WATCH_SECONDS", 0.02)
+    monkeypatch.setattr(locking, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(locking, "WATCH_SECONDS", 0.02)
 
 
 def hold(out):
-    return lease.hold(out / ".filler/leases", out, Reporter(False))
+    return locking.hold(out / ".filler/leases", out, Reporter(False))
 
 
 def test_a_second_job_is_refused_and_the_first_goes_on(impute, source, out):
@@ -35,8 +35,8 @@ def test_a_second_job_is_refused_and_the_first_goes_on(impute, source, out):
 
 
 def test_a_silent_job_is_replaced_and_cannot_write_when_it_wakes(out, monkeypatch):
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.2)
-    (old := Claim(out / ".filler/leases/old")).folder.mkdir(parents=True)
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
+    (old := Lease(out / ".filler/leases/old")).folder.mkdir(parents=True)
     old.place.write_text(json.dumps({"host": "node7", "pid": 1}))
     old.write(out / "chunk", b"old")  # so it has just looked at its claim, and trusts it
     with hold(out) as new:
@@ -47,18 +47,18 @@ def test_a_silent_job_is_replaced_and_cannot_write_when_it_wakes(out, monkeypatc
 
 
 def test_a_job_that_stood_back_and_tried_again_is_not_taken_for_dead(out, monkeypatch):
-    stake, staked = lease._stake, []
+    stake, staked = locking._stake, []
 
     def with_a_rival_at_first(claim):
         stake(claim)
         staked.append(claim)
         if len(staked) == 1:
-            stake(Claim(claim.folder.with_name("rival")))
+            stake(Lease(claim.folder.with_name("rival")))
 
-    monkeypatch.setattr(lease, "LAPSE_SECONDS", 0.2)
-    monkeypatch.setattr(lease, "_stake", with_a_rival_at_first)
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
+    monkeypatch.setattr(locking, "_stake", with_a_rival_at_first)
     with hold(out) as claim:
-        lease._remove(staked[0])  # as a slow job does that saw the first claim go
+        locking._remove(staked[0])  # as a slow job does that saw the first claim go
         claim.check()
 
 

@@ -9,10 +9,10 @@ from fsspec.implementations.memory import MemoryFileSystem
 from helpers import snapshot
 
 from filler_dist import InputError
-from filler_dist.formats.locating import find_inputs, locate
+from filler_dist.io.inputs import find_inputs, locate
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
-from filler_dist.storage.places import Places, absolute
+from filler_dist.storage.paths import PathResolver, absolute
 
 
 @pytest.fixture(params=["disk", "store"])
@@ -72,7 +72,7 @@ def test_each_file_knows_the_folders_that_lead_to_it(root):
         "lake/_day=1/*/*.csv": ("zip=2",),
         "lake/_day=1/zip=2/0.csv": (),
     }.items():
-        assert find_inputs(root / given, None, Places({})).folders == (folders,)
+        assert find_inputs(root / given, None, PathResolver({})).folders == (folders,)
 
 
 @pytest.mark.parametrize(

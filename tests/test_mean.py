@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods.statistics import Statistics
+from filler_dist.stats.statistics import Statistics
 
 MARKER = 120
 DTYPES = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]

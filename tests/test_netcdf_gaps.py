@@ -13,8 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist import Imputer, InputError
-from filler_dist.data.gaps import Numbers
-from filler_dist.formats.netcdf import open_files
+from filler_dist.encoding.numeric import NumericEncoding
+from filler_dist.io.netcdf.reader import open_files
 
 CLASSIC = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA"]
 outputs = pytest.mark.parametrize("output", ["out.nc", "out.zarr"])
@@ -43,7 +43,7 @@ def read(path, **options):
 def our_gaps(path):
     source = open_files([path])
     raw = np.asarray(source.arrays["t"][:])
-    return Numbers.of(source.variables["t"]).decode(raw, np.dtype(float))[1]
+    return NumericEncoding.of(source.variables["t"]).decode(raw, np.dtype(float))[1]
 
 
 @st.composite

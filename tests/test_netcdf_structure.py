@@ -13,8 +13,8 @@ import zarr
 from helpers import decoded, snapshot, write_array, write_dataset
 
 from filler_dist import Imputer, InputError
-from filler_dist.data.conventions import assign_roles
-from filler_dist.data.source import NUMBER, Variable
+from filler_dist.encoding.conventions import assign_roles
+from filler_dist.source import NUMBER, Variable
 
 GAPPY = [1, np.nan, 3, 2]
 CLOUDS = {"clear": 0, "cirrus": 10, "low stratus": 20, "missing": 255}
@@ -201,7 +201,7 @@ def test_attributes_that_netcdf_lacks_are_written_as_json(impute, tmp_path, sour
 def test_a_name_that_netcdf_cannot_hold_stops_the_job_before_any_work(
     impute, tmp_path, source, monkeypatch, name, dim, attribute, message
 ):
-    monkeypatch.delattr("filler_dist.run.Run.engine")
+    monkeypatch.delattr("filler_dist.jobs.run.Run.engine")
     write_array(
         source, np.array(GAPPY), name=name, dimension_names=[dim], attributes={attribute: 1}
     )
@@ -221,7 +221,7 @@ def test_text_that_netcdf_would_change_is_refused(impute, tmp_path, source, cell
 OPEN_AGAIN_AND_AGAIN = """
 import gc, sys
 from pathlib import Path
-from filler_dist.formats.netcdf import open_files
+from filler_dist.io.netcdf.reader import open_files
 
 first = open_files([Path(sys.argv[1])])
 for _ in range(10):
@@ -272,9 +272,9 @@ def test_calendars_that_differ_are_refused(impute, tmp_path, out, calendars, yea
 EXPORT_WITHIN_A_LIMIT = """
 import resource, sys
 from pathlib import Path
-from filler_dist.data.store import open_store
-from filler_dist.formats.destination import Destination
-from filler_dist.progress import Reporter
+from filler_dist.io.zarr.reader import open_store
+from filler_dist.io.file_sink import Destination
+from filler_dist.display.progress import Reporter
 
 store, folder = open_store(Path(sys.argv[1])), Path(sys.argv[1]).parent
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)

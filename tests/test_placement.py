@@ -15,12 +15,12 @@ from spoiling import spoiled
 
 import filler_dist
 from filler_dist import InputError, JobError
-from filler_dist.cluster import local, roster
-from filler_dist.cluster.budgets import Room
+from filler_dist.cluster import local, pool
 from filler_dist.cluster.clients import Cluster
+from filler_dist.cluster.memory import WorkerMemory
 from filler_dist.cluster.workers import Workers
-from filler_dist.model import gpus
-from filler_dist.progress import Reporter
+from filler_dist.display.progress import Reporter
+from filler_dist.methods.nn import gpus
 
 GB = 10**9
 GAPPY = hide(curve())
@@ -55,7 +55,7 @@ def mixed():
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    for module in ("roster", "workers"):
+    for module in ("pool", "workers"):
         monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
 
 
@@ -112,7 +112,7 @@ def test_workers_that_stay_paused_end_the_job(mixed, monkeypatch):
         dask_worker.memory_manager.memory_pause_fraction = False  # or Dask would undo it
         dask_worker.status = status
 
-    monkeypatch.setattr(roster, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0.2)
     workers, paused = Workers(mixed, Reporter(False), "auto"), with_gpu(mixed)
     mixed.run(set_status, Status.paused, workers=paused)
     try:
@@ -142,7 +142,7 @@ def test_gpu_workers_that_die_leave_and_come_late(mixed, tmp_path, monkeypatch):
     assert with_gpu(mixed) != first
 
     keep(0)
-    monkeypatch.setattr(roster, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0)
     with pytest.raises(JobError, match="Every worker with a GPU has left"):
         list(places(cuda, 2))
     with pytest.raises(InputError, match="--device cuda needs a GPU"):
@@ -161,9 +161,9 @@ def given_a_gpu(client, find=lambda: "Pretend H1 (GPU-0123abcd)"):
 
 
 def test_a_job_fits_and_fills_on_the_gpu_and_says_so(client, impute, fit, source, out, monkeypatch):
-    monkeypatch.setattr(roster, "LEAST_GPU_WORKER_BYTES", 0)
-    monkeypatch.setattr("filler_dist.cluster.budgets.CUDA_BYTES", 0)
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 50)
+    monkeypatch.setattr(pool, "LEAST_GPU_WORKER_BYTES", 0)
+    monkeypatch.setattr("filler_dist.cluster.memory.CUDA_BYTES", 0)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 50)
     write_array(source, np.vstack([curve(50), GAPPY]), chunks=(50, 8))  # a block has no gaps
     with given_a_gpu(client):
         summary = impute(source, out, method="filler", steps=2)
@@ -228,7 +228,7 @@ def test_every_default_thread_has_room_for_a_whole_block(cards, cores, memory):
     assert sum(worker["memory_limit"] for worker in workers) <= memory * GB
     assert cards or sum(worker["nthreads"] for worker in workers) <= cores
     for worker in workers:
-        assert Room.of(worker, cards > 0).budget(True).task_bytes >= 2**22 * 4 * 8
+        assert WorkerMemory.of(worker, cards > 0).budget(True).task_bytes >= 2**22 * 4 * 8
 
 
 def test_only_a_model_that_may_use_gpus_shapes_the_local_cluster(source, out, monkeypatch):

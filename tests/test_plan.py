@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import InputError
-from filler_dist.cluster.plan import FILL_COPIES, Budget, plan_blocks, plan_copy
-from filler_dist.data.arrange import arrange
-from filler_dist.data.source import Source, Variable
-from filler_dist.passes.sampling import Quota, row_keys
+from filler_dist.blocks.plan import FILL_COPIES, Budget, plan_blocks, plan_copy
+from filler_dist.layouts.arrange import arrange
 from filler_dist.settings import Settings
+from filler_dist.source import Source, Variable
+from filler_dist.stats.sampling import Quota, row_keys
 
 DIMS = ("a", "b", "c")
 

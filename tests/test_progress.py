@@ -3,7 +3,7 @@ import sys
 import pytest
 import tqdm.std
 
-from filler_dist.progress import Reporter
+from filler_dist.display.progress import Reporter
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ def test_rows_outside_fit_rows_change_no_statistic_and_no_weight(fit, tmp_path, 
 
 
 def test_memory_follows_the_block_size(impute, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", 2**18)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", 2**18)
     gappy, peaks = hide(curve(2**13, 32)), []
     for times in (4, 40):
         write_array(tmp_path / f"in{times}", np.tile(gappy, (times, 1)), chunks=gappy.shape)

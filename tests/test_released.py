@@ -126,8 +126,8 @@ def test_all_that_holds_in_a_release_with_another_option(tmp_path):
     for name, anchor, added in [
         ("settings.py", "CHOICES = {", '"dummy": ("old", "new"),'),
         ("settings.py", "    seed: int = 0", f"; {option}"),
-        ("imputer.py", "        standardize: bool = False,", 'dummy: str = "new",'),
-        ("imputer.py", "        self.method = method", "; self.dummy = dummy"),
+        ("api/imputer.py", "        standardize: bool = False,", 'dummy: str = "new",'),
+        ("api/imputer.py", "        self.method = method", "; self.dummy = dummy"),
     ]:
         source = (path := tmp_path / "filler_dist" / name).read_text()
         assert source.count(anchor) == 1

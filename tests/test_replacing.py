@@ -15,7 +15,8 @@ import zarr
 from helpers import curve, hide, mean_filled, snapshot, stored, write_dataset
 from interrupts import failing_at, interrupted
 
-from filler_dist import Imputer, InputError, status, steps
+from filler_dist import Imputer, InputError, status
+from filler_dist.pipeline.fit import fit_all
 from filler_dist.storage import objects
 
 GAPPY = hide(curve(60, 3))
@@ -87,8 +88,7 @@ def test_a_file_that_is_added_while_the_job_runs_is_kept(impute, source, out, mo
         return fit_all(*args, **options)
 
     impute(source, out)
-    fit_all = steps.fit_all
-    monkeypatch.setattr(steps, "fit_all", fit_while_a_note_is_added)
+    monkeypatch.setattr("filler_dist.jobs.impute.fit_all", fit_while_a_note_is_added)
     with pytest.raises(InputError, match=r"holds notes\.txt"):
         impute(source, out, overwrite=True, standardize=True)
     assert (out / "notes.txt").read_text() == "mine"
@@ -108,7 +108,7 @@ def test_a_note_does_not_keep_a_job_from_going_on(impute, source, out):
 )
 def test_what_a_stopped_job_left_is_still_ours(impute, source, table, out, moment):
     impute(table, out, max_missing=1)
-    with failing_at(f"filler_dist.resume.outputs.{moment}"):
+    with failing_at(f"filler_dist.checkpoint.sink.{moment}"):
         impute(source, out, overwrite=True)
     impute(table, out, overwrite=True)
     assert not {"x", "discarded"} & {path.name for path in out.iterdir()}
@@ -221,7 +221,7 @@ def test_a_store_keeps_its_modes_even_across_a_stop(impute, source, out):
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.nc"])
 def test_a_file_of_a_later_release_is_refused(impute, verify, table, tmp_path, name, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(steps, "FORMAT", 99)
+        later.setattr("filler_dist.jobs.impute.FORMAT", 99)
         impute(table, out := tmp_path / name)
     before = snapshot(tmp_path)
     for command in (

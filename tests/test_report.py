@@ -19,12 +19,12 @@ from matplotlib.figure import Figure
 import filler_dist
 from filler_dist import Imputer, InputError
 from filler_dist.cli import main
-from filler_dist.evaluation import page, plots, trials
+from filler_dist.evaluation import experiment, page, plots
 from filler_dist.evaluation.fill_report import surely_unseen
 from filler_dist.evaluation.plots import canvas
-from filler_dist.evaluation.rendering import render
+from filler_dist.evaluation.report import render
 from filler_dist.methods.filler import atlas
-from filler_dist.passes.sampling import Quota
+from filler_dist.stats.sampling import Quota
 
 evaluate = partial(filler_dist.evaluate, patterns="random", progress=False)
 NAMES = ["<script>", "$\\frac$ & $x$", "</td><img src=x onerror=alert(1)>"[:26], "温度\x1b"]
@@ -59,7 +59,7 @@ def report(tmp_path):
 def written(monkeypatch):
     """The evaluations that would have been drawn."""
     evaluations = []
-    monkeypatch.setattr(trials, "MOST_DRAWS", 1)
+    monkeypatch.setattr(experiment, "MOST_DRAWS", 1)
     monkeypatch.setattr(page.Page, "write", lambda _, found, job: evaluations.append(found))
     return evaluations
 

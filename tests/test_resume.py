@@ -13,7 +13,7 @@ from helpers import curve, hide, mean_filled, snapshot, stored, write_array, wri
 from interrupts import contents, failing_at, interrupted, times
 
 from filler_dist import Imputer, InputError, JobError, status
-from filler_dist.cluster.plan import Budget
+from filler_dist.blocks.plan import Budget
 from filler_dist.cluster.workers import Workers
 
 GAPPY = hide(curve(1200))
@@ -22,7 +22,7 @@ FILLER = {"method": "filler", "steps": 10, "sample_size": "10kB"}
 
 @pytest.fixture(autouse=True)
 def twelve_blocks(monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 100)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 100)
 
 
 def write(path, **options):
@@ -74,11 +74,11 @@ def test_a_job_stopped_in_every_stage_redoes_nothing_and_ends_the_same(
     whole = impute(source, tmp_path / "whole", **FILLER)
     stops = [
         (interrupted("Survey", 5), {"survey": 12}),
-        (failing_at("filler_dist.cluster.fitting.Model"), {"survey": 7, "fit": 1}),
+        (failing_at("filler_dist.pipeline.fit.Model"), {"survey": 7, "fit": 1}),
         (interrupted("Fit"), {"fit": 1}),
         (interrupted("Fill", 4), {"fill": 12}),
         (interrupted("Copy"), {"fill": 8, "copy": 1}),
-        (failing_at("filler_dist.steps.Tree.commit"), {}),
+        (failing_at("filler_dist.jobs.impute.Tree.commit"), {}),
     ]
     for stop, tasks in stops:
         with counting() as counts, stop:
@@ -94,7 +94,7 @@ def test_a_job_stopped_in_every_stage_redoes_nothing_and_ends_the_same(
 
 
 def test_blocks_that_only_their_marks_know_of_are_kept(impute, source, out):
-    with failing_at("filler_dist.resume.stages.Stage._checkpoint"):
+    with failing_at("filler_dist.checkpoint.stages.Stage._checkpoint"):
         impute(source, out, model=(model := Imputer("mean").fit(xr.open_zarr(source))))
     before, (stage,) = times(out / "x"), status(out).stages
     assert stage["done"] > 0
@@ -150,7 +150,7 @@ def test_an_input_that_changes_under_the_job_is_not_passed_off(impute, source, o
         change_a_chunk(source)
         return []
 
-    monkeypatch.setattr("filler_dist.cluster.runner.lost_chunks", meddle)
+    monkeypatch.setattr("filler_dist.executors.runner.lost_chunks", meddle)
     with pytest.raises(JobError, match="changed while the job ran"):
         impute(source, out)
     assert_nothing_opens(out)
@@ -160,7 +160,7 @@ def test_an_input_that_changes_under_the_job_is_not_passed_off(impute, source, o
 def test_a_damaged_chunk_is_named_and_the_job_goes_on_after_its_repair(
     impute, source, out, with_model, monkeypatch
 ):
-    monkeypatch.setattr("filler_dist.resume.stages.LEAST_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("filler_dist.checkpoint.stages.LEAST_CHECKPOINT_SECONDS", 0)
     options = {"model": Imputer("mean").fit(xr.open_zarr(source))} if with_model else {}
     sound = (chunk := source / "x/c/9/0").read_bytes()
     chunk.write_bytes(sound[:20])
@@ -220,7 +220,7 @@ def test_the_plan_outlasts_the_cluster_that_it_was_made_for(impute, source, out,
 
     with interrupted("Fill", 4):
         impute(source, out)
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 300)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 300)
     with_budget(10_000, 2)
     with pytest.raises(InputError, match=r"unfinished job needs 25\.00 kiB.*Raise --memory-limit"):
         impute(source, out)
@@ -249,7 +249,7 @@ def test_a_staged_job_goes_on_even_without_its_scratch(impute, tmp_path, out, mo
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.nc"])
 def test_a_file_is_resumed_and_leaves_no_journal(impute, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("filler_dist.formats.tables.MOST_CHUNK_ROWS", 200)
+    monkeypatch.setattr("filler_dist.io.tables.staging.MOST_CHUNK_ROWS", 200)
     pd.DataFrame(GAPPY[:, :2], columns=["a", "b"]).to_csv(table := tmp_path / "in.csv", index=False)
     impute(table, whole := tmp_path / "whole" / name)
     with interrupted("Fill", 2):
@@ -292,7 +292,7 @@ def test_status_tells_how_far_a_job_is(impute, source, out):
 
 def test_a_job_stopped_before_it_has_done_anything_leaves_nothing(impute, tmp_path, source):
     before = snapshot(tmp_path)
-    with failing_at("filler_dist.resume.stages.Stage.add"):
+    with failing_at("filler_dist.checkpoint.stages.Stage.add"):
         impute(source, tmp_path / "new" / "out.zarr")
     assert snapshot(tmp_path) == before
 

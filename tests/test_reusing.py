@@ -10,11 +10,11 @@ from helpers import curve, decoded, hide, mean_filled, stored, write_array, writ
 from zarr.codecs import Crc32cCodec, GzipCodec
 
 from filler_dist import InputError, JobError
-from filler_dist.cluster import chunks
-from filler_dist.data.output import Tree
-from filler_dist.data.store import open_store
-from filler_dist.data.targets import Target
-from filler_dist.storage.claim import Claim
+from filler_dist.io.zarr import chunks
+from filler_dist.io.zarr.metadata import Target
+from filler_dist.io.zarr.reader import open_store
+from filler_dist.io.zarr.writer import ZarrWriter
+from filler_dist.storage.lease import Lease
 
 FORMATS = {
     "format 2": {"zarr_format": 2, "compressors": numcodecs.GZip(), "order": "F"},
@@ -48,7 +48,7 @@ def gappy_in_second_unit():
 @pytest.mark.parametrize("block_cells", [80, 10_000])
 @pytest.mark.parametrize("kind", FORMATS)
 def test_only_units_with_fills_are_encoded(impute, source, out, kind, block_cells, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", block_cells)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", block_cells)
     gappy, shape = gappy_in_second_unit(), (5, 2) if kind == "shards" else (20, 4)
     stamp(write_array(source, gappy, chunks=shape, **FORMATS[kind]))
     summary = impute(source, out)
@@ -60,7 +60,7 @@ def test_only_units_with_fills_are_encoded(impute, source, out, kind, block_cell
 
 
 def test_a_block_without_gaps_gets_all_its_outputs(impute, source, out, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", 80)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", 80)
     gappy = gappy_in_second_unit()
     stamp(write_array(source, gappy, chunks=(20, 4), **FORMATS["format 2"]))
     impute(source, out, method="guided", steps=2, uncertainty=True, max_missing=0.5)
@@ -108,7 +108,7 @@ def rewritten(source, out, own_chunks=None, claim=None, **changes):
     opened = open_store(source)
     array, variable = opened.arrays["data"], opened.variables["data"]
     variable = replace(variable, **changes)
-    target = Tree(out, claim).add("data", Target(variable, array, own_chunks))
+    target = ZarrWriter(out, claim).add("data", Target(variable, array, own_chunks))
     chunks.together(chunks.rewrites("data", array, target, (slice(None),) * 2, None))
     return target[...]
 
@@ -140,7 +140,7 @@ def test_bytes_are_not_copied_into_other_codecs_or_chunks(source, out, options, 
 def test_a_copy_needs_the_lease(source, out, tmp_path):
     write_array(source, curve(70, 4), chunks=(20, 4))
     with pytest.raises(JobError, match=r"lease .* is gone"):
-        rewritten(source, out, claim=Claim(tmp_path / "lost"))
+        rewritten(source, out, claim=Lease(tmp_path / "lost"))
     assert not out.exists()
 
 

@@ -17,11 +17,11 @@ import zarr
 from helpers import curve, hide, write_array, write_dataset
 from spoiling import spoiled
 
-from filler_dist import audit, formats
-from filler_dist.cluster import second_opinion
-from filler_dist.cluster.vetting import Needs
-from filler_dist.formats import locating, tables
-from filler_dist.passes.verify import Findings
+from filler_dist.cluster.preflight import Preflight
+from filler_dist.io import formats, inputs
+from filler_dist.io.tables import staging
+from filler_dist.jobs import crosscheck
+from filler_dist.pipeline.compare import Findings
 
 GAPPY = hide(curve(40, 3), 0.2)
 NUMBERS = {"a": GAPPY[:, 0], "b": GAPPY[:, 1].astype(float)}
@@ -46,8 +46,8 @@ def plain_faults(verify, monkeypatch):
 
     def find(source, target):
         with monkeypatch.context() as patch:
-            patch.setattr(audit, "_flaws", lambda *args: [])
-            patch.setattr(audit, "_compare", lambda *args: Findings())
+            patch.setattr("filler_dist.api.verify._flaws", lambda *args: [])
+            patch.setattr("filler_dist.api.verify._compare", lambda *args: Findings())
             found = verify(source, target)
         assert (found.ok, found.unchecked) == (not found.faults, [])
         return found.faults
@@ -90,7 +90,7 @@ def test_a_file_that_the_job_overlooks_is_found(impute, verify, tmp_path, monkey
     (folder := tmp_path / "parts").mkdir()
     for name in ("1.parquet", "2.parquet"):
         pq.write_table(pa.table(NUMBERS), folder / name)
-    monkeypatch.setattr(locating, "locate", lambda path: [folder / "1.parquet"])
+    monkeypatch.setattr(inputs, "locate", lambda path: [folder / "1.parquet"])
     impute(folder, out := tmp_path / "out.parquet")
     assert verify(folder, out).faults == ["to a plain reader, it has 40 rows, and the input 80"]
 
@@ -184,8 +184,8 @@ def test_every_type_of_parquet_raises_no_alarm(passes, tmp_path, name):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_rows_that_were_dropped_are_matched(passes, verify, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("filler_dist.formats.tables.MOST_CHUNK_ROWS", 11)
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 11)
+    monkeypatch.setattr("filler_dist.io.tables.staging.MOST_CHUNK_ROWS", 11)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 11)
     frame = pd.DataFrame({"id": range(40), **NUMBERS, "label": GAPPY[:, 2]})
     frame.to_parquet(source := tmp_path / "in.parquet")
     out = passes(source, name, label="label", drop_discarded=True)
@@ -264,13 +264,13 @@ def test_files_are_joined_by_their_times(passes, plain_faults, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.zarr"])
 def test_a_column_keeps_the_role_that_its_job_gave_it(passes, verify, tmp_path, name, monkeypatch):
-    def a_is_an_id(*args, roles=tables.table_variables, **options):
+    def a_is_an_id(*args, roles=staging.table_variables, **options):
         found = roles(*args, **options)
         return found | {"a": replace(found["a"], role="id")}
 
     pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
     out = passes(source, name)
-    monkeypatch.setattr(tables, "table_variables", a_is_an_id)
+    monkeypatch.setattr(staging, "table_variables", a_is_an_id)
     found = verify(source, out)
     assert (found.faults, found.filled) == ([], np.isnan(GAPPY[:, :2]).sum())
 
@@ -288,18 +288,18 @@ def test_the_workers_compare_unless_only_the_client_has_the_file(
     client, passes, tmp_path, monkeypatch
 ):
     def local_only(self, patience=None):
-        return "cannot see" if any(x.suffix == ".parquet" for x in self.witnesses) else ""
+        return "cannot see" if any(x.suffix == ".parquet" for x in self.sentinels) else ""
 
     pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
-    here, attempt = [], second_opinion._attempt
+    here, attempt = [], crosscheck._attempt
 
     def noted(*args):
         here.append(args[0])  # a worker appends to a copy
         return attempt(*args)
 
-    monkeypatch.setattr(second_opinion, "_attempt", noted)
+    monkeypatch.setattr(crosscheck, "_attempt", noted)
     passes(source, "out.zarr")
     assert here == []
-    with spoiled(client, lambda patch: patch.setattr(Needs, "unseen", local_only)):
+    with spoiled(client, lambda patch: patch.setattr(Preflight, "unseen", local_only)):
         passes(source, "out.zarr")
-    assert here == [second_opinion.ALL]
+    assert here == [crosscheck.ALL]

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from filler_dist.errors import JobError
-from filler_dist.methods.base import Field, HeldBack, Sample, Schema
-from filler_dist.methods.selfcheck import hold_back, score
-from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.base import Field, Holdout, Sample, Schema
+from filler_dist.methods.validation.holdout import hold_out
+from filler_dist.methods.validation.scoring import score
+from filler_dist.stats.statistics import Statistics
 
 
 @dataclasses.dataclass
@@ -32,7 +33,7 @@ def noise(rows, width, rate=0.0):
 def held_back(data, shape=None, levels=None, seed=0, positions=None):
     schema = Schema((Field("x", shape or data.shape[1:]),), Statistics.of(data), levels or {})
     sample = Sample(data, np.arange(len(data)) if positions is None else positions)
-    return (*hold_back(sample, schema, seed), schema)
+    return (*hold_out(sample, schema, seed), schema)
 
 
 def lost(rows, held):
@@ -182,7 +183,7 @@ def test_the_predictor_never_sees_held_back_cells():
 
 def test_nothing_held_back_gives_no_score():
     rows, _, schema = held_back(noise(5, 2))
-    assert score(Rule(np.zeros_like), rows, HeldBack(np.empty(0, int), rows[:0]), schema) is None
+    assert score(Rule(np.zeros_like), rows, Holdout(np.empty(0, int), rows[:0]), schema) is None
 
 
 def test_estimates_that_are_not_finite_are_refused():

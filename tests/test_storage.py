@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from interrupts import contents, times
 
 from filler_dist import InputError, JobError, status
+from filler_dist.checkpoint.fingerprint import Fingerprint
 from filler_dist.errors import StorageError
-from filler_dist.resume.fingerprint import Fingerprint
 from filler_dist.storage import retry
-from filler_dist.storage.places import Places, parse_storage_options
+from filler_dist.storage.paths import PathResolver, parse_storage_options
 
 GAPPY = hide(curve())
 
@@ -29,7 +29,7 @@ def protocol(client):
 
 @pytest.fixture
 def source(source, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 100)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 100)
     chunks = {"x": {"chunks": (50, 8)}}
     return write_dataset(source, {"x": (("row", "f"), GAPPY)}, encoding=chunks)
 
@@ -92,10 +92,10 @@ def test_waits_grow_and_come_to_an_end(monkeypatch):
 
 
 def test_options_go_only_to_their_own_url():
-    place = Places({"in:password": "a", "out:password": "b"})
+    place = PathResolver({"in:password": "a", "out:password": "b"})
     assert place("flaky:///in", "in").storage_options["password"] == "a"
     assert "password" not in place("flaky:///model", "model").storage_options
-    place = Places({"password": "a"})
+    place = PathResolver({"password": "a"})
     place("flaky:///in", "in")
     with pytest.raises(InputError, match="several kinds"):
         place("memory://out", "out")

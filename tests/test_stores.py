@@ -12,7 +12,7 @@ from helpers import curve, decoded, hide, mean_filled, stored, write_array, writ
 from zarr.codecs import BloscCodec
 
 from filler_dist import Imputer, InputError, __version__
-from filler_dist.cluster.plan import Budget
+from filler_dist.blocks.plan import Budget
 from filler_dist.cluster.workers import Workers
 
 CUBE = ("time", "y", "x")
@@ -31,7 +31,7 @@ CUBE = ("time", "y", "x")
     ],
 )
 def test_chunks_shards_codecs_and_format_are_kept(impute, source, out, options, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_CELLS", 500)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_CELLS", 500)
     gappy = hide(curve(400, 16)).reshape(400, 4, 4)
     impute(write_array(source, gappy, attributes={"units": "K"}, **options), out)
     before, after, mask = (

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from helpers import hide
 
-from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.sweeps import blend, clamp, column_counts, column_range
+from filler_dist.stats.kernels import blend, clamp, column_counts, column_range
+from filler_dist.stats.statistics import Statistics
 
 SHAPES = [(0, 3), (1, 1), (70_001, 1), (40_003, 3), (2100, 600), (5, 7001)]
 

@@ -13,16 +13,16 @@ from scipy.ndimage import gaussian_filter
 
 from benchmarks import grid_peers
 from filler_dist.errors import JobError
-from filler_dist.methods import hardware
-from filler_dist.methods.backdrop import Backdrop
+from filler_dist.layouts.grid.coarse import CoarseField
 from filler_dist.methods.base import Training
-from filler_dist.methods.cubes import Moments, Window
-from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.tiled import model, scenes
-from filler_dist.methods.tiled import tiling as tilings
-from filler_dist.methods.tiled.lessons import Teacher
-from filler_dist.methods.tiled.sample import Sample
-from filler_dist.methods.tiled.tiling import REACH, Tiling
+from filler_dist.methods.guided.grid import model, scenes
+from filler_dist.methods.guided.grid import tiling as tilings
+from filler_dist.methods.guided.grid.batches import TileSampler
+from filler_dist.methods.guided.grid.sample import TileSample
+from filler_dist.methods.guided.grid.tiling import REACH, Tiling
+from filler_dist.methods.nn import hardware
+from filler_dist.methods.tiles import Moments, Window
+from filler_dist.stats.statistics import Statistics
 
 HALO, STEPS = REACH.halo, REACH.steps
 
@@ -182,7 +182,7 @@ def test_hidden_cells_leave_no_trace_in_the_usual_field(steps, rate, is_skewed, 
 def test_held_back_cells_are_never_asked_for(truth):
     cube = clouded(truth)
     tiling = tiling_of(cube)
-    teacher = Teacher(Sample([window_of(cube, tiling)], tiling), np.random.default_rng(0))
+    teacher = TileSampler(TileSample([window_of(cube, tiling)], tiling), np.random.default_rng(0))
     assert len(teacher.held) > 4
     for held in teacher.held:
         asked = ~np.isnan([teacher.ask(held.place)[1][:, 0] for _ in range(3)]).all(axis=0)
@@ -226,7 +226,7 @@ def test_a_clouded_patch_follows_its_own_past_and_future():
     counts = np.full(values.shape, 1024)
     counts[:, 1:3, ..., :2] = 0
     edges = (np.arange(5) * 32,) * 2
-    backdrop = Backdrop.of(values * counts, counts, times, np.ones(5, bool), edges, None)
+    backdrop = CoarseField.of(values * counts, counts, times, np.ones(5, bool), edges, None)
     np.testing.assert_allclose(backdrop.ground[:, None] + backdrop.departures, values, atol=0.5)
 
 

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist import Imputer
-from filler_dist.methods import drift
 from filler_dist.methods.base import Estimates, Field, Sample, Schema
-from filler_dist.methods.calibration import calibrate
-from filler_dist.methods.selfcheck import hold_back, score
-from filler_dist.methods.statistics import Statistics
-from filler_dist.reports.fits import FitReport
+from filler_dist.methods.validation import drift
+from filler_dist.methods.validation.calibration import calibrate
+from filler_dist.methods.validation.holdout import hold_out
+from filler_dist.methods.validation.scoring import score
+from filler_dist.results.fits import FitReport
+from filler_dist.stats.statistics import Statistics
 
 
 class Zeros:
@@ -30,7 +31,7 @@ class Zeros:
 def held_back(data, shape=None, seed=0):
     schema = Schema((Field("x", shape or data.shape[1:]),), Statistics.of(data))
     positions = np.flatnonzero(~np.isnan(data).all(axis=1))
-    return (*hold_back(Sample(data[positions], positions), schema, seed), schema)
+    return (*hold_out(Sample(data[positions], positions), schema, seed), schema)
 
 
 def coverage(filled, std, truth, cells):

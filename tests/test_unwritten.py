@@ -8,8 +8,8 @@ import zarr
 from helpers import snapshot, stored
 
 from filler_dist import Imputer, InputError
-from filler_dist.data import presence
-from filler_dist.data.presence import Presence
+from filler_dist.io.zarr import presence
+from filler_dist.io.zarr.presence import Presence
 
 RNG = np.random.default_rng(0)
 WARM = RNG.normal(285, 1, (60, 4))

@@ -10,7 +10,7 @@ from helpers import curve, hide, write_array, write_dataset
 from interrupts import interrupted
 
 from filler_dist import Imputer, InputError
-from filler_dist.cluster.plan import Budget
+from filler_dist.blocks.plan import Budget
 from filler_dist.cluster.workers import Workers
 
 GAPPY = hide(curve())

@@ -13,9 +13,9 @@ from spoiling import spoiled
 
 import filler_dist
 from filler_dist import InputError, JobError
-from filler_dist.cluster import vetting
+from filler_dist.cluster import preflight
 from filler_dist.cluster.workers import Workers
-from filler_dist.progress import Reporter
+from filler_dist.display.progress import Reporter
 from filler_dist.storage import objects
 
 GAPPY = hide(curve())
@@ -27,7 +27,7 @@ def uninstall(patch):
 
 def downgrade(patch):
     patch.setattr(filler_dist, "__version__", "0.0.1")
-    patch.setattr(vetting, "__version__", "0.0.1")
+    patch.setattr(preflight, "__version__", "0.0.1")
 
 
 def unmount(patch):
@@ -54,8 +54,8 @@ def test_an_unfit_worker_is_named_before_any_work(client, impute, source, out, s
 def test_an_unfit_worker_that_joins_later_fills_nothing(
     client, impute, source, out, spoil, cause, monkeypatch
 ):
-    monkeypatch.setattr(vetting, "_refuse", lambda *args: None)
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 10)
+    monkeypatch.setattr(preflight, "_refuse", lambda *args: None)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 10)
     with spoiled(client, spoil) as address, pytest.raises(JobError, match=f"{address} {cause}"):
         impute(write_array(source, GAPPY, chunks=(10, 8)), out)
 

@@ -7,8 +7,8 @@ from zarr.core import codec_pipeline
 
 from filler_dist import JobError
 from filler_dist.storage import objects
-from filler_dist.storage.claim import Claim
-from filler_dist.storage.zarr_store import PlaceStore
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.zarr_store import PathStore
 
 VALUES = np.arange(1.0, 25).reshape(6, 4)
 PIPELINES = [
@@ -19,13 +19,13 @@ PIPELINES = [
 @pytest.mark.parametrize("shards", [None, (4, 4)])
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_every_write_goes_through_the_claim(tmp_path, out, pipeline, shards):
-    (claim := Claim(tmp_path / "lease")).folder.mkdir()
+    (claim := Lease(tmp_path / "lease")).folder.mkdir()
     claim.place.touch()
     with zarr.config.set({"codec_pipeline.path": f"{codec_pipeline.__name__}.{pipeline}"}):
-        store = PlaceStore(out, writable=True, claim=claim)
+        store = PathStore(out, writable=True, claim=claim)
         array = zarr.create_array(store, shape=(6, 4), dtype="f8", chunks=(2, 2), shards=shards)
         array[:3], array[3:] = VALUES[:3], VALUES[3:]
-        np.testing.assert_array_equal(zarr.open_array(PlaceStore(out), mode="r")[1:], VALUES[1:])
+        np.testing.assert_array_equal(zarr.open_array(PathStore(out), mode="r")[1:], VALUES[1:])
         claim.place.unlink()
         objects.remove_tree(claim.folder)
         with pytest.raises(JobError, match="lease"):

@@ -18,8 +18,8 @@ from benchmarks.speed import data
 from benchmarks.speed.table import Line
 from filler_dist import Imputer
 from filler_dist.evaluation.patterns import hide
-from filler_dist.methods import hardware
-from filler_dist.model.devices import side_by_side
+from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn.devices import side_by_side
 
 DONORS = 60_000
 CHECKED_ROWS, TOLERANCE = 2000, 0.01

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from dask.system import CPU_COUNT
 
-from filler_dist.methods import hardware
+from filler_dist.methods.nn import hardware
 
 LIBRARIES = ("torch", "numpy", "zarr", "dask", "dask-ml")
 

@@ -3,7 +3,7 @@
 from benchmarks.speed.bench import CHUNK_BYTES, Cost
 from benchmarks.speed.data import SIDE
 from benchmarks.speed.table import Line
-from filler_dist.cluster.bundles import bundled, most_blocks
+from filler_dist.cluster.batches import batched, most_blocks
 from filler_dist.cluster.workers import TASKS_PER_THREAD
 
 BYTES, WORKERS = 1e12, 100
@@ -31,7 +31,7 @@ def projection(title: str, costs: dict[int, Cost], passes: int) -> Line:
 
 def _tasks(blocks: int, workers: int) -> int:
     """In one pass, as a job bundles its blocks."""
-    bundles = bundled(
+    bundles = batched(
         range(blocks), blocks, most_blocks(SIDE**2), lambda: TASKS_PER_THREAD * workers
     )
     return sum(1 for _ in bundles)

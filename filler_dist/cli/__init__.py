@@ -25,8 +25,8 @@ from filler_dist.cli.options import (
     Storage,
     with_options,
 )
+from filler_dist.display.text import printable
 from filler_dist.errors import InputError, JobError
-from filler_dist.reports.text import printable
 
 STOP_SECONDS = 8
 
@@ -63,7 +63,7 @@ def demo(
     **options: Any,
 ) -> None:
     """Hide half the pixels of real digits, fill them with each method, and score the fills."""
-    from filler_dist.demo import run
+    from filler_dist.cli.demo import run
 
     _report(run, folder, steps=steps, **options)
 
@@ -133,7 +133,7 @@ def verify(
 def _report(job: Callable[..., Any], *args: Any, as_json: bool, quiet: bool, **options: Any) -> Any:
     given = {name: value for name, value in options.items() if value is not None}
     if "storage_options" in given:
-        from filler_dist.storage.places import parse_storage_options
+        from filler_dist.storage.paths import parse_storage_options
 
         given["storage_options"] = parse_storage_options(given["storage_options"])
     result = job(*args, progress=not quiet, **given)

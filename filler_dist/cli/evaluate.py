@@ -58,7 +58,7 @@ def command(run: Callable[..., None]) -> Callable[..., None]:
     @with_options(Trials, Data, Dialect, Cluster, Storage, Common)
     def evaluate(source: Input, report: Report = None, **options: Any) -> None:
         """Hide known cells of a sample, fill them with each method, and score the fills."""
-        from filler_dist.evaluation.evaluating import evaluate
+        from filler_dist.api.evaluate import evaluate
 
         run(evaluate, source, report=report, **options)
 

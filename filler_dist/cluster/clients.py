@@ -14,11 +14,11 @@ from distributed import Client, Security, default_client
 from distributed.utils import silence_logging_cmgr
 
 from filler_dist.cluster.local import Options, local_cluster, share_out
-from filler_dist.cluster.preparing import ignore_interrupts
-from filler_dist.cluster.roster import Roster
+from filler_dist.cluster.pool import WorkerPool
+from filler_dist.cluster.worker_setup import ignore_interrupts
+from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError
-from filler_dist.model import gpus
-from filler_dist.progress import Reporter
+from filler_dist.methods.nn import gpus
 from filler_dist.settings import parse_count, parse_size
 
 
@@ -56,7 +56,7 @@ class Cluster:
                 local_cluster(self._local_workers(device)) as cluster,
                 Client(cluster, set_as_default=False) as client,
             ):
-                Roster(client, reporter or Reporter(False)).ask(ignore_interrupts)
+                WorkerPool(client, reporter or Reporter(False)).ask(ignore_interrupts)
                 yield client
             return
         if self.workers is not None or self.memory_limit is not None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from distributed import Future
 
+from filler_dist.display.progress import Reporter
 from filler_dist.errors import listing
-from filler_dist.progress import Reporter
 
 SILENCE_SECONDS = 20.0  # with no heartbeat; even thousands of workers send theirs more often
 

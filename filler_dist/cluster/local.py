@@ -15,11 +15,11 @@ from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Nanny, Status
 from distributed.system import MEMORY_LIMIT
 
-from filler_dist.cluster import vetting
-from filler_dist.cluster.budgets import LEAST_GPU_WORKER_BYTES, Room
-from filler_dist.cluster.plan import BLOCK_CELLS, FILL_COPIES
+from filler_dist.blocks.plan import BLOCK_CELLS, FILL_COPIES
+from filler_dist.cluster import preflight
+from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
 from filler_dist.errors import InputError
-from filler_dist.model.gpus import VISIBLE
+from filler_dist.methods.nn.gpus import VISIBLE
 
 LEAST_WORKER_BYTES = 500_000_000
 DEFAULT_WORKER_BYTES = 2_000_000_000  # with less for each core, fewer workers are started
@@ -58,7 +58,7 @@ def share_out(
     count = count or max(1, min(len(gpus) or cores, memory // wanted))
     limit = limit or memory // count
     # More threads than this would make every block smaller.
-    room = Room(limit, on_gpu=bool(gpus)).budget(with_torch=True).task_bytes // THREAD_BYTES
+    room = WorkerMemory(limit, on_gpu=bool(gpus)).budget(with_torch=True).task_bytes // THREAD_BYTES
 
     def options(number: int) -> Options:
         own_cores = len(range(number, cores, count))
@@ -119,7 +119,7 @@ def _check_gpus_differ(cluster: LocalCluster) -> None:
         return
     with Client(cluster, set_as_default=False) as client:
         # A GPU that fails is named later, when the job vets its workers.
-        found = client.run(vetting.own_gpu, vetting.CHECK_SECONDS, on_error="ignore")
+        found = client.run(preflight.own_gpu, preflight.CHECK_SECONDS, on_error="ignore")
     names: dict[str, str] = {}
     for address, name in given.items():
         if (gpu := found.get(address)) and names.setdefault(gpu, name) != name:

@@ -12,17 +12,17 @@ from dask.system import cpu_count
 from distributed import Client, Future, KilledWorker
 from distributed.client import ClosedClientError
 
-from filler_dist.cluster import calls, parcels, vetting
-from filler_dist.cluster.bundles import OneByOne, bundled
-from filler_dist.cluster.placing import new_key, placed
-from filler_dist.cluster.plan import Budget
-from filler_dist.cluster.preparing import prepare
-from filler_dist.cluster.racing import Submission, Task, Watch
-from filler_dist.cluster.roster import LOOK_SECONDS, Addresses, Roster, scheduler_gone
-from filler_dist.cluster.training import Training
+from filler_dist.blocks.plan import Budget
+from filler_dist.cluster import calls, payloads, preflight
+from filler_dist.cluster.batches import Batched, batched
+from filler_dist.cluster.fit_task import FitTask
+from filler_dist.cluster.placement import new_key, placed
+from filler_dist.cluster.pool import LOOK_SECONDS, Addresses, WorkerPool, scheduler_gone
+from filler_dist.cluster.stragglers import StragglerWatch, Submission, Task
+from filler_dist.cluster.worker_setup import prepare
+from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError
 from filler_dist.methods.base import Progress
-from filler_dist.progress import Reporter
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ class Workers:
     """`device` is --device, or "cpu" for a job that runs no model."""
 
     def __init__(self, client: Client, reporter: Reporter, device: str = "cpu") -> None:
-        self.client, self.reporter, self.roster = client, reporter, Roster(client, reporter)
+        self.client, self.reporter, self.roster = client, reporter, WorkerPool(client, reporter)
         with self._connected():
             if link := _dashboard(client):
                 reporter.say(f"Dashboard: {link}")
@@ -46,7 +46,7 @@ class Workers:
             with placed("start", ()):
                 self._anchor = client.submit(bytes, 1, key=new_key("start"))
             self.roster.await_a_worker()
-            vetting.check_versions(self.ask)
+            preflight.check_versions(self.ask)
             self.ask(prepare)
             self.roster.choose(device)
 
@@ -60,8 +60,8 @@ class Workers:
         with self._connected():
             return self.roster.ask(function, *args)
 
-    def vet(self, needs: vetting.Needs) -> None:
-        vetting.check_needs(self.ask, needs)
+    def vet(self, needs: preflight.Preflight) -> None:
+        preflight.check_needs(self.ask, needs)
 
     def budget(self, with_torch: bool) -> Budget:
         """The memory of a task that any worker may get. Beside GPUs, the others load no torch."""
@@ -100,10 +100,10 @@ class Workers:
         `done` of the `count` were done before. `each` limits the tasks for each worker, and
         `bundle` the items for each task.
         """
-        client, entry, whole = self.client, parcels.entry(), parcels.wrap(OneByOne(work))
+        client, entry, whole = self.client, payloads.entry(), payloads.wrap(Batched(work))
         window = partial(self._window, each, runs_model)
         running: deque[Task] = deque()
-        watch = Watch(self.roster, name, runs_model)
+        watch = StragglerWatch(self.roster, name, runs_model)
         setups: dict[Addresses, Future] = {}
 
         def submit(number: int, item: bytes, avoided: Collection[str]) -> Submission:
@@ -135,8 +135,8 @@ class Workers:
 
         with self._connected(), self.reporter.stage(name.capitalize(), "blocks", done) as advance:
             try:
-                for number, item in enumerate(bundled(items, count - done, bundle, window)):
-                    running.append(Task(partial(submit, number, parcels.wrap(item))))
+                for number, item in enumerate(batched(items, count - done, bundle, window)):
+                    running.append(Task(partial(submit, number, payloads.wrap(item))))
                     while len(running) >= window():
                         yield from oldest()
                 while running:
@@ -160,14 +160,14 @@ class Workers:
     ) -> T:
         """Run `work(sample, progress)` on one worker, with the cores that the others leave idle."""
         client, topic = self.client, new_key("fit")
-        training = parcels.wrap(Training(work, topic, threads or self.training_threads()))
+        training = payloads.wrap(FitTask(work, topic, threads or self.training_threads()))
 
-        watch = Watch(self.roster, "fit", runs_model=True)
+        watch = StragglerWatch(self.roster, "fit", runs_model=True)
 
         def submit(avoided: Collection[str]) -> Submission:
             data, addresses = self._send(sample, avoided)
             with placed("fit", addresses):
-                future = client.submit(parcels.entry(), training, data, key=new_key("fit"))
+                future = client.submit(payloads.entry(), training, data, key=new_key("fit"))
             return Submission(future, addresses, data)
 
         def hear(event: tuple[float, tuple[int, int]]) -> None:
@@ -199,7 +199,7 @@ class Workers:
                 if roster.is_answered(call := calls.start(self.client, scatter), takers):
                     return call.result()[0], addresses
 
-    def _result(self, task: Task, watch: Watch, window: Iterable[Task] = ()) -> Any:
+    def _result(self, task: Task, watch: StragglerWatch, window: Iterable[Task] = ()) -> Any:
         for attempt in range(RESUBMISSIONS + 1):
             if attempt:
                 self.roster.look()
@@ -213,7 +213,7 @@ class Workers:
                 continue
             except Exception:
                 if self.client.status == "running":
-                    vetting.check_versions(self.ask, JobError)  # of any that joined since
+                    preflight.check_versions(self.ask, JobError)  # of any that joined since
                 raise
             if isinstance(result, InputError | JobError):
                 raise result
@@ -223,7 +223,7 @@ class Workers:
             "Raise --memory-limit, or lower --sample-size."
         )
 
-    def _wait(self, task: Task, watch: Watch, window: Iterable[Task]) -> Any:
+    def _wait(self, task: Task, watch: StragglerWatch, window: Iterable[Task]) -> Any:
         """The result of whichever of a task's submissions ends first."""
         watch.restart()
         while not self._is_stranded(task):
@@ -249,7 +249,7 @@ class Workers:
         have_left = all(self.roster.have_left(x.addresses) for x in task.submissions)
         return have_left and not task.is_done()
 
-    def _drain(self, running: Iterable[Task], watch: Watch, error: Exception) -> None:
+    def _drain(self, running: Iterable[Task], watch: StragglerWatch, error: Exception) -> None:
         """Nothing may still write when the caller cleans up, and all damage is worth knowing."""
         for task in running:
             with suppress(Exception, CancelledError):

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from filler_dist.data.axes import LATITUDE, LONGITUDE
-from filler_dist.data.columns import Columns
-from filler_dist.data.source import Source, Variable
+from filler_dist.encoding.axes import LATITUDE, LONGITUDE
+from filler_dist.encoding.columns import Columns
 from filler_dist.evaluation.patterns import plane
+from filler_dist.source import Source, Variable
 
 
 class Axis(NamedTuple):

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
+from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.excerpt import Excerpt
 from filler_dist.evaluation.patterns import FOR_GRIDS, FOR_ROWS, PATTERNS
-from filler_dist.evaluation.results import Exhibits, Family, Fills
+from filler_dist.evaluation.results import Fills, GroupResult, PlotData
+from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.evaluation.scorecard import Scorecard
-from filler_dist.progress import Reporter
 
 RATES = (0.1, 0.3, 0.5)
 MOST_RATES = 20
@@ -42,7 +42,7 @@ class Design:
             raise InputError(f"Give --rate at most {MOST_RATES} times.")
         return cls(names, tuple(sorted(set(map(float, rates)))), bool(refit), seed)
 
-    def trials(self, excerpt: Excerpt) -> list[tuple[str, float]]:
+    def trials(self, excerpt: EvaluationSample) -> list[tuple[str, float]]:
         """The data's own pattern comes first, as it does for the verdict."""
         names = self.patterns or (FOR_GRIDS if excerpt.is_grid else FOR_ROWS)
         return [
@@ -62,7 +62,7 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class TrialFills:
     """What the methods made of one pattern at one rate."""
 
     fills: Fills
@@ -71,11 +71,11 @@ class Attempt:
 
 
 def conclude(
-    excerpt: Excerpt,
+    excerpt: EvaluationSample,
     design: Design,
-    attempt: Callable[[str, float], Attempt | None],
+    attempt: Callable[[str, float], TrialFills | None],
     reporter: Reporter,
-) -> Family:
+) -> GroupResult:
     """Run and score the trials. What the fits saw is for the caller to add."""
     card, planned, trials = Scorecard(excerpt), design.trials(excerpt), []
     shown: dict[tuple[str, float], Fills] = {}
@@ -94,7 +94,7 @@ def conclude(
         )
     idle = [name for name in design.patterns if all(t.pattern != name for t in trials)]
     gaps = excerpt.to_fill.sum()
-    return Family(
+    return GroupResult(
         variables=[part.variable.name for part in excerpt.layout.parts],
         unit=card.unit,
         rows=excerpt.total_rows,
@@ -103,7 +103,7 @@ def conclude(
         gap_share=float(gaps / (gaps + excerpt.may_hide.sum())),
         trials=trials,
         notes=[f"No cell was hidden by {listing(idle)}."] if idle else [],
-        exhibits=Exhibits(excerpt, shown or last),  # the middle rate may have hidden nothing
+        exhibits=PlotData(excerpt, shown or last),  # the middle rate may have hidden nothing
     )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from filler_dist.methods.selfcheck import spreads
+from filler_dist.methods.validation.scoring import spreads
 from filler_dist.model.fit import Fit
 
 

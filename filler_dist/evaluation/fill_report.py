@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filler_dist.cluster.engine import Engine
-from filler_dist.evaluation import sources
-from filler_dist.evaluation.contenders import MEAN, Contender, Fitted, Method, with_baselines
-from filler_dist.evaluation.cubes import fill_report as cubes
-from filler_dist.evaluation.cubes.excerpt import CubeExcerpt
+from filler_dist.evaluation import sampling
+from filler_dist.evaluation.candidates import MEAN, Candidate, Fitted, OwnMethod, with_baselines
 from filler_dist.evaluation.design import Design
-from filler_dist.evaluation.excerpt import SCORED_SHARE, Excerpt
+from filler_dist.evaluation.experiment import Experiment, rounded, with_latent
+from filler_dist.evaluation.grid import fill_report as cubes
+from filler_dist.evaluation.grid.sample import GridSample
 from filler_dist.evaluation.labels import spread_out
 from filler_dist.evaluation.page import Page
-from filler_dist.evaluation.results import Family, Fills
+from filler_dist.evaluation.results import Fills, GroupResult
+from filler_dist.evaluation.sample import SCORED_SHARE, EvaluationSample
 from filler_dist.evaluation.summary import Evaluation
-from filler_dist.evaluation.trials import Experiment, rounded, with_latent
+from filler_dist.executors.distributed import Engine
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.passes.sampling import row_keys
-from filler_dist.reports.fits import FitReport
-from filler_dist.reports.summary import Summary
+from filler_dist.results.fits import FitReport
+from filler_dist.results.summary import Summary
 from filler_dist.settings import Settings
-from filler_dist.storage.places import Place
+from filler_dist.stats.sampling import row_keys
+from filler_dist.storage.paths import AnyPath
 
 ENOUGH_ROWS = 100  # that the job's model did not train on, for it to be scored itself
 
@@ -47,22 +47,22 @@ GIVEN = (
 
 class Choice(NamedTuple):
     scored: np.ndarray  # (n,)
-    contender: Contender  # the job's model, or what stands in for it
+    contender: Candidate  # the job's model, or what stands in for it
     protocol: str  # what the page says of that
 
 
 def report_fill(
-    page: Page, engine: Engine, model: Model, summary: Summary, given: bool, output: Place
+    page: Page, engine: Engine, model: Model, summary: Summary, given: bool, output: AnyPath
 ) -> None:
     """`given` says that the job took its model from the user, and did not fit it."""
-    started, site = time.monotonic(), sources.OnCluster(engine)
+    started, site = time.monotonic(), sampling.OnCluster(engine)
     # A given model that observed as many cells as this input has was most likely fitted to it.
     observed = sum(int(model.fits[number].statistics.count.sum()) for number in site.layouts)
     is_foreign = given and observed != summary.cells - summary.gaps
 
-    def assess(number: int, excerpt: Excerpt) -> Family:
+    def assess(number: int, excerpt: EvaluationSample) -> GroupResult:
         job = Fitted(model.fits[number], engine.settings, model.decoder)
-        if isinstance(excerpt, CubeExcerpt):
+        if isinstance(excerpt, GridSample):
             family = cubes.assess(site, number, excerpt, job, is_foreign, output)
         else:
             family = _assess(site, excerpt, job, _choose(excerpt, job, given, is_foreign))
@@ -70,7 +70,7 @@ def report_fill(
         return replace(family, notes=family.notes + [f"The job's own fit: {check}."] * bool(check))
 
     # The job's --sample-size was for its training.
-    families, skipped = sources.assess_each(
+    families, skipped = sampling.assess_each(
         site, replace(engine.settings, sample_size=None), assess
     )
     seconds = round(time.monotonic() - started, 2)
@@ -93,7 +93,9 @@ def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
     return row_keys(positions, seed) / 2.0**64 > limit
 
 
-def _assess(site: sources.OnCluster, excerpt: Excerpt, job: Fitted, choice: Choice) -> Family:
+def _assess(
+    site: sampling.OnCluster, excerpt: EvaluationSample, job: Fitted, choice: Choice
+) -> GroupResult:
     settings, fit = job.settings, job.learned
     scored, contender, protocol = choice
     if contender is job:  # only the baselines are fitted here, and any other row will do for them
@@ -110,7 +112,7 @@ def _assess(site: sources.OnCluster, excerpt: Excerpt, job: Fitted, choice: Choi
     return with_latent(family, [job])  # the job's own plane, which a second model's is not
 
 
-def _choose(excerpt: Excerpt, job: Fitted, given: bool, is_foreign: bool) -> Choice:
+def _choose(excerpt: EvaluationSample, job: Fitted, given: bool, is_foreign: bool) -> Choice:
     settings, fit = job.settings, job.learned
     unseen = ~excerpt.may_fit
     if fit.method != MEAN:
@@ -124,11 +126,11 @@ def _choose(excerpt: Excerpt, job: Fitted, given: bool, is_foreign: bool) -> Cho
     if is_foreign or job.decoder is not None:
         return Choice(scored, job, GIVEN)
     if fit.method == MEAN:
-        return Choice(scored, Method(Settings(method=MEAN)), MEANS)
-    return Choice(scored, Method(settings), TWIN)
+        return Choice(scored, OwnMethod(Settings(method=MEAN)), MEANS)
+    return Choice(scored, OwnMethod(settings), TWIN)
 
 
-def _real_fills(excerpt: Excerpt, job: Fitted) -> Fills | None:
+def _real_fills(excerpt: EvaluationSample, job: Fitted) -> Fills | None:
     fit = job.learned
     cells, filled = excerpt.to_fill & (fit.statistics.count > 0), excerpt.values.copy()
     if len(index := np.flatnonzero(cells.any(axis=1))):

@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.interpolate import griddata
 from scipy.spatial import QhullError
 
-from filler_dist.data.grid import Grid
+from filler_dist.blocks.chunks import ChunkGrid
 
 SIDE, MARGIN = 512, 64  # of the parts of a plane that are triangulated, to bound the memory
 
@@ -51,7 +51,7 @@ def interpolate_plane(plane: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         return filled
     # Only the cells around a gap can be corners of a triangle across it.
     rim = ~gaps & ndimage.binary_dilation(gaps, np.ones((3, 3), bool))
-    for part in Grid(plane.shape, (SIDE, SIDE)):
+    for part in ChunkGrid(plane.shape, (SIDE, SIDE)):
         around = tuple(slice(max(0, span.start - MARGIN), span.stop + MARGIN) for span in part)
         corners = np.argwhere(rim[around]) + np.array([span.start for span in around])
         places = np.argwhere(wanted[part]) + np.array([span.start for span in part])

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from filler_dist.data.roles import MAX_LEVELS
-from filler_dist.evaluation.contenders import Lesson
+from filler_dist.encoding.roles import MAX_CATEGORIES
+from filler_dist.evaluation.candidates import TrainingSet
 from filler_dist.evaluation.downstream import Outcome, Study
-from filler_dist.evaluation.excerpt import Excerpt
 from filler_dist.evaluation.features import Features
 from filler_dist.evaluation.results import Fills
+from filler_dist.evaluation.sample import EvaluationSample
 
 # An SVC and agglomerative clustering take time by the square of these.
 TRAINING_ROWS, SCORED_ROWS = 2000, 1000
@@ -20,9 +20,11 @@ def spread_out(rows: np.ndarray, most: int) -> np.ndarray:
     return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(rows))[:most])
 
 
-def obstacle_to_study(excerpt: Excerpt, training: np.ndarray, scored: np.ndarray) -> str | None:
+def obstacle_to_study(
+    excerpt: EvaluationSample, training: np.ndarray, scored: np.ndarray
+) -> str | None:
     classes = len(set(excerpt.labels[training | scored]))
-    if classes > min(MAX_LEVELS, (training | scored).sum() / ROWS_IN_A_CLASS):
+    if classes > min(MAX_CATEGORIES, (training | scored).sum() / ROWS_IN_A_CLASS):
         return f"No downstream study: the label has {classes:,} values, too many to be classes."
     samples = spread_out(training, TRAINING_ROWS), spread_out(scored, SCORED_ROWS)
     if any(len(set(excerpt.labels[rows])) < 2 for rows in samples):
@@ -34,7 +36,12 @@ class LabelStudy:
     """Real gaps hold the mean throughout, so that the results differ by the hidden cells alone."""
 
     def __init__(
-        self, excerpt: Excerpt, lesson: Lesson, training: np.ndarray, scored: np.ndarray, seed: int
+        self,
+        excerpt: EvaluationSample,
+        lesson: TrainingSet,
+        training: np.ndarray,
+        scored: np.ndarray,
+        seed: int,
     ) -> None:
         self.excerpt, self.features = excerpt, Features(lesson.means)
         self.rows, taught = spread_out(scored, SCORED_ROWS), spread_out(training, TRAINING_ROWS)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Self
 from filler_dist.errors import InputError
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart, check_replaceable
-from filler_dist.storage.places import Place
+from filler_dist.storage.paths import AnyPath
 
 if TYPE_CHECKING:
     from filler_dist.evaluation.summary import Evaluation
-    from filler_dist.reports.summary import Summary
+    from filler_dist.results.summary import Summary
 
 # How each report begins. A page that an editor or a browser saved again does not.
 OPENING = b"<!DOCTYPE html>\n<!-- A report by filler-dist. -->\n"
@@ -20,10 +20,10 @@ OPENING = b"<!DOCTYPE html>\n<!-- A report by filler-dist. -->\n"
 
 @dataclass(frozen=True)
 class Page:
-    path: Place
+    path: AnyPath
 
     @classmethod
-    def at(cls, path: Place, apart_from: Iterable[Place]) -> Self:
+    def at(cls, path: AnyPath, apart_from: Iterable[AnyPath]) -> Self:
         """Refuse now whatever would keep a report from being written here."""
         if path.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report takes a file that ends in .html, not {path.name!r}.")
@@ -43,7 +43,7 @@ class Page:
         return page
 
     def write(self, evaluation: "Evaluation", job: "Summary | None" = None) -> None:
-        from filler_dist.evaluation.rendering import render
+        from filler_dist.evaluation.report import render
 
         content = OPENING + render(evaluation, job).encode()
         self._check_is_free()  # the work took time

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.excerpt import Excerpt
+from filler_dist.evaluation.sample import EvaluationSample
 
 if TYPE_CHECKING:
     from filler_dist.evaluation.latent import LatentSearch
@@ -88,17 +88,17 @@ class Fills:
 
 
 @dataclass(frozen=True)
-class Exhibits:
+class PlotData:
     """The arrays behind the plots."""
 
-    excerpt: Excerpt
+    excerpt: EvaluationSample
     hidden: dict[tuple[str, float], Fills]  # by pattern and rate, for one rate of each
     latent: "LatentSearch | None" = None
     real: Fills | None = None  # the data's own gaps, as a job filled them
 
 
 @dataclass(frozen=True)
-class Family:
+class GroupResult:
     """The findings for variables that are filled together. A table is one family."""
 
     variables: list[str]
@@ -109,7 +109,7 @@ class Family:
     gap_share: float  # of the sample's cells
     trials: list[Trial]
     notes: list[str]
-    exhibits: Exhibits = field(repr=False, compare=False)
+    exhibits: PlotData = field(repr=False, compare=False)
     training_rows: int = 0
     scored_rows: int = 0
     protocol: str = ""  # what the fits saw

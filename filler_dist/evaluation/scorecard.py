@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filler_dist.data.layout import Layout, Part
 from filler_dist.evaluation import scores
 from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.excerpt import Excerpt, is_image
 from filler_dist.evaluation.results import Comparison, Fills, Score, Trial
-from filler_dist.methods.calibration import Z
+from filler_dist.evaluation.sample import EvaluationSample, is_image
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.methods.validation.calibration import Z
 
 MOST_COLUMNS = 4096  # a variable with more is scored as a whole, as an image is
 
@@ -26,7 +26,7 @@ class Column(NamedTuple):
     is_category: bool
 
 
-def columns_of(excerpt: Excerpt) -> list[Column]:
+def columns_of(excerpt: EvaluationSample) -> list[Column]:
     layout, columns = excerpt.layout, []
     for part in layout.parts:
         start, size = part.span.start, part.columns.size
@@ -48,7 +48,7 @@ def shares_a_unit(layout: Layout) -> bool:
 
 
 class Scorecard:
-    def __init__(self, excerpt: Excerpt) -> None:
+    def __init__(self, excerpt: EvaluationSample) -> None:
         self.excerpt, self.columns, layout = excerpt, columns_of(excerpt), excerpt.layout
         self.unit = "in the data's units" if shares_a_unit(layout) else "standard deviations"
         self.spread = np.ones(layout.width) if shares_a_unit(layout) else excerpt.spreads

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from filler_dist.display import html, text
 from filler_dist.errors import listing
-from filler_dist.evaluation import wording
-from filler_dist.evaluation.results import Family
-from filler_dist.reports import html, text
+from filler_dist.evaluation import phrases
+from filler_dist.evaluation.results import GroupResult
 
 SHOWN_ROWS = 30  # of a table in the terminal
 
@@ -20,7 +20,7 @@ class Evaluation(text.Printed):
     """`str()` gives the command's text, and `to_dict()` its JSON."""
 
     input: str
-    families: list[Family]  # largest first
+    families: list[GroupResult]  # largest first
     skipped: dict[str, str]  # variables that could not be evaluated, and why
     copied: dict[str, str]  # variables that `impute` neither uses nor fills, and why
     seconds: float
@@ -43,7 +43,7 @@ class Evaluation(text.Printed):
         """The overall scores: a row for each family, pattern, rate and method."""
         return pd.DataFrame(
             {"family": number, "pattern": trial.pattern, "rate": trial.rate, "method": method}
-            | {key: getattr(score, key) for key in ("error", *wording.SCORES)}
+            | {key: getattr(score, key) for key in ("error", *phrases.SCORES)}
             for number, family in enumerate(self.families)
             for trial in family.trials
             for method, score in trial.scores.items()
@@ -53,22 +53,22 @@ class Evaluation(text.Printed):
         lines = []
         for family in self.families:
             lines += [textwrap.fill(text.printable(self._verdict(family)), text.WIDTH), ""]
-            for table in wording.tables(family):
+            for table in phrases.tables(family):
                 lines += [table.title, *text.table(table.header, islice(table.rows, SHOWN_ROWS))]
                 if table.length > SHOWN_ROWS:
                     lines.append(
                         f"  ... and {table.length - SHOWN_ROWS:,} more, which --json lists"
                     )
                 lines.append("")
-            lines += [*text.facts(wording.facts(family)), ""]
+            lines += [*text.facts(phrases.facts(family)), ""]
         return "\n".join(lines[:-1] + text.facts(self.facts()))
 
     def _repr_html_(self) -> str:
         return "".join(
             html.view(
                 self._verdict(family),
-                [*wording.facts(family), *(self.facts() if family is self.families[-1] else ())],
-                wording.tables(family),
+                [*phrases.facts(family), *(self.facts() if family is self.families[-1] else ())],
+                phrases.tables(family),
             )
             for family in self.families
         )
@@ -82,12 +82,12 @@ class Evaluation(text.Printed):
             ("Time", f"{self.seconds:,.1f} s"),
         ]
 
-    def title(self, family: Family) -> str:
+    def title(self, family: GroupResult) -> str:
         """What tells a family from the others, if there are any."""
         return (
             listing(family.variables, most=3) if len(self.families) + len(self.skipped) > 1 else ""
         )
 
-    def _verdict(self, family: Family) -> str:
+    def _verdict(self, family: GroupResult) -> str:
         title = self.title(family)
-        return (title and f"{title}: ") + " ".join(wording.verdict(family))
+        return (title and f"{title}: ") + " ".join(phrases.verdict(family))

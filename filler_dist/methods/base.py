@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from filler_dist.methods.angles import Angles
-from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.support import Support
+from filler_dist.stats.angles import Angles
+from filler_dist.stats.statistics import Statistics
+from filler_dist.stats.support import Support
 
 Progress = Callable[[int, int], None]  # steps done, steps planned
 
@@ -83,7 +83,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class HeldBack:
+class Holdout:
     """Observed cells that were blanked in the training rows, to judge a fit by."""
 
     index: np.ndarray  # (k,) which training rows lost cells
@@ -122,7 +122,7 @@ class Estimates(NamedTuple):
 
 
 @runtime_checkable
-class SpreadPredictor(Predictor, Protocol):
+class StdPredictor(Predictor, Protocol):
     """A predictor that can also say how far off it is."""
 
     def with_std(self, rows: np.ndarray) -> Estimates:

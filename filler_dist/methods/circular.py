@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from filler_dist.methods.base import Estimates, Field, HeldBack, Predictor, Schema, SpreadPredictor
-from filler_dist.methods.selfcheck import Check
+from filler_dist.methods.base import Estimates, Field, Holdout, Predictor, Schema, StdPredictor
+from filler_dist.methods.validation.scoring import Validation
 
 
 def expand_schema(schema: Schema) -> Schema:
@@ -23,11 +23,11 @@ def expand_schema(schema: Schema) -> Schema:
     )
 
 
-def expand_held(held: HeldBack, schema: Schema) -> HeldBack:
+def expand_holdout(held: Holdout, schema: Schema) -> Holdout:
     return replace(held, truth=schema.angles.expand(held.truth))
 
 
-def collapse_check(check: Check, schema: Schema) -> Check:
+def collapse_validation(check: Validation, schema: Schema) -> Validation:
     """From the errors of an angle's components, its own: the arc over the chord that they span."""
     errors = dict(check.columns)
     for sine, (column, turn) in enumerate(schema.angles.turns.items(), start=schema.width):
@@ -42,7 +42,7 @@ def around(predictor: Predictor, schema: Schema) -> Predictor:
     """A predictor of `schema`'s rows, from one of expanded rows."""
     if not schema.angles:
         return predictor
-    return (_WithStd if isinstance(predictor, SpreadPredictor) else _OnCircle)(predictor, schema)
+    return (_WithStd if isinstance(predictor, StdPredictor) else _OnCircle)(predictor, schema)
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from filler_dist import methods
-from filler_dist.data.columns import Columns
-from filler_dist.data.layout import Layout
-from filler_dist.data.screening import Screen
+from filler_dist.encoding.columns import Columns
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.screening import Screening
 from filler_dist.methods import circular, mean
-from filler_dist.methods.angles import Angles
-from filler_dist.methods.base import Estimates, Field, Predictor, Schema, SpreadPredictor, Weights
-from filler_dist.methods.selfcheck import Check
-from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.support import Support
-from filler_dist.methods.tiled.tiling import Tiling
-from filler_dist.passes.skips import Skip
+from filler_dist.methods.base import Estimates, Field, Predictor, Schema, StdPredictor, Weights
+from filler_dist.methods.guided.grid.tiling import Tiling
+from filler_dist.methods.validation.scoring import Validation
+from filler_dist.stats.angles import Angles
+from filler_dist.stats.skips import Skip
+from filler_dist.stats.statistics import Statistics
+from filler_dist.stats.support import Support
 
 STD_FACTORS = "std_factors"  # the calibration, among the weights of a method that gives a std
 GLANCE = 16  # columns, in which most rows show that they are not empty
@@ -34,7 +34,7 @@ class Fit:
     levels: dict[int, list[tuple[float, int]]]
     method: str = "mean"
     weights: Weights = field(default_factory=Weights)
-    check: Check | None = None
+    check: Validation | None = None
     training_rows: int = 0
     device: str = "cpu"  # that trained it
     is_tiled: bool = False  # then a column is a whole variable
@@ -107,7 +107,7 @@ class Fit:
     def load(self, device: str, search: str, decoder: Any = None) -> Any:
         """A `Predictor`, or for tiles a `CubePredictor`."""
         if tiling := self.tiling:
-            return methods.module("tiled.model").load(self.weights, tiling, device)
+            return methods.module("guided.grid.model").load(self.weights, tiling, device)
         predictor = self.load_expanded(device, search, decoder)
         return predictor if self.has_own_decoder else circular.around(predictor, self.schema)
 
@@ -121,9 +121,9 @@ class Fit:
         """A user's own decoder gives angles as they are, and any other gives their components."""
         return codes if self.has_own_decoder else self.angles.expand(codes)
 
-    def screen(self, layout: Layout, seen: Screen) -> None:
+    def screen(self, layout: Layout, seen: Screening) -> None:
         """Refuse undeclared markers in new data, judged by the fit's values as well as its own."""
-        known = Screen(Counter(), self.statistics.minimum, self.statistics.maximum)
+        known = Screening(Counter(), self.statistics.minimum, self.statistics.maximum)
         seen.merge(known).check(layout)
 
     def to_codes(self, values: np.ndarray) -> np.ndarray:
@@ -148,7 +148,7 @@ class Fit:
         return self._settle(predictor(codes), asked, values)
 
     def estimate_with_std(
-        self, predictor: SpreadPredictor, values: np.ndarray, wanted: np.ndarray
+        self, predictor: StdPredictor, values: np.ndarray, wanted: np.ndarray
     ) -> Estimates:
         """The same, and the estimates' calibrated standard deviations."""
         codes, asked = self._ask(values, wanted)

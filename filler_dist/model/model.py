@@ -8,15 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.data.arrange import Arrangement, arrange_like
-from filler_dist.data.source import Source
-from filler_dist.methods.base import Estimates, Predictor, SpreadPredictor
+from filler_dist.layouts.arrange import Arrangement, arrange_like
+from filler_dist.methods.base import Estimates, Predictor, StdPredictor
+from filler_dist.methods.nn.devices import resolve_device
+from filler_dist.methods.nn.gpus import device_label
 from filler_dist.model import stored
-from filler_dist.model.devices import resolve_device
 from filler_dist.model.fit import Fit
-from filler_dist.model.gpus import device_label
 from filler_dist.model.stored import Header, Tensors
 from filler_dist.settings import Settings
+from filler_dist.source import Source
 
 # A process holds each predictor once, however many tasks and threads use it.
 CACHED_PREDICTORS = 2
@@ -54,7 +54,7 @@ class Model:
         predictor, device = self.predictor(number, settings)
         wanted = np.asarray(cells.any(axis=1))
         if settings.uncertainty:
-            assert isinstance(predictor, SpreadPredictor)  # Settings refuses the other methods
+            assert isinstance(predictor, StdPredictor)  # Settings refuses the other methods
             return fit.estimate_with_std(predictor, values, wanted), device
         return Estimates(fit.estimate(predictor, values, wanted), fit.means * np.nan), device
 

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from filler_dist.data.columns import Columns
+from filler_dist.encoding.columns import Columns
 from filler_dist.errors import InputError, listing
-from filler_dist.methods.angles import Angles
 from filler_dist.methods.base import Weights
-from filler_dist.methods.selfcheck import Check
-from filler_dist.methods.statistics import Statistics
-from filler_dist.methods.support import Resolution, Support
+from filler_dist.methods.validation.scoring import Validation
 from filler_dist.model.fit import Fit
-from filler_dist.passes.skips import Skip
 from filler_dist.settings import BEFORE, Settings
+from filler_dist.stats.angles import Angles
+from filler_dist.stats.skips import Skip
+from filler_dist.stats.statistics import Statistics
+from filler_dist.stats.support import Resolution, Support
 
 Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
@@ -127,7 +127,7 @@ def _read_columns(saved: Header) -> Columns:
     return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, words)
 
 
-def _write_check(check: Check) -> Header:
+def _write_check(check: Validation) -> Header:
     return {
         "cells": check.cells,
         "error": check.error,
@@ -139,8 +139,8 @@ def _write_check(check: Check) -> Header:
     }
 
 
-def _read_check(saved: Header) -> Check:
-    return Check(
+def _read_check(saved: Header) -> Validation:
+    return Validation(
         cells=saved["cells"],
         error=saved["error"],
         mean_error=saved["mean_error"],

@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
-from filler_dist.data.layout import Layout
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.grid.climatology import GridStats
 from filler_dist.methods import circular
 from filler_dist.methods.base import Progress, Training
-from filler_dist.methods.cubes import Window
-from filler_dist.methods.tiled.tiling import Tiling
-from filler_dist.model.devices import resolve_device
+from filler_dist.methods.guided.grid.tiling import Tiling
+from filler_dist.methods.nn.devices import resolve_device
+from filler_dist.methods.nn.gpus import device_label, kind_of
+from filler_dist.methods.tiles import Window
 from filler_dist.model.fit import Fit
-from filler_dist.model.gpus import device_label, kind_of
 from filler_dist.model.training import fit_means
-from filler_dist.passes.census import Census
 from filler_dist.settings import Settings
 
 SHIFTED = ("mean", "minimum", "maximum")  # like the values of a window
 
 
 def start(
-    layout: Layout, census: Census, settings: Settings, only_for_gaps: bool
+    layout: Layout, census: GridStats, settings: Settings, only_for_gaps: bool
 ) -> tuple[Fit, Tiling | None]:
     """The fit that `mean` needs, and the tiling to train with, if there is reason to."""
     assert layout.cube
@@ -34,13 +34,13 @@ def start(
 def train(
     fit: Fit, tiling: Tiling, settings: Settings, windows: list[Window], progress: Progress
 ) -> Fit:
-    from filler_dist.methods.tiled.model import train as train_tiles  # which imports torch
+    from filler_dist.methods.guided.grid.model import train as train_tiles  # which imports torch
 
     training = Training(settings.seed, settings.steps, resolve_device(settings.device), progress)
     statistics = fit.angles.expand_statistics(fit.statistics)
     ends = {end: getattr(statistics, end) - tiling.origins for end in SHIFTED}
     weights, check = train_tiles(windows, tiling, replace(statistics, **ends), training)
-    check = check and circular.collapse_check(check, fit.schema)
+    check = check and circular.collapse_validation(check, fit.schema)
     weights = replace(weights, config=weights.config | {"tiling": tiling.to_json()})
     kind = kind_of(device_label(settings.device))
     return replace(fit, method=settings.method, weights=weights, check=check, device=kind)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from filler_dist.errors import InputError
-from filler_dist.storage import objects, patterns, web
-from filler_dist.storage.places import Place, identity
+from filler_dist.storage import globs, objects, web
+from filler_dist.storage.paths import AnyPath, identity
 
 
-def check_apart(target: Place, inputs: Iterable[Place]) -> None:
+def check_apart(target: AnyPath, inputs: Iterable[AnyPath]) -> None:
     """Refuse to write where the input is, or where nothing can be written."""
     if web.is_web(target):
         raise InputError(f"{target} is on a web server, which is only read. Choose another output.")
@@ -22,7 +22,7 @@ def check_apart(target: Place, inputs: Iterable[Place]) -> None:
                     f"The output {target} {relation} the input {member}, which is never written. "
                     "Choose a path beside it."
                 )
-        if not web.is_web(source) and patterns.would_match(source, target):
+        if not web.is_web(source) and globs.would_match(source, target):
             raise InputError(
                 f"The output {target} matches the input {source}, so the next run would read it. "
                 "Choose a path that the pattern does not match."
@@ -35,21 +35,21 @@ def check_apart(target: Place, inputs: Iterable[Place]) -> None:
             )
 
 
-def _relation(target: Place, source: Place) -> str:
+def _relation(target: AnyPath, source: AnyPath) -> str:
     ours, theirs = identity(target), identity(source)
     if ours == theirs or _is_same_file(target, source):
         return "is"
     return "holds" if theirs.startswith(ours) else "lies inside" if ours.startswith(theirs) else ""
 
 
-def _is_same_file(one: Place, other: Place) -> bool:
+def _is_same_file(one: AnyPath, other: AnyPath) -> bool:
     """By a hard link, a second mount, or a disk that ignores case."""
     if isinstance(one, Path) and isinstance(other, Path):
         return one.exists() and other.exists() and one.samefile(other)
     return False
 
 
-def _links_in(source: Place, target: Place) -> Iterator[Path]:
+def _links_in(source: AnyPath, target: AnyPath) -> Iterator[Path]:
     """Looking takes a while in a large store, and a link can only lead to an output that exists."""
     if not (isinstance(source, Path) and isinstance(target, Path) and target.exists()):
         return
@@ -65,7 +65,7 @@ def _links_in(source: Place, target: Place) -> Iterator[Path]:
                     yield Path(entry.path)
 
 
-def check_replaceable(target: Place, ours: bool, overwrite: bool) -> None:
+def check_replaceable(target: AnyPath, ours: bool, overwrite: bool) -> None:
     """Refuse a path that is taken, unless this program wrote it and may replace it."""
     if not ours:
         raise InputError(

@@ -23,7 +23,7 @@ from upath.implementations.cloud import CloudPath
 
 from filler_dist.errors import InputError, StorageError
 from filler_dist.storage import access, s3, web
-from filler_dist.storage.places import Place, check_literal
+from filler_dist.storage.paths import AnyPath, check_literal
 from filler_dist.storage.retry import retried
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 
 @contextmanager
-def _unless_absent(place: Place) -> Iterator[None]:
+def _unless_absent(place: AnyPath) -> Iterator[None]:
     check_literal(place)
     try:
         yield
@@ -62,7 +62,7 @@ def _unless_absent(place: Place) -> Iterator[None]:
             raise
 
 
-def read(place: Place) -> bytes | None:
+def read(place: AnyPath) -> bytes | None:
     def attempt() -> bytes | None:
         with _unless_absent(place):
             return place.read_bytes() if isinstance(place, Path) else place.fs.cat_file(place.path)
@@ -72,9 +72,9 @@ def read(place: Place) -> bytes | None:
 
 
 def write(
-    place: Place,
+    place: AnyPath,
     data: bytes | memoryview,
-    drafts: Place | None = None,
+    drafts: AnyPath | None = None,
     check: Callable[[], None] = lambda: None,
 ) -> None:
     """Write an object whole or not at all. Where there are folders, it is drafted in `drafts`."""
@@ -122,7 +122,7 @@ def _put(place: UPath, send: Callable[[str], object], drafts: Any = None) -> Non
         place.fs.mv(draft.path, place.path)
 
 
-def publish(file: Path, place: Place) -> None:
+def publish(file: Path, place: AnyPath) -> None:
     """Move a finished local file to its place, in one step."""
 
     def attempt() -> None:
@@ -137,7 +137,7 @@ def publish(file: Path, place: Place) -> None:
     retried("write", place, attempt)
 
 
-def fetch(place: Place, folder: Path) -> Path:
+def fetch(place: AnyPath, folder: Path) -> Path:
     """A local file with the object's content: itself, or a copy in `folder`."""
     if isinstance(place, Path):
         return place
@@ -147,7 +147,7 @@ def fetch(place: Place, folder: Path) -> Path:
 
 
 @contextmanager
-def local_copy(place: Place) -> Iterator[Path]:
+def local_copy(place: AnyPath) -> Iterator[Path]:
     if isinstance(place, Path):
         yield place
         return
@@ -155,7 +155,7 @@ def local_copy(place: Place) -> Iterator[Path]:
         yield fetch(place, Path(folder))
 
 
-def describe(place: Place, patience: float | None = None) -> Entry | None:
+def describe(place: AnyPath, patience: float | None = None) -> Entry | None:
     """The object at a place. A folder is none."""
 
     def attempt() -> Entry | None:
@@ -169,7 +169,7 @@ def describe(place: Place, patience: float | None = None) -> Entry | None:
     return retried("reach", place, attempt, patience)
 
 
-def check_reach(place: Place) -> None:
+def check_reach(place: AnyPath) -> None:
     """The first contact with a store. What fails here is the user's to fix."""
     try:
         describe(place, FIRST_CONTACT_SECONDS)
@@ -178,7 +178,7 @@ def check_reach(place: Place) -> None:
         raise InputError(f"{error}{hint}") from None
 
 
-def children(folder: Place) -> list[str]:
+def children(folder: AnyPath) -> list[str]:
     def attempt() -> list[str]:
         with _unless_absent(folder):
             if isinstance(folder, Path):
@@ -191,14 +191,14 @@ def children(folder: Place) -> list[str]:
     return retried("list", folder, attempt)
 
 
-def exists(place: Place) -> bool:
+def exists(place: AnyPath) -> bool:
     """Whether there is an object, or a folder. In a store, a folder is nothing but its objects."""
     if isinstance(place, Path):
         return os.path.lexists(place)
     return describe(place) is not None or any(walk(place))
 
 
-def walk(folder: Place) -> Iterator[Entry]:
+def walk(folder: AnyPath) -> Iterator[Entry]:
     """Every object below a folder, a few at a time, in no fixed order."""
     if isinstance(folder, Path):
         return _walk_disk(str(folder), "")
@@ -229,7 +229,7 @@ def _object_entry(name: str, info: dict[str, Any]) -> Entry:
     return Entry(name, info["size"], next((str(info[k]) for k in VERSIONS if k in info), ""))
 
 
-def remove(folder: Place, names: Iterable[str], check: Callable[[], None] = lambda: None) -> None:
+def remove(folder: AnyPath, names: Iterable[str], check: Callable[[], None] = lambda: None) -> None:
     """Remove objects of one folder. One that is not there is no error."""
 
     def remove_one(name: str) -> None:
@@ -255,7 +255,7 @@ def remove(folder: Place, names: Iterable[str], check: Callable[[], None] = lamb
         retried("remove from", folder, partial(attempt, batch))
 
 
-def remove_tree(folder: Place, check: Callable[[], None] = lambda: None) -> None:
+def remove_tree(folder: AnyPath, check: Callable[[], None] = lambda: None) -> None:
     def remove_folders() -> None:
         check()
         if isinstance(folder, Path):
@@ -275,7 +275,7 @@ def remove_tree(folder: Place, check: Callable[[], None] = lambda: None) -> None
     retried("remove", folder, attempt)
 
 
-def remove_if_empty(*folders: Place) -> None:
+def remove_if_empty(*folders: AnyPath) -> None:
     for folder in folders:
         if isinstance(folder, Path):
             with suppress(OSError):

@@ -8,14 +8,14 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import FsspecStore
 
-from filler_dist.storage.places import Place
+from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import status_of
 
 FORBIDDEN, NOT_FOUND = 403, 404
 WITNESSES = ("zarr.json", ".zgroup", ".zarray")  # every store has one
 
 
-def is_web(place: Place) -> bool:
+def is_web(place: AnyPath) -> bool:
     return isinstance(place, UPath) and place.protocol in ("http", "https")
 
 
@@ -30,12 +30,12 @@ def info(place: UPath) -> dict[str, Any]:
     return found | {"type": "directory"} if found.get("url", "").endswith("/") else found
 
 
-def may_be_absent(place: Place, error: Exception) -> bool:
+def may_be_absent(place: AnyPath, error: Exception) -> bool:
     """A bucket that may not be listed, served over HTTP, answers 403 for what it lacks."""
     return is_web(place) and status_of(error) == FORBIDDEN
 
 
-def is_forbidden(place: Place) -> bool:
+def is_forbidden(place: AnyPath) -> bool:
     try:
         if isinstance(place, UPath) and is_web(place):
             info(place)

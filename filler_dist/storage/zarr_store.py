@@ -11,12 +11,12 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
 from filler_dist.storage import objects, web
-from filler_dist.storage.claim import Claim
-from filler_dist.storage.places import Place
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import retried_async
 
 
-class PlaceStore(Store):
+class PathStore(Store):
     """Writes need `writable`, and go through the claim if there is one.
 
     It is no WrapperStore, which would hand each method that Zarr gains to the inner store, past
@@ -26,7 +26,9 @@ class PlaceStore(Store):
     supports_writes = supports_deletes = supports_listing = True
     supports_partial_writes = False
 
-    def __init__(self, place: Place, *, writable: bool = False, claim: Claim | None = None) -> None:
+    def __init__(
+        self, place: AnyPath, *, writable: bool = False, claim: Lease | None = None
+    ) -> None:
         super().__init__(read_only=not writable)
         self.place, self.claim = place, claim
         self._reader: Store
@@ -44,7 +46,7 @@ class PlaceStore(Store):
         return f"PlaceStore({str(self.place)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PlaceStore) and self._reader == other._reader
+        return isinstance(other, PathStore) and self._reader == other._reader
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
@@ -83,7 +85,7 @@ class PlaceStore(Store):
     async def set_partial_values(self, key_start_values: object) -> None:
         raise NotImplementedError("An object is written whole.")  # abstract in early Zarr 3.1
 
-    def write(self, place: Place, data: bytes | memoryview) -> None:
+    def write(self, place: AnyPath, data: bytes | memoryview) -> None:
         self._check_writable()
         (self.claim.write if self.claim else objects.write)(place, data)
 

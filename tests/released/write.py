@@ -47,7 +47,7 @@ def write_inputs():
 def small_networks():
     """A model file holds its network's sizes, so small ones test as much."""
     from filler_dist.methods.guided import model as guided
-    from filler_dist.methods.tiled import model as tiled
+    from filler_dist.methods.guided.grid import model as tiled
 
     def choose(*args, usual=guided.choose):
         shape, recipe = usual(*args)
@@ -66,7 +66,7 @@ def write_all(home, client):
         shutil.rmtree(home / f"by-{name.partition('.')[0]}.zarr/.filler")
     for name, (kind, options) in OUTPUTS.items():
         impute(INPUTS[kind], name, **options)
-    with mock.patch("filler_dist.cluster.plan.BLOCK_ROWS", 20):
+    with mock.patch("filler_dist.blocks.plan.BLOCK_ROWS", 20):
         for name, (kind, options, stage) in UNFINISHED.items():
             impute(INPUTS[kind], f"whole-{name}", **options)
             shutil.rmtree(home / f"whole-{name}/.filler", ignore_errors=True)

@@ -16,12 +16,12 @@ from interrupts import interrupted
 import filler_dist
 from benchmarks import faults
 from filler_dist import InputError, JobError
-from filler_dist.cluster.plan import Budget
+from filler_dist.blocks.plan import Budget
+from filler_dist.checkpoint import locking
 from filler_dist.cluster.workers import Workers
-from filler_dist.progress import Reporter
-from filler_dist.resume import lease
+from filler_dist.display.progress import Reporter
 from filler_dist.storage import objects
-from filler_dist.storage.places import absolute
+from filler_dist.storage.paths import absolute
 from tests.services.relay import spoiling
 
 GAPPY = hide(curve(1200))
@@ -34,7 +34,7 @@ def root(s3):
 
 @pytest.fixture
 def reach(s3, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.plan.BLOCK_ROWS", 100)
+    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 100)
     return {"storage_options": s3.storage_options}
 
 
@@ -104,7 +104,7 @@ def test_what_is_not_ours_is_never_replaced(impute, root, reach):
 
 def test_a_second_job_is_refused(impute, root, reach):
     source, out = write(root, reach), root / "out.zarr"
-    with lease.hold(out / ".filler/leases", out, Reporter(False)):  # noqa: SIM117
+    with locking.hold(out / ".filler/leases", out, Reporter(False)):  # noqa: SIM117
         with pytest.raises(JobError, match="Another job is writing"):
             impute(source, str(out), **reach)
 

@@ -12,7 +12,7 @@ from helpers import curve, hide, mean_filled, write_array
 
 from filler_dist import InputError, JobError, status
 from filler_dist.storage import objects
-from filler_dist.storage.places import absolute
+from filler_dist.storage.paths import absolute
 
 GAPPY = hide(curve(200))
 

@@ -15,7 +15,7 @@ from distributed.comm import CommClosedError
 from helpers import curve, decoded, hide, mean_filled, write_array
 
 from filler_dist import status
-from filler_dist.cluster.plan import BLOCK_ROWS
+from filler_dist.blocks.plan import BLOCK_ROWS
 from tests.services import gate
 from tests.services.jobs import DEPLOY
 from tests.services.processes import running, tails, wait_for

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from filler_dist.evaluation.results import Family
+from filler_dist.display.text import printable
+from filler_dist.evaluation.results import GroupResult
 from filler_dist.evaluation.summary import Evaluation
-from filler_dist.reports.text import printable
 
-Result = Evaluation | Family
+Result = Evaluation | GroupResult
 
 WIDTH = 10  # inches
 LONGEST_NAME = 28
@@ -32,7 +32,7 @@ class Plot(Figure):
         return buffer.getvalue()
 
 
-def family_of(result: Result) -> Family:
+def family_of(result: Result) -> GroupResult:
     return result.families[0] if isinstance(result, Evaluation) else result
 
 
@@ -43,7 +43,7 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def colours(family: Family) -> dict[str, str]:
+def colours(family: GroupResult) -> dict[str, str]:
     others = itertools.cycle(OTHER_COLOURS)
     return {name: OWN_COLOURS.get(name) or next(others) for name in family.lead.scores}
 

@@ -7,18 +7,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from filler_dist.errors import InputError
-from filler_dist.evaluation import wording
+from filler_dist.evaluation import phrases
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
-from filler_dist.evaluation.results import Family, Score
+from filler_dist.evaluation.results import GroupResult, Score
 
 HEADLINE_SCORES = {"accuracy": "accuracy", "ami": "AMI"}  # of a classifier; of a clustering
 
 
 def error_by_rate(result: Result, score: str = "error") -> Figure:
     """A panel for each pattern. Other scores: rmse, mae, accuracy, psnr, ssim or coverage."""
-    family, titles = canvas.family_of(result), {"error": "error"} | wording.SCORES
-    if score not in titles or not wording.has_score(family.lead, score):
+    family, titles = canvas.family_of(result), {"error": "error"} | phrases.SCORES
+    if score not in titles or not phrases.has_score(family.lead, score):
         raise InputError(f"This evaluation has no score {score!r}.")
     figure, (row,) = _panels(family, rows=1, height=3)
     lines = _draw(row, family, lambda marks: getattr(marks, score))
@@ -49,17 +49,19 @@ def downstream(result: Result) -> Figure:
     return canvas.finished(figure)
 
 
-def _patterns(family: Family) -> list[str]:
+def _patterns(family: GroupResult) -> list[str]:
     return list(dict.fromkeys(trial.pattern for trial in family.trials))
 
 
-def _panels(family: Family, rows: int, height: float) -> tuple[Figure, np.ndarray]:
+def _panels(family: GroupResult, rows: int, height: float) -> tuple[Figure, np.ndarray]:
     ratios = [0.5 if pattern == "own" else 1 for pattern in _patterns(family)]
     width = min(canvas.WIDTH, 2.5 + 3 * sum(ratios))
     return canvas.panels(rows, len(ratios), height, width, sharey="row", width_ratios=ratios)
 
 
-def _draw(row: list[Axes], family: Family, pick: Callable[[Score], float]) -> dict[str, object]:
+def _draw(
+    row: list[Axes], family: GroupResult, pick: Callable[[Score], float]
+) -> dict[str, object]:
     lines: dict[str, object] = {}
     for axes, pattern in zip(row, _patterns(family), strict=True):
         trials = [trial for trial in family.trials if trial.pattern == pattern]
@@ -68,7 +70,7 @@ def _draw(row: list[Axes], family: Family, pick: Callable[[Score], float]) -> di
             values = [pick(trial.scores[name]) for trial in trials]
             (lines[name],) = axes.plot(rates, values, "o-", color=colour, ms=4, label=name)
         ticks = rates[:: -(-len(rates) // 4)]
-        axes.set_xticks(ticks, map(wording.percent, ticks))
+        axes.set_xticks(ticks, map(phrases.percent, ticks))
         axes.set(title="the data's own" if pattern == "own" else pattern, xlabel="cells hidden")
         axes.margins(0.1)
         axes.grid(axis="y", color=canvas.STAYS)

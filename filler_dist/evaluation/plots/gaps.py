@@ -8,10 +8,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from filler_dist.evaluation import wording
-from filler_dist.evaluation.excerpt import Excerpt
+from filler_dist.evaluation import phrases
 from filler_dist.evaluation.plots import canvas, grids
 from filler_dist.evaluation.plots.canvas import Result
+from filler_dist.evaluation.sample import EvaluationSample
 
 MOST_ROWS, MOST_COLUMNS, NAMED_COLUMNS = 700, 200, 60  # more are averaged; more go unnamed
 MOST_MAPS, ACROSS, MAP_HEIGHT = 11, 4, 3.0
@@ -29,7 +29,7 @@ def gap_map(result: Result) -> Figure:
     return canvas.finished(figure)
 
 
-def _by_pixel(excerpt: Excerpt) -> tuple[Figure, Axes]:
+def _by_pixel(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
     """A map for each variable and area, and last the rows' axes."""
     each = ((part, rows) for rows in excerpt.areas for part in excerpt.images)
     maps = []
@@ -61,7 +61,7 @@ def _by_pixel(excerpt: Excerpt) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _by_column(excerpt: Excerpt) -> tuple[Figure, Axes]:
+def _by_column(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
     used = np.flatnonzero(excerpt.layout.used)
     is_named = len(used) <= NAMED_COLUMNS
     figure, ((axes,),) = canvas.panels(1, 1, 1.2 + 0.17 * len(used) if is_named else 4)
@@ -83,7 +83,7 @@ def _share(gaps: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return gaps / (gaps + observed)
 
 
-def _binned(excerpt: Excerpt, columns: np.ndarray, columns_shown: int) -> np.ndarray:
+def _binned(excerpt: EvaluationSample, columns: np.ndarray, columns_shown: int) -> np.ndarray:
     """(columns, rows) shares of gaps, in no more bins than a figure has pixels."""
 
     def total(cells: np.ndarray) -> np.ndarray:
@@ -96,7 +96,7 @@ def _binned(excerpt: Excerpt, columns: np.ndarray, columns_shown: int) -> np.nda
 
 
 def _percent() -> FuncFormatter:
-    return FuncFormatter(lambda share, _: wording.percent(share))
+    return FuncFormatter(lambda share, _: phrases.percent(share))
 
 
 def _ticks(length: int, count: int) -> np.ndarray:
@@ -104,4 +104,4 @@ def _ticks(length: int, count: int) -> np.ndarray:
 
 
 def _with_share(name: str, share: float) -> str:
-    return canvas.short(name) + (f" ({wording.percent(share)})" if share > 0 else "")
+    return canvas.short(name) + (f" ({phrases.percent(share)})" if share > 0 else "")

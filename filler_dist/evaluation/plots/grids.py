@@ -11,13 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from filler_dist.data.layout import Part
 from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.charts import Axis, Chart
-from filler_dist.evaluation.excerpt import Excerpt
 from filler_dist.evaluation.plots import canvas, images
 from filler_dist.evaluation.plots.canvas import Result
-from filler_dist.evaluation.results import Family, Fills
+from filler_dist.evaluation.results import Fills, GroupResult
+from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.layouts.base import Part
 
 MOST_PIXELS = 700  # along a side; a larger map is thinned
 WIDE = 0.7  # below this aspect, two maps fill the page's width
@@ -118,7 +118,7 @@ def _ticks(axis: Axis, order: slice) -> tuple[np.ndarray, list[str]]:
     return np.interp(values, places[rising], rising), [f"{value:.9g}" for value in values]
 
 
-def _part(family: Family, variable: str | None) -> Part:
+def _part(family: GroupResult, variable: str | None) -> Part:
     parts = {part.variable.name: part for part in family.exhibits.excerpt.images}
     if not (part := parts.get(variable or next(iter(parts), ""))):
         raise InputError(f"Maps need a variable whose rows are images or grids: {listing(parts)}.")
@@ -131,7 +131,7 @@ def _typical(fills: Fills, part: Part, count: int) -> np.ndarray:
     return np.unique(some[images.typical(counts[some], count)])
 
 
-def _title(what: str, excerpt: Excerpt, row: int) -> str:
+def _title(what: str, excerpt: EvaluationSample, row: int) -> str:
     return f"{what}, at {canvas.short(where, 44)}" if (where := excerpt.title(row)) else what
 
 
@@ -141,7 +141,7 @@ def _quantity(part: Part, name: str | None = None) -> str:
 
 
 def _sheet(
-    excerpt: Excerpt,
+    excerpt: EvaluationSample,
     part: Part,
     pairs: list[tuple[Panel, Panel]],
     scales: dict[str, ScalarMappable],

@@ -9,10 +9,10 @@ from matplotlib.colors import Normalize, to_rgb
 from matplotlib.figure import Figure
 
 from filler_dist.errors import InputError, listing
-from filler_dist.evaluation import wording
-from filler_dist.evaluation.excerpt import Excerpt
+from filler_dist.evaluation import phrases
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
+from filler_dist.evaluation.sample import EvaluationSample
 
 MOST_VARIABLES, REAL_ROWS = 3, 4
 PANEL_HEIGHT, LABEL_WIDTH = 1.5, 1.2  # inches, at most
@@ -37,7 +37,7 @@ def pictures(result: Result, variable: str | None = None) -> Figure:
         rows = {"true": truth, "gappy": np.where(cells, np.nan, truth)}
         # With the space, a method may be called "true".
         rows |= {f"{name} ": fills.rows[name][at] for name in family.lead.ranking}
-        title = "own" if pattern == "own" else f"{pattern} {wording.percent(rate)}"
+        title = "own" if pattern == "own" else f"{pattern} {phrases.percent(rate)}"
         strips.append(Strip(title, rows, cells, truth[None]))
     return _sheet(excerpt, strips, variable)
 
@@ -71,7 +71,7 @@ def scale_of(values: np.ndarray, tail: float = 0.002) -> Normalize:
     return Normalize(low, high, clip=True)
 
 
-def _sheet(excerpt: Excerpt, strips: list[Strip], variable: str | None) -> Figure:
+def _sheet(excerpt: EvaluationSample, strips: list[Strip], variable: str | None) -> Figure:
     parts = [part for part in excerpt.images if variable in (None, part.variable.name)]
     if not parts:
         names = listing(part.variable.name for part in excerpt.images)

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from filler_dist.methods import hardware
 from filler_dist.methods.filler.search import Decoder
+from filler_dist.methods.nn import hardware
 
 CELLS = 256
 POINTS_PER_CELL = 64

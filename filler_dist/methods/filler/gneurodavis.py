@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from filler_dist.errors import JobError
-from filler_dist.methods import hardware
 from filler_dist.methods.base import Training
 from filler_dist.methods.filler.atlas import AtlasSearch, chart
-from filler_dist.methods.networks import initialise
+from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn.networks import initialise
 
 BATCH_ROWS = 250
 KL_WEIGHT = 1e-5

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from filler_dist.methods import hardware
+from filler_dist.methods.nn import hardware
 
 Decoder = Callable[[Tensor], Tensor]  # (n, 2) -> (n, d)
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from filler_dist.methods.base import Schema
-from filler_dist.methods.holdback import TABLE_WIDTH, is_table
+from filler_dist.methods.validation.holdout import TABLE_WIDTH, is_table
 
 MOST_CHANNELS = 16
 GAUSSIAN_WIDTH = 1024  # beyond this, a matrix of every column against every other costs too much
@@ -22,7 +22,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Shape:
+class Architecture:
     """The sizes of a network. A model file holds them, so that the defaults may change."""
 
     latent: int
@@ -39,7 +39,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainConfig:
     """How to train a network."""
 
     steps: int
@@ -65,7 +65,7 @@ def find_picture(schema: Schema) -> Picture | None:
     return None
 
 
-def choose(schema: Schema, rows: int) -> tuple[Shape, Recipe]:
+def choose(schema: Schema, rows: int) -> tuple[Architecture, TrainConfig]:
     """The defaults for a training sample of this many rows."""
     width = schema.width
     numeric = width - len(schema.levels)
@@ -80,16 +80,16 @@ def choose(schema: Schema, rows: int) -> tuple[Shape, Recipe]:
 
     if picture := find_picture(schema):
         features = min(64, 16 + 8 * picture.channels)
-        shape = Shape(latent=128, hidden=320, rounds=3, features=features, layers=3)
-        return shape, Recipe(
+        shape = Architecture(latent=128, hidden=320, rounds=3, features=features, layers=3)
+        return shape, TrainConfig(
             steps(14 * (rows * width) ** (1 / 3)), batch(160), rate=4e-3, decay=0.01
         )
 
     gaussian = 0 < numeric <= GAUSSIAN_WIDTH
     dropout = min(0.3, max(0.0, 0.1 * math.log(1000 * min(width, 64) / rows)))
     if not is_table(schema):
-        shape = Shape(latent=128, hidden=256, rounds=2, gaussian=gaussian)
-        return shape, Recipe(steps(min(1200, 300 + rows / 10)), batch(256), dropout)
+        shape = Architecture(latent=128, hidden=256, rounds=2, gaussian=gaussian)
+        return shape, TrainConfig(steps(min(1200, 300 + rows / 10)), batch(256), dropout)
 
     tiny = rows <= 200
     latent, hidden = (32, 64) if tiny else (64, 160)
@@ -97,8 +97,8 @@ def choose(schema: Schema, rows: int) -> tuple[Shape, Recipe]:
     # The fewer its rows, the more a mixture owes to its random start.
     mixtures = 1 if tiny else min(4, max(1, 20_000 // rows))
     bins = min(6, max(2, 128 // numeric)) if numeric else 0
-    shape = Shape(latent, hidden, 3, gaussian, components, mixtures, bins)
-    return shape, Recipe(steps(300 + rows / 10), batch(512 if rows > 2000 else 256), dropout)
+    shape = Architecture(latent, hidden, 3, gaussian, components, mixtures, bins)
+    return shape, TrainConfig(steps(300 + rows / 10), batch(512 if rows > 2000 else 256), dropout)
 
 
 def gains_from_bfloat16(width: int) -> bool:
@@ -106,7 +106,7 @@ def gains_from_bfloat16(width: int) -> bool:
     return width > TABLE_WIDTH
 
 
-def for_spread(recipe: Recipe, width: int) -> Recipe:
+def for_spread(recipe: TrainConfig, width: int) -> TrainConfig:
     """How to train the network of errors, in about a twentieth of the time that `recipe` takes."""
     batch = min(recipe.batch, 256, max(2, SPREAD_CELLS // width))
-    return Recipe(min(recipe.steps // 2 + 1, 80 + recipe.steps // 16), batch, rate=1e-2)
+    return TrainConfig(min(recipe.steps // 2 + 1, 80 + recipe.steps // 16), batch, rate=1e-2)

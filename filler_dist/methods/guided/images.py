@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from filler_dist.methods import hardware
-from filler_dist.methods.guided.config import Picture, Shape
+from filler_dist.methods.guided.config import Architecture, Picture
 from filler_dist.methods.guided.search import (
+    Activations,
     Batch,
     Network,
-    Reading,
     Search,
     forgive,
     magnitude,
     split,
 )
+from filler_dist.methods.nn import hardware
 
 THUMBNAIL_PIXELS = 1024
 # The convolutions cost the most, and see many examples in every image. So they train on a window
@@ -32,7 +32,7 @@ class Finish(nn.Module):
     They work on squares of 2 x 2 pixels, since few wide convolutions run faster than many thin.
     """
 
-    def __init__(self, channels: int, shape: Shape) -> None:
+    def __init__(self, channels: int, shape: Architecture) -> None:
         super().__init__()
         features = shape.features
         dilations = [1 + layer % 2 for layer in range(shape.layers)]
@@ -64,7 +64,7 @@ class ImageNetwork(Network):
     high: Tensor
     backdrop: Tensor
 
-    def __init__(self, picture: Picture, shape: Shape) -> None:
+    def __init__(self, picture: Picture, shape: Architecture) -> None:
         super().__init__()
         self.picture = picture
         channels, height, width = picture.channels, picture.height, picture.width
@@ -91,7 +91,7 @@ class ImageNetwork(Network):
         images, *_ = self._estimate(rows)
         return self._rows(images)
 
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Reading:
+    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
         images, sketch, latent = self._estimate(rows)
         values, shown = split(self._images(rows).clamp(self.low, self.high))
         near = _blur(shown)
@@ -109,7 +109,7 @@ class ImageNetwork(Network):
         planes = [*map(magnitude, sizes), near / 4 - 1, _blur(_blur(near)) / 1024 - 1]
         clues = torch.stack([self._rows(plane) for plane in planes], dim=2)
         is_number = rows.new_ones(rows.shape[1], dtype=torch.bool)
-        return Reading(self._rows(images), functional.normalize(latent) * 8, clues, is_number)
+        return Activations(self._rows(images), functional.normalize(latent) * 8, clues, is_number)
 
     def draw_window(self, rng: np.random.Generator) -> np.ndarray:
         return np.array([_window_start(n, rng) for n in (self.picture.height, self.picture.width)])

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filler_dist.methods import hardware
+from filler_dist.methods.nn import hardware
 
 ROUNDS = 12
 FEWEST_ROWS = 2.5  # a component with less weight would be a copy of a row, and is dropped

@@ -5,23 +5,24 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from filler_dist.methods import hardware, networks, selfcheck
-from filler_dist.methods.base import HeldBack, Predictor, Schema, Training, Weights
-from filler_dist.methods.guided import spread
+from filler_dist.methods.base import Holdout, Predictor, Schema, Training, Weights
+from filler_dist.methods.guided import quantile_head
 from filler_dist.methods.guided.config import (
-    Recipe,
+    TrainConfig,
     choose,
     find_picture,
     for_spread,
     gains_from_bfloat16,
 )
-from filler_dist.methods.guided.hiding import Hider
+from filler_dist.methods.guided.masks import MaskGenerator
 from filler_dist.methods.guided.predictor import build, build_spread, load
+from filler_dist.methods.guided.quantile_head import QuantileHead
 from filler_dist.methods.guided.scaling import Scaling
 from filler_dist.methods.guided.search import Network
-from filler_dist.methods.guided.spread import Spread
 from filler_dist.methods.guided.training import drawing, optimise
-from filler_dist.methods.holdback import is_table
+from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.validation import scoring
+from filler_dist.methods.validation.holdout import is_table
 
 BATCH_CELLS = 2**17  # a batch's activations stay in cache
 FEWEST_CELLS = 5  # on fewer held-back cells, the mean wins a column by luck
@@ -30,7 +31,7 @@ TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowl
 MOST_NOISE = 0.07
 
 
-def train(rows: np.ndarray, held: HeldBack, schema: Schema, training: Training) -> Weights:
+def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -> Weights:
     """Fit on `rows`, from which the cells of `held` have been blanked."""
     picture = find_picture(schema)
     shape, recipe = choose(schema, len(rows))
@@ -44,7 +45,7 @@ def train(rows: np.ndarray, held: HeldBack, schema: Schema, training: Training) 
     network = build(schema, shape)
     networks.initialise(network, generator)
     network.prepare(scaled, scaling.apply(np.stack(schema.bounds)), generator)
-    hider = Hider(rows, held, picture, rng)
+    hider = MaskGenerator(rows, held, picture, rng)
     checked = scaled[held.index], scaling.apply(held.truth)
     best, steps = optimise(network, shape, scaled, checked, hider, recipe, training, rng)
     errors = _train_spread(best, scaled, hider, for_spread(recipe, schema.width), training, rng)
@@ -53,7 +54,7 @@ def train(rows: np.ndarray, held: HeldBack, schema: Schema, training: Training) 
     batch_rows = min(4096, max(256, len(rows)), max(1, BATCH_CELLS // schema.width))
     config = {"shape": asdict(shape), "steps": steps, "batch_rows": batch_rows, "mean_columns": []}
     config["bfloat16"] = gains_from_bfloat16(schema.width) and _bears_bfloat16(best, *checked)
-    means = selfcheck.baseline(rows, schema)
+    means = scoring.baseline(rows, schema)
     columns = {"centre": scaling.centre, "scale": scaling.scale, "means": means}
     tensors = networks.export(best, "network.") | networks.export(errors, "spread.") | columns
     if is_table(schema):
@@ -65,14 +66,14 @@ def train(rows: np.ndarray, held: HeldBack, schema: Schema, training: Training) 
 def _train_spread(
     network: Network,
     rows: np.ndarray,
-    hider: Hider,
-    recipe: Recipe,
+    hider: MaskGenerator,
+    recipe: TrainConfig,
     training: Training,
     rng: np.random.Generator,
-) -> Spread:
+) -> QuantileHead:
     device, errors = hardware.locate(training.device), build_spread(network, rows.shape[1])
     networks.initialise(errors, _generator(rng)).to(device)
-    spread.train(errors, network, drawing(rows, hider, rng), recipe)
+    quantile_head.train(errors, network, drawing(rows, hider, rng), recipe)
     return errors
 
 
@@ -81,11 +82,11 @@ def _generator(rng: np.random.Generator) -> torch.Generator:
 
 
 def _no_better_than_the_mean(
-    predictor: Predictor, rows: np.ndarray, held: HeldBack, schema: Schema, means: np.ndarray
+    predictor: Predictor, rows: np.ndarray, held: Holdout, schema: Schema, means: np.ndarray
 ) -> list[int]:
     estimates = predictor(rows[held.index])
     ours, theirs = (
-        np.nansum(selfcheck.squared_errors(x, held, schema), axis=0) for x in (estimates, means)
+        np.nansum(scoring.squared_errors(x, held, schema), axis=0) for x in (estimates, means)
     )
     cells = (~np.isnan(held.truth)).sum(axis=0)
     return np.flatnonzero((ours >= theirs) & (cells >= FEWEST_CELLS)).tolist()

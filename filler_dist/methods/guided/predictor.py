@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from filler_dist.methods import hardware, networks
 from filler_dist.methods.base import Estimates, Predictor, Schema, Weights
-from filler_dist.methods.calibration import Z
-from filler_dist.methods.guided.config import Shape, find_picture
+from filler_dist.methods.guided.config import Architecture, find_picture
 from filler_dist.methods.guided.images import ImageNetwork
+from filler_dist.methods.guided.quantile_head import QuantileHead
 from filler_dist.methods.guided.scaling import FARTHEST
 from filler_dist.methods.guided.search import Network
-from filler_dist.methods.guided.spread import Spread
 from filler_dist.methods.guided.tables import TableNetwork
-from filler_dist.methods.merging import Merger
+from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.nn.merging import Merger
+from filler_dist.methods.validation.calibration import Z
 
 # A batch keeps a GPU busy for longer than its kernels take to launch.
 GPU_BATCH_CELLS, GPU_BATCH_ROWS = 2**22, 2**15
@@ -26,7 +26,7 @@ def load(weights: Weights, schema: Schema, device: str) -> Predictor:
     return _Guided(weights, schema, hardware.locate(device))
 
 
-def build(schema: Schema, shape: Shape) -> ImageNetwork | TableNetwork:
+def build(schema: Schema, shape: Architecture) -> ImageNetwork | TableNetwork:
     picture = find_picture(schema)
     with torch.device("meta"):
         if picture is not None:
@@ -34,15 +34,15 @@ def build(schema: Schema, shape: Shape) -> ImageNetwork | TableNetwork:
         return TableNetwork(schema.width, schema.levels, shape)
 
 
-def build_spread(network: Network, width: int) -> Spread:
+def build_spread(network: Network, width: int) -> QuantileHead:
     with torch.device("meta"):
-        return Spread(width, *network.reading_sizes)
+        return QuantileHead(width, *network.reading_sizes)
 
 
 class _Guided:
     def __init__(self, weights: Weights, schema: Schema, device: torch.device) -> None:
         config, self.tensors, self.device = weights.config, weights.tensors, device
-        self.network = build(schema, Shape(**config["shape"]))
+        self.network = build(schema, Architecture(**config["shape"]))
         networks.restore(self.network, self.tensors, "network.").to(device)
         self.bfloat16 = config["bfloat16"] and hardware.has_bfloat16(device)
         self.centre, self.scale, self.means = (

@@ -7,8 +7,8 @@ import numpy as np
 
 from filler_dist.methods.base import Schema
 from filler_dist.methods.guided.config import Picture
-from filler_dist.methods.holdback import is_table
-from filler_dist.methods.statistics import Statistics
+from filler_dist.methods.validation.holdout import is_table
+from filler_dist.stats.statistics import Statistics
 
 SLAB_CELLS = 2**18
 FARTHEST = 1e6  # in scaled units; keeps float32 finite on rows far outside the fit's range

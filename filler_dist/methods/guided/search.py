@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardswish  # shaped like GELU, and much quicker on a CPU
 
-from filler_dist.methods.guided.config import Shape
+from filler_dist.methods.guided.config import Architecture
 
 
 class Search(nn.Module):
@@ -19,7 +19,7 @@ class Search(nn.Module):
     Each round decodes the point, reads the residual on those cells, and takes a learned step.
     """
 
-    def __init__(self, width: int, context: int, shape: Shape) -> None:
+    def __init__(self, width: int, context: int, shape: Architecture) -> None:
         super().__init__()
         self.read_context = nn.Linear(context, shape.hidden)
         self.read_residual = nn.Linear(width, shape.hidden, bias=False)
@@ -83,7 +83,7 @@ class Batch:
         return cls(shown, truth, index, window, dropout)
 
 
-class Reading(NamedTuple):
+class Activations(NamedTuple):
     """A network's estimates, with what it saw on the way that hints at their errors."""
 
     estimates: Tensor  # (n, d), exactly those of `forward`
@@ -110,7 +110,7 @@ class Network(nn.Module, ABC):
         """An estimate of every cell."""
 
     @abstractmethod
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Reading:
+    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
         """`forward`, with its clues. Training rows come with their batch."""
 
     @abstractmethod

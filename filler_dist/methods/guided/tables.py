@@ -8,19 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from filler_dist.methods import hardware
 from filler_dist.methods.guided import gaussian, mixture
-from filler_dist.methods.guided.coding import Numbers
-from filler_dist.methods.guided.config import Shape
+from filler_dist.methods.guided.config import Architecture
+from filler_dist.methods.guided.embedding import NumberEmbedding
 from filler_dist.methods.guided.search import (
+    Activations,
     Batch,
     Network,
-    Reading,
     Search,
     forgive,
     magnitude,
     split,
 )
+from filler_dist.methods.nn import hardware
 
 MEASURED_ROWS, MEASURED_CELLS = 2**15, 2**25
 FOLDS = 8
@@ -49,7 +49,7 @@ class TableNetwork(Network):
     folds: Tensor
     numeric: Tensor  # the columns that are no categories
 
-    def __init__(self, width: int, levels: dict[int, int], shape: Shape) -> None:
+    def __init__(self, width: int, levels: dict[int, int], shape: Architecture) -> None:
         super().__init__()
         self.shape = shape
         self.levels = {column: max(1, levels[column]) for column in sorted(levels)}
@@ -61,7 +61,7 @@ class TableNetwork(Network):
         summary = shape.latent + (count + context if shape.bins else 0)
         self.reading_sizes = summary, 5 + 2 * bool(linear) + bool(local)
 
-        self.numbers = Numbers(count, shape.bins)
+        self.numbers = NumberEmbedding(count, shape.bins)
         self.search = Search(count + sum(self.levels.values()), context, shape)
         self.finish = nn.Linear(shape.latent, sum(self.sizes))
         for name in ("low", "high", "mean"):
@@ -116,7 +116,7 @@ class TableNetwork(Network):
     def forward(self, rows: Tensor) -> Tensor:
         return self._as_rows(self._estimate(rows), rows)
 
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Reading:
+    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
         found = self._estimate(rows, batch)
         numbers = found.numbers.clamp(self.low, self.high)
         # Errors are wider where the warp is flat, and where the proposals disagree.
@@ -137,7 +137,7 @@ class TableNetwork(Network):
         is_number = rows.new_zeros(rows.shape[1], dtype=torch.bool).index_fill_(
             0, self.numeric, True
         )
-        return Reading(self._as_rows(found, rows), torch.cat(summary, dim=1), clues, is_number)
+        return Activations(self._as_rows(found, rows), torch.cat(summary, dim=1), clues, is_number)
 
     def loss(self, batch: Batch) -> Tensor:
         cells = (~batch.truth.isnan()).sum().clamp(min=1)

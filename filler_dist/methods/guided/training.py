@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from filler_dist.methods import hardware
 from filler_dist.methods.base import Training
-from filler_dist.methods.guided.config import Recipe, Shape, gains_from_bfloat16
-from filler_dist.methods.guided.hiding import Hider
+from filler_dist.methods.guided.config import Architecture, TrainConfig, gains_from_bfloat16
+from filler_dist.methods.guided.masks import MaskGenerator
 from filler_dist.methods.guided.search import Batch, Network
-from filler_dist.methods.guided.soap import Soap
+from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn.soap import Soap
 
 CHECKS = 16
 PATIENCE = 5  # checks in a row without a better score
@@ -29,11 +29,11 @@ Loss = Callable[..., Tensor]  # of those arrays, on the device
 
 def optimise(
     network: Network,
-    shape: Shape,
+    shape: Architecture,
     rows: np.ndarray,
     held: tuple[np.ndarray, np.ndarray],
-    hider: Hider,
-    recipe: Recipe,
+    hider: MaskGenerator,
+    recipe: TrainConfig,
     training: Training,
     rng: np.random.Generator,
 ) -> tuple[Network, int]:
@@ -56,15 +56,15 @@ def optimise(
     def held_error(average: Network) -> float:
         return _held_error(average, *held, device)
 
-    return descend(network.to(device), draw, loss, held_error, recipe, training)
+    return train_loop(network.to(device), draw, loss, held_error, recipe, training)
 
 
-def descend(
+def train_loop(
     network: Learner,
     draw: Draw,
     loss: Loss,
     held_error: Callable[[Learner], float],
-    recipe: Recipe,
+    recipe: TrainConfig,
     training: Training,
 ) -> tuple[Learner, int]:
     """Lower `loss`. Return the average of the weights with the least error, and its steps."""
@@ -88,7 +88,7 @@ def descend(
 
 
 def take_steps(
-    network: nn.Module, draw: Draw, loss: Loss, recipe: Recipe, clip: bool
+    network: nn.Module, draw: Draw, loss: Loss, recipe: TrainConfig, clip: bool
 ) -> Iterator[int]:
     """Take the recipe's steps, and count them. `loss` must keep to the rules of `hardware`."""
     weights = list(network.parameters())
@@ -120,7 +120,7 @@ def schedule(step: int, steps: int) -> float:
     return min(step / max(10, WARM_UP * steps), 1.0, 0.02 + 1.4 * (1 - step / steps))
 
 
-def drawing(rows: np.ndarray, hider: Hider, rng: np.random.Generator) -> Draw:
+def drawing(rows: np.ndarray, hider: MaskGenerator, rng: np.random.Generator) -> Draw:
     """What `Batch.of` needs, epoch after epoch. A batch may span several."""
     waiting = np.empty(0, int)
 
@@ -134,7 +134,7 @@ def drawing(rows: np.ndarray, hider: Hider, rng: np.random.Generator) -> Draw:
     return draw
 
 
-def _dropout(share: float, shape: Shape, rng: np.random.Generator) -> Draw:
+def _dropout(share: float, shape: Architecture, rng: np.random.Generator) -> Draw:
     """Dropout from slices of one long draw: quick, and clear of torch's global generator."""
     if not share:
         return lambda size: []

@@ -1,0 +1,1 @@
+"""The Python interface: signatures and wiring, and no logic of its own."""

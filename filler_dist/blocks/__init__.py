@@ -1,0 +1,1 @@
+"""Blocks, the passes over them, and the interface of what runs a pass."""

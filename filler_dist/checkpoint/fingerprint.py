@@ -1,0 +1,94 @@
+"""What an input was when a job began: its metadata, and its objects' sizes and times or ETags."""
+
+import hashlib
+import itertools
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from filler_dist.errors import listing
+from filler_dist.io.zarr.reader import METADATA_FILES, can_list
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
+
+# Two hashes for each object, so that millions of chunks fit in megabytes.
+RECORD = np.dtype([("name", "<u8"), ("state", "<u8")])
+BATCH = 4096
+MOST_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    records: np.ndarray  # sorted by name
+
+    @classmethod
+    def of(cls, inputs: Iterable[AnyPath]) -> Self:
+        records = np.fromiter((record for _, record in _scan(inputs)), RECORD)
+        return cls(np.unique(records))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        return cls(np.frombuffer(data, RECORD))
+
+    def to_bytes(self) -> bytes:
+        return self.records.tobytes()
+
+    def changes(self, inputs: Iterable[AnyPath], excused: Iterable[str] = ()) -> str:
+        """How the input differs now, in words. Nothing, if only the `excused` objects do."""
+        names, excused = np.ascontiguousarray(self.records["name"]), set(excused)
+        accounted = np.isin(names, np.array([_hash(name.encode()) for name in excused], "<u8"))
+        named: dict[str, list[str]] = {"changed": [], "new": []}
+        counts, scan = dict.fromkeys(named, 0), _scan(inputs)
+        while batch := list(itertools.islice(scan, BATCH)):
+            now = np.array([record for _, record in batch], RECORD)
+            at = names.searchsorted(now["name"]).clip(max=len(names) - 1)
+            before = self.records[at] if len(names) else np.zeros_like(now)
+            is_known = before["name"] == now["name"]
+            accounted[at[is_known]] = True
+            for number in np.flatnonzero(before != now):
+                if (name := batch[number][0]) not in excused:
+                    kind = "changed" if is_known[number] else "new"
+                    named[kind] = [*named[kind], name][:MOST_NAMED]
+                    counts[kind] += 1
+        words = [
+            f"{kind}: {listing(named[kind])}" + (f" and {more:,} more" if more else "")
+            for kind, count in counts.items()
+            if count
+            for more in [count - len(named[kind])]
+        ]
+        gone = int((~accounted).sum())
+        return "; ".join([*words, *([f"removed: {gone:,} of its objects"] if gone else [])])
+
+
+def _scan(inputs: Iterable[AnyPath]) -> Iterator[tuple[str, tuple[int, int]]]:
+    for place in inputs:
+        for name, state in _states(place):
+            yield name, (_hash(name.encode(errors="replace")), _hash(state))
+
+
+def _states(place: AnyPath) -> Iterator[tuple[str, bytes]]:
+    root = str(place)
+    if not can_list(place):  # a web server shows no more than the top of a store
+        for name in METADATA_FILES:
+            if content := objects.read(place / name):
+                yield f"{root}/{name}", content
+    if file := objects.describe(place):
+        yield root, f"{file.size} {file.version}".encode()
+    elif can_list(place):
+        for name, size, version in objects.walk(place):
+            if posixpath.basename(name) in METADATA_FILES:
+                yield f"{root}/{name}", objects.read(place / name) or b""
+            elif not _is_litter(name):
+                yield f"{root}/{name}", f"{size} {version}".encode()
+
+
+def _is_litter(name: str) -> bool:
+    """File browsers leave hidden files in any folder that they are shown."""
+    return posixpath.basename(name).startswith(".")
+
+
+def _hash(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")

@@ -1,0 +1,92 @@
+"""A job's journal: its request, its decisions, its fits, and how far each stage has come."""
+
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from filler_dist.errors import InputError, check_format
+from filler_dist.storage import objects
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+
+FORMAT = 2
+FORMAT_KEY = "filler_dist_journal"
+MODEL = "model.safetensors"
+
+Request = dict[str, Any]  # what a job was asked to do, as JSON values
+
+
+@dataclass(frozen=True)
+class Journal:
+    """The folder counts only while the object `FOLDER.json`, with the request, stands beside it."""
+
+    folder: AnyPath
+    request: Request
+    claim: Lease | None = None  # without one, it is only read
+    format: int = FORMAT  # as it was found
+
+    @classmethod
+    def start(cls, parent: AnyPath, request: Request, claim: Lease) -> Self:
+        journal = cls(parent / uuid.uuid4().hex, request, claim)
+        journal.write_head()
+        return journal
+
+    @classmethod
+    def all(cls, parent: AnyPath, claim: Lease | None = None) -> list[Self]:
+        journals = []
+        for name in objects.children(parent):
+            if name.endswith(".json") and (data := objects.read(parent / name)):
+                head = read_versioned(parent / name, data, FORMAT_KEY, FORMAT)
+                folder = parent / name.removesuffix(".json")
+                journals.append(cls(folder, head["request"], claim, head[FORMAT_KEY]))
+        return journals
+
+    def write_head(self) -> None:
+        """From now on, it counts as a journal of today's format."""
+        assert self.claim
+        head = json.dumps({FORMAT_KEY: FORMAT, "request": self.request}, indent=2)
+        self.claim.write(self.folder.with_name(f"{self.folder.name}.json"), head.encode())
+
+    def read(self, name: str) -> bytes | None:
+        return objects.read(self.folder / name)
+
+    def has(self, name: str) -> bool:
+        return objects.describe(self.folder / name) is not None
+
+    def write(self, name: str, data: bytes) -> None:
+        assert self.claim
+        self.claim.write(self.folder / name, data)
+
+    def recall(self, name: str) -> Any:
+        return json.loads(self.read(f"{name}.json") or "null")
+
+    def note(self, name: str, value: Any) -> None:
+        self.write(f"{name}.json", json.dumps(value).encode())
+
+    def decide(self, name: str, choose: Callable[[], Any]) -> Any:
+        """What an earlier run chose, so that this one ends the same, whatever its cluster."""
+        if (known := self.recall(name)) is None:
+            self.note(name, known := json.loads(json.dumps(choose())))
+        return known
+
+    def remove(self) -> None:
+        assert self.claim
+        objects.remove(self.folder.parent, [f"{self.folder.name}.json"], self.claim.check)
+        objects.remove_tree(self.folder)
+
+
+def fit_name(number: int) -> str:
+    return f"fit-{number}.safetensors"
+
+
+def read_versioned(place: AnyPath, data: bytes, key: str, known: int) -> dict[str, Any]:
+    """A JSON object whose `key` gives its format."""
+    try:
+        fields = dict(json.loads(data))
+        found = int(fields[key])
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{place} is damaged. Restore it, or choose another output.") from None
+    check_format(place, found, known)
+    return fields

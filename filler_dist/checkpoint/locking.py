@@ -1,0 +1,133 @@
+"""One job at a time: a claim with a heartbeat, which a later job removes once it stops beating.
+
+A job writes its own claim and then looks for others, so two that start together cannot both
+win. That needs neither conditional writes nor clocks that agree.
+"""
+
+import json
+import os
+import random
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filler_dist.display.progress import Reporter
+from filler_dist.errors import InputError, JobError, StorageError
+from filler_dist.storage import objects
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+
+BEAT_SECONDS = 1.0  # some stores allow an object one write a second
+LAPSE_SECONDS = 5.0
+WATCH_SECONDS = 0.2
+
+
+@contextmanager
+def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease]:
+    """Claim an output, with the claims in `folder`, and keep the heart beating."""
+    while True:
+        _remove_the_dead(folder, output, reporter)
+        # A new name each time: a job that saw the last one go may be about to remove it.
+        claim, stop = Lease(folder / uuid.uuid4().hex), threading.Event()
+        heart = threading.Thread(target=_beat, args=(claim, stop), name="filler-lease", daemon=True)
+        try:
+            _stake(claim)
+            if _claims(folder) == [claim]:
+                _remove_drafts_beside(claim)
+                heart.start()
+                yield claim
+                return
+        finally:
+            stop.set()
+            _release(claim, heart)
+        time.sleep(random.SystemRandom().uniform(0, BEAT_SECONDS))
+
+
+def holder(folder: AnyPath) -> dict[str, Any] | None:
+    """The host and process of the job that is alive. Seeing that none is takes LAPSE_SECONDS."""
+    return _living(_claims(folder))
+
+
+def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> None:
+    if others := _claims(folder):
+        reporter.say(f"Another job had {output}. Watching whether it is still alive.")
+        if alive := _living(others):
+            raise JobError(
+                f"Another job is writing {output}: process {alive['pid']} on {alive['host']}. "
+                "Wait for it to end, or stop it."
+            )
+        for dead in others:
+            _remove(dead)
+
+
+def _remove_drafts_beside(claim: Lease) -> None:
+    """Those of jobs that were killed while leaving."""
+    folder = claim.folder.parent
+    for name in objects.children(folder):
+        if not name.startswith(".") and name != claim.folder.name and not name.endswith(".json"):
+            objects.remove_tree(folder / name)
+
+
+def _stake(claim: Lease) -> None:
+    who = {"host": socket.gethostname(), "pid": os.getpid()}
+    try:
+        objects.write(claim.place, json.dumps(who).encode())
+    except StorageError as error:
+        raise InputError(f"{error} Choose an output that can be written.") from None
+    if isinstance(claim.folder, Path):
+        claim.folder.mkdir(exist_ok=True)
+
+
+def _claims(folder: AnyPath) -> list[Lease]:
+    names = objects.children(folder)
+    return [Lease(folder / name.removesuffix(".json")) for name in names if name.endswith(".json")]
+
+
+def _living(claims: list[Lease]) -> dict[str, Any] | None:
+    first = [objects.read(claim.folder / "beat") for claim in claims]
+    deadline, standing = time.monotonic() + LAPSE_SECONDS, bool(claims)
+    while standing and time.monotonic() < deadline:
+        time.sleep(WATCH_SECONDS)
+        standing = False
+        for claim, before in zip(claims, first, strict=True):
+            beat, who = objects.read(claim.folder / "beat"), objects.read(claim.place)
+            if who and beat not in (before, None):
+                return dict(json.loads(who))
+            standing |= who is not None
+    return None
+
+
+def _beat(claim: Lease, stop: threading.Event) -> None:
+    place = claim.folder / "beat"
+    while not stop.is_set():
+        # The job's own next write meets the same trouble, and reports it.
+        with suppress(JobError, OSError):
+            if isinstance(place, Path):  # unsynced, or it would wait for the workers' writes
+                place.write_text(uuid.uuid4().hex)
+            else:
+                claim.write(place, uuid.uuid4().hex.encode())
+        stop.wait(BEAT_SECONDS)
+
+
+def _release(claim: Lease, heart: threading.Thread) -> None:
+    """A store that is down must not hold up the exit: a claim lapses by itself."""
+
+    def leave() -> None:
+        if heart.is_alive():
+            heart.join(BEAT_SECONDS)
+        with suppress(JobError):
+            _remove(claim)
+
+    leaving = threading.Thread(target=leave, daemon=True)
+    leaving.start()
+    leaving.join(LAPSE_SECONDS)
+
+
+def _remove(claim: Lease) -> None:
+    objects.remove(claim.folder.parent, [claim.place.name])
+    objects.remove_tree(claim.folder)

@@ -1,0 +1,48 @@
+"""Several blocks to a task. One client and scheduler serve only a few hundred tasks a second."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from filler_dist.errors import DamagedInput
+
+T = TypeVar("T")
+
+MOST_BLOCKS = 8  # more would hold up the progress bar, and the end of a job that has failed
+MOST_COLUMNS = 2**14  # in a task's results together, which wait in memory for their turn
+
+
+def most_blocks(columns: int) -> int:
+    """For blocks whose result has a few numbers for each of so many columns."""
+    return max(1, min(MOST_BLOCKS, MOST_COLUMNS // max(1, columns)))
+
+
+def batched(
+    items: Iterable[T], count: int, most: int, window: Callable[[], int]
+) -> Iterator[list[T]]:
+    """Guided self-scheduling: bundles shrink towards the end, so that workers finish together.
+
+    `window()` tasks are under way at once. Items are drawn only as each bundle is.
+    """
+    left = iter(items)
+    while bundle := list(itertools.islice(left, max(1, min(most, count // max(1, window()))))):
+        count -= len(bundle)
+        yield bundle
+
+
+@dataclass(frozen=True)
+class Batched:
+    work: Callable[[Any], Any]
+
+    def __call__(self, bundle: list[Any]) -> list[Any]:
+        results, damage = [], []
+        for item in bundle:
+            try:
+                results.append(self.work(item))
+            except DamagedInput as error:  # all damage is worth knowing
+                damage.append(DamagedInput(str(error), error.objects))  # its frames hold a block
+        if damage:
+            objects = dict.fromkeys(name for error in damage for name in error.objects)
+            raise DamagedInput(str(damage[0]), objects)
+        return results

@@ -1,0 +1,46 @@
+"""Work travels to a worker as bytes that only this package opens.
+
+So the scheduler needs no filler-dist. And Dask, which logs any pickle that it fails to load,
+never loads one with a store's credentials in it.
+"""
+
+import pickle
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import cloudpickle
+
+from filler_dist import __version__
+from filler_dist.cluster.preflight import check_own_version
+from filler_dist.cluster.worker_setup import prepare
+from filler_dist.errors import InputError, JobError
+
+wrap = cloudpickle.dumps
+
+
+def entry() -> Callable[[bytes, Any], Any]:
+    """The function of every task. Being local, it is sent whole, and not by its module's name."""
+    version = __version__
+
+    def filler(work: bytes, item: Any) -> Any:
+        from filler_dist.cluster.payloads import run
+
+        return run(work, item, version)
+
+    return filler
+
+
+def run(work: bytes, item: Any, version: str) -> Any:
+    """Our own errors go back as results: raised, each would put a traceback in the log."""
+    try:
+        check_own_version(version)
+        prepare()
+        return _opened(work)(pickle.loads(item) if isinstance(item, bytes) else item)
+    except (InputError, JobError) as error:
+        return error
+
+
+@lru_cache(maxsize=2)
+def _opened(work: bytes) -> Callable[[Any], Any]:
+    return pickle.loads(work)

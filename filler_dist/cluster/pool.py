@@ -1,0 +1,194 @@
+"""Who is in the cluster, and which of them get the model's work.
+
+Workers are asked for their GPUs, and tasks name those that have one. Dask's resources would have
+to be declared by whoever starts each worker, and a task waits for ever for one that nobody has.
+"""
+
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, wait
+from typing import Any
+
+from distributed import Client
+
+from filler_dist.cluster import calls, preflight
+from filler_dist.cluster.health import Health
+from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
+from filler_dist.cluster.placement import new_key, placed
+from filler_dist.display.progress import Reporter
+from filler_dist.errors import InputError, JobError, listing
+
+Addresses = tuple[str, ...]  # the workers that may run a task; with none, any may
+
+LOOK_SECONDS = 2.0  # between looks at who is in the cluster
+PATIENCE_SECONDS = 120.0  # for a lost GPU worker to be replaced, or a paused one to go on
+ANSWER_SECONDS = 0.1  # a newcomer that is still importing torch is heard at a later look
+WAITING = "Waiting for a worker to join the cluster."
+WAITING_FOR_GPU = "Waiting for a worker with a GPU to join the cluster."
+
+
+class WorkerPool:
+    def __init__(self, client: Client, reporter: Reporter) -> None:
+        self.client, self.reporter = client, reporter
+        self.known: dict[str, dict[str, Any]] = {}  # the workers when there last were any
+        self.present: Collection[str] = ()
+        self.health = Health(reporter)
+        self._device, self._expects_gpu = "cpu", False
+        self._gpus: dict[str, str] = {}  # of each worker that has answered; empty for none
+        self._asked: dict[str, Future[dict[str, Any]]] = {}  # newcomers, for their GPUs
+        self._paused_since: dict[str, float] = {}
+        self._looked, self._is_waiting = 0.0, False
+
+    @property
+    def with_gpu(self) -> Addresses:
+        return tuple(address for address in self.present if self._gpus.get(address))
+
+    @property
+    def silent(self) -> set[str]:
+        return self.health.silent
+
+    @property
+    def shunned(self) -> set[str]:
+        return self.health.shunned
+
+    def choose(self, device: str) -> None:
+        """From now on, place the model's work as --device asks."""
+        if device == "cpu":
+            return
+        while not (found := preflight.check_gpus(self.ask)):
+            self.await_a_worker()
+        self._device, self._gpus, self._expects_gpu = device, found, any(found.values())
+        self.look()
+        if device == "cuda" and not self._expects_gpu:
+            raise InputError(
+                "--device cuda needs a GPU, and torch finds none on any worker. Use --device auto "
+                "or cpu, or add a worker that has a GPU and a CUDA build of torch."
+            )
+        if small := [x for x in self.with_gpu if self.room(x).limit < LEAST_GPU_WORKER_BYTES]:
+            raise InputError(
+                f"CUDA's libraries would not leave enough memory on {listing(small, 5)}. Raise "
+                "--memory-limit to 4GB on each worker that has a GPU, or use --device cpu."
+            )
+
+    def room(self, address: str) -> WorkerMemory:
+        return WorkerMemory.of(self.known[address], bool(self._gpus.get(address)))
+
+    def for_model(self) -> Addresses:
+        """The workers with a GPU. If all have gone, their replacements are awaited for a while."""
+        self.refresh()
+        if self._expects_gpu and not self.with_gpu:
+            self._await_a_gpu()
+        self._expects_gpu = bool(self.with_gpu)
+        return self.with_gpu
+
+    def among(self, addresses: Addresses, avoided: Collection[str] = ()) -> Addresses:
+        """The same, less those that get nothing done. If that is all of them, any will do."""
+        if not (unwanted := self.shunned.union(avoided)):
+            return addresses
+        candidates = addresses or tuple(self.present)
+        best = tuple(x for x in candidates if x not in unwanted)
+        return best or tuple(x for x in candidates if x not in self.silent) or addresses
+
+    def probe(self, addresses: Collection[str]) -> None:
+        """Shun each until it has a thread free."""
+        for address in addresses:
+            with placed("probe", [address]):
+                probe = self.client.submit(int, key=new_key("probe"), priority=1)
+            self.health.probes[address] = probe
+
+    def ask(
+        self, function: Callable[..., Any], *args: Any, workers: Addresses = ()
+    ) -> dict[str, Any]:
+        """The answers of the workers that are not silent. If one falls so, the rest answer anew."""
+        self.look()
+        while candidates := [x for x in self.present if x in workers or not workers]:
+            if awake := [x for x in candidates if x not in self.silent]:
+                call = calls.start_asking(self.client, awake, function, *args)
+                if self.is_answered(call, awake):
+                    return call.result()
+            else:
+                time.sleep(LOOK_SECONDS / 10)
+                self.look()
+        return {}
+
+    def is_answered(self, call: Future[Any], addresses: Collection[str]) -> bool:
+        """Wait for a call to end, for as long as all the workers that it needs are heard from."""
+        while not wait([call], LOOK_SECONDS).done:
+            self.look()
+            if any(x in self.silent or x not in self.present for x in addresses):
+                return False
+        return True
+
+    def have_left(self, addresses: Addresses) -> bool:
+        return bool(addresses) and not any(address in self.present for address in addresses)
+
+    def check_awake(self, addresses: Addresses) -> None:
+        """A worker that Dask has paused for its memory, with nothing running, may never go on."""
+        chosen = [address for address in addresses or self.present if address in self.present]
+        now = time.monotonic()
+        if chosen and all(now - self._paused_since.get(x, now) > PATIENCE_SECONDS for x in chosen):
+            raise JobError(
+                f"Dask has paused {listing(chosen, 5)} for lack of memory. Raise --memory-limit, "
+                "and run the same command again."
+            )
+
+    def await_a_worker(self) -> None:
+        while not self.look():
+            time.sleep(LOOK_SECONDS / 10)
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._looked > LOOK_SECONDS:
+            self.look()
+
+    def look(self) -> bool:
+        """Whether the cluster has workers now."""
+        if self.client.status != "running":
+            raise scheduler_gone()
+        present = self.client.scheduler_info(n_workers=-1)["workers"]
+        if not present and not self._is_waiting:
+            self.reporter.say(WAITING)
+        self.present, self.known = present.keys(), present or self.known
+        self._gpus = {address: gpu for address, gpu in self._gpus.items() if address in self.known}
+        self.health.update(present)
+        if self._device != "cpu":
+            self._meet_newcomers()
+        self._looked, self._is_waiting = time.monotonic(), not present
+        self._paused_since = {
+            address: self._paused_since.get(address, self._looked)
+            for address, worker in present.items()
+            if worker["status"] == "paused"
+            and not worker["metrics"].get("task_counts", {}).get("executing")
+        }
+        return bool(present)
+
+    def _meet_newcomers(self) -> None:
+        """A GPU that fails counts as none."""
+        new = set(self.present) - self._gpus.keys() - self._asked.keys() - self.silent
+        question = preflight.own_gpu, preflight.CHECK_SECONDS
+        asked = {x: calls.start_asking(self.client, [x], *question) for x in new}
+        wait(asked.values(), ANSWER_SECONDS)
+        self._asked |= asked
+        for address in [address for address, call in self._asked.items() if call.done()]:
+            for found in self._asked.pop(address).result().values():
+                self._gpus[address] = "" if isinstance(found, Exception) else found
+
+    def _await_a_gpu(self) -> None:
+        self.await_a_worker()  # an empty cluster may be in a queue for hours
+        if not self.with_gpu:
+            self.reporter.say(WAITING_FOR_GPU)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self.with_gpu and time.monotonic() < deadline:
+            time.sleep(LOOK_SECONDS / 10)
+            self.await_a_worker()
+        if self.with_gpu:
+            return
+        if self._device == "cuda":
+            raise JobError(
+                "Every worker with a GPU has left, and --device cuda needs one. Once one is back, "
+                "the same command carries on."
+            )
+        self.reporter.say("None has come, so the model goes on without a GPU.")
+
+
+def scheduler_gone() -> JobError:
+    return JobError("The Dask scheduler is gone. Start a cluster again, then the same command.")

@@ -1,0 +1,124 @@
+"""Finding the workers that could not do a job's tasks, and naming them."""
+
+import asyncio
+import pickle
+import pkgutil
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from distributed import get_worker
+
+from filler_dist import __version__
+from filler_dist.errors import InputError, JobError, listing
+from filler_dist.methods.nn import gpus
+from filler_dist.storage import objects
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+
+Ask = Callable[..., dict[str, Any]]  # runs a function on the workers, for each one's answer
+
+# A worker that hangs in a check, on a dead mount or in a GPU's driver, is left unchecked.
+CHECK_SECONDS = 120.0
+REACH = (
+    "Every worker must reach the input, the output and --scratch as the client does, "
+    "with credentials of its own or from --storage-option."
+)
+
+
+@dataclass(frozen=True)
+class Preflight:
+    sentinels: tuple[AnyPath, ...]  # objects that must be there
+    claim: Lease | None = None
+
+    def unseen(self, patience: float | None = None) -> str:
+        for place in self.sentinels:
+            if objects.describe(place, patience) is None:
+                return f"cannot see {place}"
+        return ""
+
+    def check_sight(self) -> None:
+        """Before each task: a store that is not there would read as nothing but its fill value."""
+        if fault := self.unseen():
+            raise JobError(f"The worker {get_worker().address} {fault}. {REACH}")
+
+    def fault(self) -> str:
+        try:
+            seen = (self.claim.place,) if self.claim else ()
+            if fault := Preflight(self.sentinels + seen).unseen(objects.FIRST_CONTACT_SECONDS):
+                return f"{fault}. {REACH}"
+            if self.claim:
+                self.claim.write(self.claim.folder / "trial", b"")
+        except JobError as error:
+            return f"failed. {error} {REACH}"
+        return ""
+
+
+def check_versions(ask: Ask, kind: type[Exception] = InputError) -> None:
+    """Asked through the standard library, which a worker has whatever it lacks."""
+
+    def fault(found: Any) -> str:
+        if isinstance(found, Exception):
+            return f"cannot import filler-dist ({found}). Install it there."
+        return _version_fault(found, __version__)
+
+    _refuse(ask(pkgutil.resolve_name, "filler_dist:__version__"), fault, kind)
+
+
+def check_own_version(wanted: str) -> None:
+    if fault := _version_fault(__version__, wanted):
+        raise JobError(f"The worker {get_worker().address} {fault}")
+
+
+def check_needs(ask: Ask, needs: Preflight) -> None:
+    def fault(found: Any) -> str:
+        return f"cannot take a task ({found})." if isinstance(found, Exception) else found
+
+    _refuse(ask(_fault_of, pickle.dumps(needs), CHECK_SECONDS), fault, InputError)
+
+
+def check_gpus(ask: Ask) -> dict[str, str]:
+    """Each worker's GPU, which is empty where it has none."""
+
+    def fault(found: Any) -> str:
+        text = f"cannot use its GPU ({found}). Mend that, or use --device cpu."
+        return text if isinstance(found, Exception) else ""
+
+    _refuse(found := ask(own_gpu, CHECK_SECONDS), fault, InputError)
+    return found
+
+
+async def own_gpu(seconds: float) -> str:
+    """Running out of time is an OSError, and so no answer."""
+
+    def find() -> str:
+        try:
+            return gpus.own_gpu()
+        except OSError as error:  # a library that does not load, which would pass for a death
+            raise JobError(str(error)) from None
+
+    return await asyncio.wait_for(asyncio.to_thread(find), seconds)
+
+
+async def _fault_of(needs: bytes, seconds: float) -> str:
+    """Dask would log a pickle that it cannot load, credentials and all."""
+    # The worker's own loop must keep answering.
+    return await asyncio.wait_for(asyncio.to_thread(lambda: pickle.loads(needs).fault()), seconds)
+
+
+def _version_fault(found: str, wanted: str) -> str:
+    fault = f"has filler-dist {found}, and the client has {wanted}. Install the same on both."
+    return "" if found == wanted else fault
+
+
+def _refuse(answers: dict[str, Any], fault: Callable[[Any], str], kind: type[Exception]) -> None:
+    by_fault = defaultdict(list)
+    for address, answer in sorted(answers.items()):
+        if text := fault(answer):
+            by_fault[text].append(address)
+    if by_fault:
+        whose = ("The worker {} {}", "Each of the workers {} {}")
+        raise kind(
+            " ".join(whose[len(x) > 1].format(listing(x, 5), text) for text, x in by_fault.items())
+        )

@@ -1,0 +1,89 @@
+"""Progress: a bar in a terminal or a notebook's cell, and a plain line now and then in a log."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tqdm import tqdm
+
+from filler_dist.display import html
+from filler_dist.methods.base import Progress
+
+QUIET_SECONDS = 2  # short work shows nothing
+LIVE_SECONDS, LOG_SECONDS = 0.2, 10
+LINE = "{desc}: {percentage:.0f}% ({n:,} of {total:,}), {rate_noinv_fmt}, {remaining} left"
+OPEN_LINE = "{desc}: {n:,}{unit}, {rate_noinv_fmt}"
+BAR = "{l_bar}{bar}| {n:,} of {total:,}, {rate_noinv_fmt}, {remaining} left"
+
+
+@dataclass(frozen=True)
+class Reporter:
+    enabled: bool = True
+
+    def say(self, text: str) -> None:
+        if self.enabled:  # a notebook paints stderr as a warning
+            print(text, file=sys.stdout if _in_notebook() else sys.stderr, flush=True)
+
+    @contextmanager
+    def stage(self, name: str, unit: str, initial: int = 0) -> Iterator[Progress]:
+        """Show one stage of work, which reports to the function that this yields.
+
+        `initial` units were done before. Reports count them; the rate and the time left do not.
+        """
+        cell = _Cell() if self.enabled and _in_notebook() else None
+        terminal = not cell and sys.stderr.isatty()
+        with tqdm(
+            desc=name,
+            unit=f" {unit}",
+            initial=initial,
+            disable=not self.enabled,
+            delay=QUIET_SECONDS,
+            file=sys.stderr if terminal else cell or _Lines(),
+            mininterval=LIVE_SECONDS if terminal or cell else LOG_SECONDS,
+            miniters=1,
+        ) as bar:
+
+            def advance(done: int, total: int) -> None:
+                bar.total = total or None  # 0: not known
+                bar.bar_format = OPEN_LINE if not total else BAR if terminal else LINE
+                if cell:
+                    cell.counts = done, total
+                bar.update(done - bar.n)
+
+            yield advance
+
+
+class _Lines:
+    """Turns each redrawing of a bar into a line of its own."""
+
+    def write(self, text: str) -> None:
+        if line := " ".join(text.split()):
+            self.show(line)
+
+    def show(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)
+
+    def flush(self) -> None:
+        pass
+
+
+class _Cell(_Lines):
+    """Redraws one output of the running cell. Unlike a widget, it needs no extension."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self.counts = 0, 0
+        # Placed now: reports may come from a thread whose output goes to an earlier cell.
+        self.output = display({"text/plain": ""}, raw=True, display_id=True)
+
+    def show(self, line: str) -> None:
+        self.output.update(
+            {"text/plain": line, "text/html": html.bar(line, *self.counts)}, raw=True
+        )
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -1,0 +1,72 @@
+"""Categories of text or booleans: which cells are gaps, and the number of each level."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from filler_dist.encoding.numeric import MissingValueSpec, NumericEncoding
+from filler_dist.source import Variable
+
+# An array of text has no null. Its gaps are empty, unless empty text is one of its values, as it
+# can be in a typed table. Then they are this, declared in the way that xarray decodes.
+NULL = "\u2400null"
+NULL_ATTRS = {"missing_value": NULL}
+
+
+def null_of(attrs: Mapping[str, Any]) -> str:
+    """The text that stands for a gap in an array with these attributes."""
+    declared = attrs.get("missing_value")
+    return NULL if isinstance(declared, str) and declared == NULL else ""
+
+
+def spelling(word: Any) -> str:
+    """What tells one level from another: neither padding nor the case of true and false does."""
+    text = str(word).strip()
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+@dataclass(frozen=True)
+class CategoricalEncoding:
+    """Text or booleans with few levels. A level's number is its place in `words`."""
+
+    words: tuple[Any, ...]
+    markers: tuple[str, ...]
+    null: str = ""
+    precision = np.dtype(np.float32)
+    blank = None
+
+    @classmethod
+    def of(
+        cls,
+        variable: Variable,
+        words: tuple[Any, ...],
+        missing: Sequence[MissingValueSpec] = (),
+        not_missing: Sequence[MissingValueSpec] = (),
+    ) -> "CategoricalEncoding":
+        markers = {claim.text for claim in missing} - {claim.text for claim in not_missing}
+        return cls(words, tuple(sorted(markers)), null_of(variable.attrs))
+
+    def describe(self, blanks: Sequence[str]) -> list[str]:
+        named = (f"{marker} (--missing)" for marker in self.markers if marker not in blanks)
+        return [", ".join(blanks) or "NaN", *named]
+
+    def decode(self, raw: np.ndarray, precision: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """A word outside the levels is no gap, but tells a method nothing: it too is NaN."""
+        import pandas as pd  # a slow import, which numbers do without
+
+        codes, distinct = pd.factorize(raw.astype(object).ravel())
+        texts = [*map(spelling, distinct), self.null]  # factorize gives a null the code -1
+        numbers = {spelling(word): number for number, word in enumerate(self.words)}
+        gaps = np.array([text in (self.null, *map(spelling, self.markers)) for text in texts])
+        values = np.where(gaps, np.nan, [numbers.get(text, np.nan) for text in texts])
+        return values.astype(precision)[codes].reshape(raw.shape), gaps[codes].reshape(raw.shape)
+
+    def encode(
+        self, values: np.ndarray, low: np.ndarray, high: np.ndarray, whole: bool = True
+    ) -> np.ndarray:
+        return np.array(self.words or [""], dtype=object)[values.astype(int)]
+
+
+Encoding = NumericEncoding | CategoricalEncoding

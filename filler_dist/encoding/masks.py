@@ -1,0 +1,94 @@
+"""Variables that say yes or no: the cells of --keep-missing, and the rows of --fit-rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from filler_dist.encoding.numeric import VALID_RANGE, MissingValueSpec, NumericEncoding
+from filler_dist.errors import InputError, listing
+from filler_dist.source import Source, Values, Variable
+
+YES, NO = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0", "")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """True where a variable is non-zero or, for a CF flag, where the flag is set."""
+
+    variable: Variable
+    bits: int | None = None  # one of `flag_masks`
+    value: int | None = None  # one of `flag_values`
+
+    def fits(self, sizes: Mapping[str, int]) -> bool:
+        """Whether the mask can be spread over these dimensions. A length of 1 stretches."""
+        return all(n in (1, sizes.get(dim)) for dim, n in self.variable.sizes.items())
+
+    def spread(self, block: Values, sizes: Mapping[str, int]) -> np.ndarray:
+        """The mask in a block, broadcast to dimensions of these sizes."""
+        cells = self._test(block[self.variable.name])
+        own = dict(zip(self.variable.dims, cells.shape, strict=True))
+        order = [dim for dim in sizes if dim in own] + [dim for dim in own if dim not in sizes]
+        cells = cells.transpose([self.variable.dims.index(dim) for dim in order])
+        return np.broadcast_to(cells.reshape([own.get(dim, 1) for dim in sizes]), [*sizes.values()])
+
+    def _test(self, raw: np.ndarray) -> np.ndarray:
+        if raw.dtype.kind == "b":
+            return raw
+        if not self.variable.is_numeric:
+            import pandas as pd  # a slow import, which numbers do without
+
+            words = pd.Series(raw.astype(object).ravel()).fillna("").astype(str).str.lower()
+            if len(strange := words[~words.isin(YES + NO)]):
+                raise InputError(
+                    f"{self.variable.name} must hold true or false, or 1 or 0, to serve as a "
+                    f"mask, but it holds {strange.iloc[0]!r}."
+                )
+            return words.isin(YES).to_numpy().reshape(raw.shape)
+        encoding = NumericEncoding.of(self.variable, not_missing=[MissingValueSpec(VALID_RANGE)])
+        meant = raw.astype(encoding.stored, copy=False).view(encoding.dtype)
+        known = ~(np.isnan(raw) | np.isin(meant, [marker.value for marker in encoding.markers]))
+        if self.bits is not None:
+            raw = np.where(known, raw, 0).astype(np.int64) & self.bits
+        return known & (raw != 0 if self.value is None else raw == self.value)
+
+
+def find_masks(name: str, source: Source, option: str) -> list[Mask]:
+    """The variables with this name, or else those with a flag of this meaning."""
+    if name in source.masks:
+        return [source.masks[name]]
+    if variables := source.find(name):
+        return [Mask(variable) for variable in variables]
+    flags = [(meaning, mask) for v in source.variables.values() for meaning, mask in _flags(v)]
+    if masks := [mask for meaning, mask in flags if meaning == name]:
+        return masks
+    meanings = f" Flags: {listing(meaning for meaning, _ in flags)}." if flags else ""
+    raise InputError(f"{source.unknown(name, option)}{meanings}")
+
+
+def check_same_places(source: Source, other: Source, mask: Variable) -> None:
+    """A mask from another file is applied by position, so its coordinates must be the data's."""
+    for dim in mask.dims:
+        theirs = other.coordinate(mask, dim)
+        for ours in source.find(dim) if theirs and theirs.size > 1 else ():
+            assert theirs
+            a, b = np.asarray(source.arrays[ours.name][:]), np.asarray(other.arrays[theirs.name][:])
+            if a.shape == b.shape and ours.is_numeric and not np.allclose(a, b, atol=1e-6):
+                raise InputError(
+                    f"The mask's {dim} differs from the data's: it runs from {b[0]} to {b[-1]}, "
+                    f"not from {a[0]} to {a[-1]}. Put the mask on the data's grid."
+                )
+
+
+def _flags(variable: Variable) -> list[tuple[str, Mask]]:
+    meanings = str(variable.attrs.get("flag_meanings", "")).split()
+
+    def numbers(attribute: str) -> list[int | None]:
+        given = variable.attrs.get(attribute)
+        if given is None:
+            return [None] * len(meanings)
+        items = given.replace(",", " ").split() if isinstance(given, str) else np.ravel(given)
+        return [int(item) for item in items]
+
+    flags = zip(meanings, numbers("flag_masks"), numbers("flag_values"), strict=False)
+    return [(meaning, Mask(variable, bits, value)) for meaning, bits, value in flags]

@@ -1,0 +1,189 @@
+"""What each column of a table is for, judged from a profile that is gathered piece by piece."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from filler_dist.blocks.chunks import MOST_CELLS
+from filler_dist.encoding.categorical import null_of, spelling
+from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+
+if TYPE_CHECKING:  # a slow import, which a store of numbers does without
+    import pandas as pd
+
+MAX_CATEGORIES = 256
+FEW_LEVELS = 100  # more make plain text a category only on request
+ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$)|[a-z](Id|ID)$|^Unnamed: 0$|^__index_level_\d+__$")
+# These also name measurements, such as nitric oxide, so the values must bear them out.
+COUNTER_NAME = re.compile(r"(?i)#|no\.?|nr\.?|index|row|row[ _.]?(num|number|names?)")
+DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?([-/.]\d\d?)?"  # 2004-03-10
+    r"|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{2,4}"  # 10/03/2004, 10 Mar 2004, 18.00.00
+    r"|[A-Za-z]{3,9}\.? \d\d?,? \d{4})([ T].*)?"  # March 10, 2004
+    r"|\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[AaPp][Mm])?"  # 18:00
+)
+# What a form or a spreadsheet puts in a box that is ticked. The blanks beside it mean no.
+TICK = re.compile(r"1(\.0)?|x|y|yes|t|true|on|checked|selected|ja|oui|s[ií]|[*✓✔☑✅√]\ufe0f?")
+INDEX, TICKS = "index", "tick marks"
+PROBE = 1000  # how many leading values show whether a column's values repeat
+
+
+@dataclass(frozen=True)
+class Profile:
+    kind: str  # number, text, levels (booleans and declared categories), date or other
+    rows: int
+    present: int
+    words: frozenset[Any] | None = None  # None if there are too many, or for numbers
+    head: tuple[float, ...] = ()  # a number column's first values
+    only_ones: bool = False  # a number column has no other value
+
+    @classmethod
+    def of(cls, column: "pd.Series") -> Self:
+        kind, values = kind_of(column), column.dropna()
+        if kind == NUMBER:
+            head = tuple(map(float, values.iloc[:PROBE]))
+            only_ones = set(head) <= {1} and bool((values == 1).all())
+            return cls(kind, len(column), len(values), head=head, only_ones=only_ones)
+        words = None
+        if kind in ("text", "levels"):
+            distinct = values.unique()
+            words = frozenset(map(_plain, distinct)) if len(distinct) <= MAX_CATEGORIES else None
+            texts = [text for x in distinct[:PROBE] if (text := str(x))]
+            if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
+                kind = "date"
+        return cls(kind, len(column), len(values), words)
+
+    def merge(self, other: Self) -> Self:
+        kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
+        words = None if self.words is None or other.words is None else self.words | other.words
+        return type(self)(
+            kinds.pop() if len(kinds) == 1 else "text",
+            self.rows + other.rows,
+            self.present + other.present,
+            words if words is not None and len(words) <= MAX_CATEGORIES else None,
+            (self.head + other.head)[:PROBE],
+            all(part.only_ones for part in (self, other) if part.present),
+        )
+
+    @property
+    def levels(self) -> tuple[Any, ...] | None:
+        """Spellings of one word are one level, which is written as the shortest."""
+        if self.words is None:
+            return None
+        longest_first = sorted(self.words, key=lambda word: (-len(str(word)), str(word)))
+        return tuple(sorted({spelling(word): word for word in longest_first}.values(), key=str))
+
+    def role(self, name: str, is_first: bool) -> str:
+        if self._is_ticks():
+            return TICKS
+        if self.kind == NUMBER:
+            return "id" if self._is_id(name, is_first) else NUMBER
+        if self.kind not in ("text", "levels"):
+            return self.kind
+        if self.words is None:
+            return "id" if ID_NAME.search(name) else "free text"
+        if self.kind == "levels":
+            return CATEGORY
+        if ID_NAME.search(name):
+            return "id"
+        if self.present < self.rows / 2:
+            return "mostly blank" if self.present else "empty"
+        count = len(self.levels or ())
+        rarely_repeats = count == self.present > 2 or count > max(self.present / 2, 10)
+        return "free text" if count > FEW_LEVELS or rarely_repeats else CATEGORY
+
+    def _is_ticks(self) -> bool:
+        """One mark or blank. Filled, every row would have the mark."""
+        if not 0 < self.present < self.rows or self.rows <= 2:
+            return False
+        if self.kind == NUMBER:
+            return self.only_ones
+        mark, *others = {spelling(word).lower() for word in self.words or [""]}
+        return self.kind in ("text", "levels") and not others and bool(TICK.fullmatch(mark))
+
+    def _is_id(self, name: str, is_first: bool) -> bool:
+        head = np.array(self.head)
+        if not len(head) or (head != np.floor(head)).any():
+            return False
+        if ID_NAME.search(name):
+            return True
+        if COUNTER_NAME.fullmatch(name):
+            return self.present == self.rows and len(np.unique(head)) == len(head)
+        # Without a telling name, only a complete first column can be an id.
+        if not is_first or self.present < max(self.rows, 20):
+            return False
+        counts_rows = head[0] in (0, 1) and (np.diff(head) == 1).all()
+        is_serial = head.min() >= 10_000 and len(np.unique(head)) >= 0.9 * len(head)
+        return bool(counts_rows or is_serial)
+
+
+def table_variables(
+    profiles: Mapping[str, Profile],
+    dtypes: Mapping[str, np.dtype],
+    attrs: Mapping[str, dict[str, Any]],
+) -> dict[str, Variable]:
+    dim = "row"
+    while dim in profiles:  # a column of that name would become the coordinate
+        dim += "_"
+    return {
+        name: Variable(
+            name,
+            (dim,),
+            (profile.rows,),
+            dtypes[name],
+            dict(attrs.get(name, {})),
+            role=profile.role(name, is_first=place == 0),
+            words=None if dtypes[name].kind in "iuf" else profile.levels,
+        )
+        for place, (name, profile) in enumerate(profiles.items())
+    }
+
+
+def with_categories(source: Source, names: Sequence[str]) -> Source:
+    """Find the levels of the text arrays that the user calls categorical."""
+    variables = dict(source.variables)
+    for variable in (v for name in names for v in source.find(name)):
+        is_column = len(variable.shape) == 1 and 0 < variable.size <= MOST_CELLS
+        if variable.dtype.kind in "OTUb" and is_column:
+            from pandas import Series
+
+            array, step = source.arrays[variable.name], 2**18
+            pieces = (np.asarray(array[i : i + step]) for i in range(0, variable.size, step))
+            columns = (Series(piece.astype(object)) for piece in pieces)
+            profiles = (Profile.of(_without_gaps(column, variable)) for column in columns)
+            variables[variable.name] = replace(
+                variable, words=reduce(Profile.merge, profiles).levels
+            )
+    return replace(source, variables=variables)
+
+
+def _without_gaps(column: "pd.Series", variable: Variable) -> "pd.Series":
+    return column[column.astype(str) != null_of(variable.attrs)]
+
+
+def kind_of(column: "pd.Series") -> str:
+    from pandas.api import types
+
+    dtype = column.dtype
+    if isinstance(dtype, types.CategoricalDtype) or types.is_bool_dtype(dtype):
+        return "levels"
+    if dtype.kind in "iuf":
+        return NUMBER
+    if dtype.kind in "mM":
+        return "date"
+    content = types.infer_dtype(column, skipna=True)
+    if content in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return NUMBER
+    if content in ("date", "datetime", "time", "period", "timedelta"):
+        return "date"
+    return {"boolean": "levels", "string": "text", "empty": "text"}.get(content, "other")
+
+
+def _plain(word: Any) -> Any:
+    """A level as a JSON value."""
+    word = word.item() if isinstance(word, np.generic) else word
+    return word if isinstance(word, str | bool | int | float) else str(word)

@@ -1,0 +1,184 @@
+"""The sample of a cube. A row is one step of a sub-cube, and a run is one sub-cube."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from filler_dist.display.text import count
+from filler_dist.encoding.columns import Columns
+from filler_dist.evaluation.charts import Chart
+from filler_dist.evaluation.grid.sampling import SubCubes
+from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.grid.cube import Cube
+from filler_dist.source import Region, Source
+from filler_dist.stats.statistics import Statistics
+
+DIMS = "layer", "step", "y", "x"
+PATCH = 16  # the side of what Wilcoxon's test takes for one observation; a cloud is about as wide
+
+
+@dataclass(frozen=True)
+class GridSample(EvaluationSample):
+    """Its `positions` are the rows' places along the steps."""
+
+    cube: Cube  # whose layers are the sub-cubes
+    whole: Cube
+    regions: list[Region]  # of the whole, that hold the sub-cubes
+    chart: Chart  # of the whole plane
+
+    noun = "step"
+    pairs = "patches"
+
+    @classmethod
+    def join(cls, source: Source, layout: Layout, pieces: list[SubCubes]) -> Self:
+        assert layout.cube
+        whole, frames = layout.cube, [layout.cube.frame(piece.region) for piece in pieces]
+        values = np.concatenate([piece.values for piece in pieces])
+        layers, steps, _, *plane = values.shape
+        first = list(frames[0].axes[0])
+        cube = replace(
+            whole,
+            sizes=dict(zip(DIMS, (layers, steps, *plane), strict=True)),
+            step_dim=DIMS[1],
+            times=whole.times[first] - whole.times[first[0]],
+            counted=whole.counted[first],
+            period=whole.period if plane[1] == whole.shape[3] else None,
+        )
+        in_play = _reachable(cube, values) & ~np.concatenate([piece.kept for piece in pieces])
+        rows, in_play = (x.reshape(layers * steps, -1) for x in (values, in_play))
+        return cls(
+            _as_images(layout, cube),
+            rows,
+            np.concatenate([np.tile(frame.axes[0], len(frame.layers)) for frame in frames]),
+            in_play & np.isnan(rows),
+            in_play & ~np.isnan(rows),
+            np.tile(cube.counted, layers),
+            np.full(len(rows), "", object),
+            np.arange(layers).repeat(steps),
+            cube,
+            whole,
+            [piece.region for piece in pieces],
+            Chart.of(source, layout.parts[0].variable, whole.plane),
+        )
+
+    def stacked(self, rows: np.ndarray) -> np.ndarray:
+        """A view of (n, d) rows as (layers, steps, variables, y, x)."""
+        layers, steps, height, width = self.cube.shape
+        return rows.reshape(layers, steps, -1, height, width)
+
+    def by_cell(self, rows: np.ndarray) -> np.ndarray:
+        """(n, d) rows as a cube's own: one for each cell, with a column for each variable."""
+        return self.cube.frame({}).as_rows(self.stacked(rows))
+
+    def reachable(self, gappy: np.ndarray) -> np.ndarray:
+        """(n, d) where `impute` would fill a gap of these rows, but for --keep-missing."""
+        return _reachable(self.cube, self.stacked(gappy)).reshape(gappy.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.cube.shape == self.whole.shape
+
+    @cached_property
+    def images(self) -> list[Part]:
+        return list(self.layout.parts)
+
+    @property
+    def is_grid(self) -> bool:
+        return True
+
+    @property
+    def total_rows(self) -> int:
+        return self.whole.shape[0] * len(self.whole.times)
+
+    @cached_property
+    def patches(self) -> np.ndarray:
+        y, x = (np.arange(length) // PATCH for length in self.cube.shape[2:])
+        return np.tile(np.add.outer(y * (x[-1] + 1), x).ravel(), len(self.layout.parts))
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """Of whole variables, as in a tiled fit's own check. One scene has none about its means."""
+        unwrapped = self.schema.angles.near(self.values, self.schema.statistics.mean)
+        spread = Statistics.of(self.by_cell(unwrapped)).std
+        return np.where(spread > 0, spread, 1.0).repeat(self.layout.parts[0].columns.size)
+
+    def describe(self) -> str:
+        layers, steps, height, width = self.cube.shape
+        size = f"{count(steps, 'step')} of {height:,} x {width:,} cells"
+        if self.is_whole:
+            return f"the whole grid: {size}" + f", in {layers:,} layers" * (layers > 1)
+        extent = " x ".join(f"{n:,}" for n in self.whole.sizes.values())
+        return f"{count(layers, 'sub-cube')} with {size}, from a grid of {extent}"
+
+    def title(self, row: int) -> str:
+        corner, step_dim = self._corners[self.runs[row]], self.whole.step_dim
+        when = [f"{step_dim}[{self.positions[row]}]"] if step_dim else []
+        return ", ".join(when + [f"{dim}[{corner[dim]}]" for dim in self.whole.layer_dims])
+
+    @property
+    def areas(self) -> list[np.ndarray]:
+        corners = [[corner[dim] for dim in self.whole.plane] for corner in self._corners]
+        places = np.unique(corners, axis=0, return_inverse=True)[1].ravel()[self.runs]
+        return [np.flatnonzero(places == place) for place in range(places.max() + 1)]
+
+    def chart_at(self, part: Part, row: int) -> Chart:
+        corner = self._corners[self.runs[row]]
+        ends = zip((corner[dim] for dim in self.whole.plane), self.cube.shape[2:], strict=True)
+        return self.chart.within(*(slice(start, start + length) for start, length in ends))
+
+    def suits(self, pattern: str) -> bool:
+        return pattern != "dependent" and super().suits(pattern)
+
+    def draw(self, pattern: str, rate: float, seed: list[int]) -> np.ndarray:
+        if pattern != "own":
+            return super().draw(pattern, rate, seed)
+        rng = np.random.default_rng(seed)
+        hidden = self._moved_gaps(rng).reshape(self.values.shape) & self.may_hide
+        order = rng.permutation(len(hidden))
+        # At most half of the observed cells go, in whole steps, so that the gaps keep their shapes.
+        hidden[order[1:][hidden.sum(axis=1)[order].cumsum()[1:] > self.may_hide.sum() / 2]] = False
+        return hidden
+
+    @cached_property
+    def _corners(self) -> list[dict[str, int]]:
+        """Where each sub-cube begins in the whole."""
+        dims = self.whole.layer_dims
+        return [
+            {dim: span.start for dim, span in inner.items()} | dict(zip(dims, layer, strict=True))
+            for inner in (self.whole.frame(region).inner for region in self.regions)
+            for layer in itertools.product(*(inner[dim] for dim in dims))
+        ]
+
+    def _moved_gaps(self, rng: np.random.Generator) -> np.ndarray:
+        """To other steps. Those that last through all the steps go to other places."""
+        gaps = self.stacked(self.to_fill)
+        lasting = gaps.all(axis=1, keepdims=True)
+        steps, *plane = (
+            rng.integers(max(1, n // 4), max(2, 3 * n // 4)) for n in self.cube.shape[1:]
+        )
+        return np.roll(gaps & ~lasting, steps, axis=1) | np.roll(lasting, plane, axis=(3, 4))
+
+
+def _reachable(cube: Cube, values: np.ndarray) -> np.ndarray:
+    """The cells that are observed at some step or, where a mask decides, the layers that are."""
+    axes = (1, 3, 4) if cube.fills_unseen else 1
+    seen = ~np.isnan(values[:, cube.counted]).all(axis=axes, keepdims=True)
+    return np.broadcast_to(seen, values.shape)
+
+
+def _as_images(layout: Layout, cube: Cube) -> Layout:
+    def parts() -> Iterator[Part]:
+        for number, part in enumerate(layout.parts):
+            variable = replace(part.variable, dims=DIMS, shape=cube.shape)
+            columns = Columns(variable.name, DIMS[2:], cube.shape[2:], (None, None))
+            span = slice(number * columns.size, (number + 1) * columns.size)
+            yield Part(variable, columns, part.encoding, DIMS[:2], span)
+
+    used = np.ones(layout.width * cube.shape[2] * cube.shape[3], bool)
+    directions = layout.directions.repeated(cube.shape[2] * cube.shape[3])
+    return Layout(tuple(parts()), used, categorical=~used, directions=directions)

@@ -1,0 +1,175 @@
+"""Findings as sentences and tables, for the terminal, the notebook and the page alike."""
+
+from collections.abc import Iterator, Sequence
+
+from filler_dist.display.html import HtmlTable
+from filler_dist.errors import listing
+from filler_dist.evaluation.downstream import Outcome
+from filler_dist.evaluation.results import Comparison, GroupResult, Trial
+
+LEVEL = 0.05  # of Wilcoxon's test
+FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
+SCORES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "accuracy": "accuracy",
+    "psnr": "PSNR, dB",
+    "ssim": "SSIM",
+    "coverage": "in the 90% interval",
+}
+
+
+def gaps(pattern: str, rate: float) -> str:
+    kind = pattern if pattern == "clouds" else f"{pattern} gaps"
+    return "gaps like the data's own" if pattern == "own" else f"{percent(rate)} {kind}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
+
+
+def verdict(family: GroupResult) -> list[str]:
+    """Sentences, of which the first is the answer."""
+    lead = family.lead
+    best, error = lead.ranking[0], {name: score.error for name, score in lead.scores.items()}
+    pairs = family.exhibits.excerpt.pairs
+    figure = f"With {gaps(lead.pattern, lead.rate)}, {_whose(best)} error is {error[best]:.3g}"
+    figure += f" {family.unit}"
+    if best != "mean":
+        figure += f", {1 - error[best] / error['mean']:.0%} below the mean's {error['mean']:.3g}"
+        figure += f" ({_test(lead.compare(best, 'mean'), pairs)})"
+    rival = [name for name in lead.ranking[1:] if name != "mean"][:1]
+    tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
+    beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
+    return [_answer(family), f"{figure}.", *beside, *_other_trials(family, best)]
+
+
+def _answer(family: GroupResult) -> str:
+    trial, real = family.lead, family.exhibits.real
+    best, second = trial.ranking[:2]
+    for used in real.rows if real else ():
+        if used != best and trial.compare(best, used).p_value < LEVEL:
+            return f"{best} does better than {used}, which this job used."
+    if best == "mean":
+        return "No method does better than the mean."
+    test = trial.compare(best, "mean")
+    if test.rows_won + test.rows_lost < FEWEST_PAIRS:
+        return (
+            f"{best} has the lowest error, in too few {family.exhibits.excerpt.pairs} to be sure."
+        )
+    if test.p_value >= LEVEL:
+        return "No method is clearly better than the mean."
+    if trial.compare(best, second).p_value >= LEVEL:
+        return f"{best} and {second} fill about equally well."
+    return f"{best} fills best."
+
+
+def _whose(method: str) -> str:
+    return "the mean's" if method == "mean" else f"{method}'s"
+
+
+def _test(test: Comparison, pairs: str) -> str:
+    # The test counts ranks, so a few large misses can turn the errors the other way.
+    against = test.p_value < LEVEL and test.rows_lost > test.rows_won
+    caveat = f", but {test.worse} is closer in more {pairs}" if against else ""
+    return f"p {'' if test.p_value < 0.001 else '= '}{_p(test.p_value)}{caveat}"
+
+
+def _p(value: float) -> str:
+    return "< 0.001" if value < 0.001 else f"{value:.2g}"
+
+
+def _other_trials(family: GroupResult, best: str) -> Iterator[str]:
+    won: dict[str, list[str]] = {}
+    for trial in family.trials:
+        winner = trial.ranking[0]
+        if winner != best and trial.compare(winner, best).p_value < LEVEL:
+            won.setdefault(winner, []).append(gaps(trial.pattern, trial.rate))
+    if (trials := len(family.trials)) > 1:
+        wins = sum(trial.ranking[0] == best for trial in family.trials)
+        share = f"all {trials}" if wins == trials else f"{wins} of the {trials}"
+        yield f"In {share} trials, {_whose(best)} error is the lowest."
+    for winner, where in won.items():
+        yield f"{winner} is clearly better with {listing(where, most=3)}."
+
+
+def facts(family: GroupResult) -> Iterator[tuple[str, object]]:
+    noun = family.exhibits.excerpt.noun
+    yield "Sample", family.sample
+    own = f"Hidden cells come on top, so {noun}s are harder to fill here than in the data."
+    yield (
+        "Gaps",
+        f"{percent(family.gap_share)} of its cells. {own}"
+        if family.gap_share
+        else "none to fill in the sample",
+    )
+    yield "Protocol", family.protocol
+    ways = {"linear": f"along the {noun}s", "spatial": "within each step"}
+    if (best := family.lead.ranking[0]) in ways:
+        yield "Note", f"{best} interpolates {ways[best]}. impute does not offer it."
+    yield from (("Note", note) for note in family.notes)
+
+
+def tables(family: GroupResult) -> Iterator[HtmlTable]:
+    lead = family.lead
+    setting, methods = gaps(lead.pattern, lead.rate), lead.ranking
+    yield _table(f"Scores with {setting}", _scores(lead))
+    if len(family.trials) > 1:
+        rows = (
+            [
+                t.pattern,
+                percent(t.rate),
+                f"{t.cells:,}",
+                *(f"{t.scores[m].error:.3g}" for m in methods),
+            ]
+            for t in family.trials
+        )
+        header = ["pattern", "hidden", "cells", *methods]
+        yield _table(f"Error in each trial ({family.unit})", [header, *rows])
+    if len(lead.scores["mean"].columns) > 1 or not family.exhibits.excerpt.images:
+        noun = "variable" if family.exhibits.excerpt.images else "column"
+        yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
+    if family.unhidden:
+        yield _table(f"Downstream, with {setting}", _downstream(lead, family.unhidden))
+
+
+def _table(title: str, lines: Sequence[Sequence[str]]) -> HtmlTable:
+    return HtmlTable(title, lines[0], lines[1:], len(lines) - 1)
+
+
+def _scores(trial: Trial) -> list[list[str]]:
+    best = trial.ranking[0]
+    shown = {key: title for key, title in SCORES.items() if has_score(trial, key)}
+    if "accuracy" in shown:  # without categories, the error is the RMSE
+        shown = {"error": "error"} | shown
+    lines = [["method", *shown.values(), f"p, against {best}"]]
+    for name in trial.ranking:
+        values = (_number(getattr(trial.scores[name], key)) for key in shown)
+        lines.append([name, *values, "" if name == best else _p(trial.compare(best, name).p_value)])
+    return lines
+
+
+def has_score(trial: Trial, key: str) -> bool:
+    return any(getattr(score, key) is not None for score in trial.scores.values())
+
+
+def _columns(trial: Trial, noun: str) -> list[list[str]]:
+    lines = [[noun, "cells", "score", *trial.ranking]]
+    for column, marks in trial.scores["mean"].columns.items():
+        key = "accuracy" if "accuracy" in marks else "rmse"
+        values = (_number(trial.scores[name].columns[column][key]) for name in trial.ranking)
+        lines.append([column, f"{marks['cells']:,}", SCORES[key], *values])
+    return lines
+
+
+def _downstream(trial: Trial, unhidden: Outcome) -> list[list[str]]:
+    outcomes = [unhidden, *(trial.scores[name].downstream or {} for name in trial.ranking)]
+    return [["model", "score", "unhidden", *trial.ranking]] + [
+        [model, key.upper() if len(key) < 4 else key, *(f"{o[model][key]:.3f}" for o in outcomes)]
+        for model, marks in unhidden.items()
+        for key in marks
+    ]
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"

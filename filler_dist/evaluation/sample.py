@@ -1,0 +1,239 @@
+"""The bounded sample that methods are tried on: runs of consecutive rows, spread over the data."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+from dask.utils import format_bytes
+
+from filler_dist.blocks.chunks import grow
+from filler_dist.blocks.plan import BLOCK_CELLS
+from filler_dist.display.text import count
+from filler_dist.encoding.categorical import spelling
+from filler_dist.errors import InputError
+from filler_dist.evaluation import patterns
+from filler_dist.evaluation.charts import Chart
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.scan import SAMPLE_BYTES, row_bytes
+from filler_dist.methods.base import Field, Schema
+from filler_dist.methods.validation.scoring import spreads
+from filler_dist.source import Region, Values
+from filler_dist.stats.statistics import Statistics
+
+DEFAULT_ROWS, DEFAULT_CELLS, FEWEST_ROWS = 10_000, 2**22, 8
+RUNS, SHORTEST_RUN = 40, 8
+SCORED_SHARE, STRETCHES = 0.25, 25
+
+
+def count_rows(layout: Layout, sample_size: int | None) -> int:
+    """How many rows the sample has room for."""
+    if sample_size is None:
+        return max(FEWEST_ROWS, min(DEFAULT_ROWS, DEFAULT_CELLS // layout.width))
+    size = row_bytes(layout)
+    check_size(min(sample_size, layout.row_count * size))
+    if sample_size < FEWEST_ROWS * size:
+        raise InputError(
+            f"--sample-size must hold {FEWEST_ROWS} rows at least, of {format_bytes(size)} each."
+        )
+    return sample_size // size
+
+
+def check_size(size: int) -> None:
+    if size > SAMPLE_BYTES:
+        raise InputError(
+            f"An evaluation's sample is at most {SAMPLE_BYTES // 10**6}MB. Lower --sample-size."
+        )
+
+
+def choose_regions(layout: Layout, rows: int, seed: int) -> list[Region]:
+    """Regions of at most `rows` rows in all: one at random from each equal share of the data."""
+    dims = _dims_in_order(layout)
+    shape = tuple(layout.sizes[dim] for dim in dims)
+    # Only all of a place's times tell whether it is ever observed.
+    times = min(shape[-1], rows // 4) if layout.time_dim else 1
+    length = rows if layout.row_count <= rows else max(rows // RUNS, SHORTEST_RUN, times)
+    steps = grow(shape, (1,) * len(shape), min(length, BLOCK_CELLS / layout.width))
+    counts = [-(-n // step) for n, step in zip(shape, steps, strict=True)]
+    total = math.prod(counts)
+    wanted = total if layout.row_count <= rows else min(total, rows // math.prod(steps))
+    edges = np.array([total * share // wanted for share in range(wanted + 1)])
+    chosen = np.random.default_rng([seed, 3]).integers(edges[:-1], edges[1:])
+    return [
+        {
+            dim: slice(place * step, min((place + 1) * step, n))
+            for dim, place, step, n in zip(dims, places, steps, shape, strict=True)
+        }
+        for places in np.transpose(np.unravel_index(chosen, counts)).tolist()
+    ]
+
+
+class SampledRows(NamedTuple):
+    """One region's rows. `EvaluationSample` describes the fields."""
+
+    values: np.ndarray
+    positions: np.ndarray
+    to_fill: np.ndarray
+    may_hide: np.ndarray
+    may_fit: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, layout: Layout, region: Region, block: Values) -> Self:
+        rows, positions = layout.to_rows(block), layout.positions(region)
+        observed = ~np.isnan(rows.values)
+        in_play = layout.used & ~rows.discarded[:, None]
+        if rows.kept is not None:
+            in_play &= ~rows.kept
+        if layout.keeps_empty_rows:
+            in_play &= observed.any(axis=1, keepdims=True)
+        if layout.keeps_empty_places:
+            in_play &= ~layout.empty_places(rows)
+        labels = np.full(len(positions), "", object)
+        if label := layout.label:
+            stored = label.flatten(block[label.variable.name])[:, layout.label_columns]
+            labels[:] = [", ".join(map(spelling, row)) for row in stored]
+        may_fit = layout.may_fit(block, rows, positions)
+        return cls(rows.values, positions, rows.gaps & in_play, observed & in_play, may_fit, labels)
+
+
+@dataclass(frozen=True)
+class EvaluationSample:
+    layout: Layout
+    values: np.ndarray  # (n, d), NaN in gaps and in columns that are not used
+    positions: np.ndarray  # (n,) row numbers in the whole data
+    to_fill: np.ndarray  # (n, d) the gaps that `impute` would fill
+    may_hide: np.ndarray  # (n, d) the observed cells that it would fill if they were gaps
+    may_fit: np.ndarray  # (n,) neither discarded nor outside --fit-rows
+    labels: np.ndarray  # (n,) as text; empty without --label
+    runs: np.ndarray  # (n,) ascending; rows of one number follow each other in the data
+
+    noun: ClassVar[str] = "row"
+    pairs: ClassVar[str] = "rows"  # what Wilcoxon's test compares two methods in
+
+    @classmethod
+    def of(cls, layout: Layout, pieces: Iterable[SampledRows]) -> Self:
+        whole = SampledRows(*map(np.concatenate, zip(*pieces, strict=True)))
+        dims, shape = _dims_in_order(layout), tuple(layout.sizes.values())
+        places = dict(zip(layout.sizes, np.unravel_index(whole.positions, shape), strict=True))
+        keys = np.ravel_multi_index([places[d] for d in dims], [layout.sizes[d] for d in dims])
+        order = keys.argsort()
+        starts = (np.diff(keys[order], prepend=-2) != 1) | (places[dims[-1]][order] == 0)
+        whole = SampledRows(*(field[order] for field in whole))
+        whole.to_fill[:, np.isnan(whole.values).all(axis=0)] = False
+        return cls(layout, *whole, starts.cumsum() - 1)
+
+    @cached_property
+    def images(self) -> list[Part]:
+        """The variables of which each row is a picture."""
+        return [part for part in self.layout.parts if is_image(part)]
+
+    @property
+    def is_grid(self) -> bool:
+        return any(self.chart_at(part, 0).is_map for part in self.images)
+
+    @property
+    def total_rows(self) -> int:
+        return self.layout.row_count
+
+    @cached_property
+    def patches(self) -> np.ndarray:
+        """(d,) numbers that split a row into several observations for Wilcoxon's test."""
+        return np.zeros(self.layout.width, int)
+
+    @cached_property
+    def schema(self) -> Schema:
+        fields = (Field(part.variable.name, part.columns.shape) for part in self.layout.parts)
+        plain, directions = (
+            Schema(tuple(fields), Statistics.of(self.values)),
+            self.layout.directions,
+        )
+        angles, parts = directions.confirm(directions.angles.statistics(self.values), plain.bounds)
+        statistics = angles.summarise(plain.statistics, parts, plain.bounds)
+        return Schema(plain.fields, statistics, angles=angles)
+
+    def on_circle(self, fill: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`fill(rows)`, for a baseline that would otherwise take angles for plain numbers."""
+        angles = self.schema.angles
+        return angles.collapse(fill(angles.expand(rows)), self.schema.bounds)
+
+    @cached_property
+    def spreads(self) -> np.ndarray:
+        """(d,) the standard deviations that make the columns comparable."""
+        return spreads(self.schema)
+
+    def describe(self) -> str:
+        if len(self.values) == self.total_rows:
+            return f"all {count(self.total_rows, 'row')}"
+        runs = count(int(self.runs[-1]) + 1, "run")
+        return f"{len(self.values):,} of {self.total_rows:,} rows, in {runs}"
+
+    def title(self, row: int) -> str:
+        """Where one of the sample's rows is in the data."""
+        return f"row {self.positions[row]:,}"
+
+    @property
+    def areas(self) -> list[np.ndarray]:
+        """The numbers of the rows, in groups whose pictures are of the same places."""
+        return [np.arange(len(self.values))]
+
+    def chart_at(self, part: Part, row: int) -> Chart:
+        return Chart.of_row(part.columns)
+
+    def picture(self, part: Part, row: int, cells: np.ndarray) -> np.ndarray:
+        """One variable of (d,) cells that lie where a row does, as (height, width, channels)."""
+        return self.chart_at(part, row).picture(cells[part.span].reshape(part.columns.shape))
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """(n,) the rows that have a cell to hide."""
+        return np.asarray(self.may_hide.any(axis=1))
+
+    def scored_rows(self, seed: int) -> np.ndarray:
+        """(n,) the rows to keep from the fits: those outside --fit-rows, else some stretches.
+
+        Scattered rows would each have their neighbours in the fit, even in a long outage.
+        """
+        if (outside := self.usable & ~self.may_fit).any():
+            return outside
+        rng, scored = np.random.default_rng([seed, 4]), np.zeros(len(self.values), bool)
+        usable = np.flatnonzero(self.usable)
+        stretches = max(1, min(STRETCHES, int(len(usable) * SCORED_SHARE)))
+        for share in np.array_split(usable, stretches):
+            length = round(len(share) * SCORED_SHARE)
+            start = rng.integers(len(share) - length + 1)
+            scored[share[start : start + length]] = True
+        return scored
+
+    def suits(self, pattern: str) -> bool:
+        if pattern == "own":
+            return bool(self.to_fill.any())
+        if pattern == "dependent":
+            return bool(self.may_hide.any(axis=0).sum() > 1)
+        return bool(self.images) or not patterns.PATTERNS[pattern].needs_images
+
+    def draw(self, pattern: str, rate: float, seed: list[int]) -> np.ndarray:
+        """(n, d) the cells that a pattern hides."""
+        hidden = np.zeros_like(self.may_hide)
+        if patterns.PATTERNS[pattern].needs_images:
+            for part in self.images:  # from one seed, so all variables lose the same pixels
+                images = self.values[:, part.span].reshape(-1, *part.columns.shape)
+                drawn = patterns.draw(images, pattern, rate, np.random.default_rng(seed))
+                hidden[:, part.span] = drawn.reshape(len(hidden), -1)
+        else:
+            values = self.values
+            if pattern == "own":  # gaps that stay, such as land, are none to imitate
+                values = np.where(self.to_fill, np.float32("nan"), np.float32(0))
+            hidden = patterns.draw(values, pattern, rate, np.random.default_rng(seed))
+        return hidden & self.may_hide
+
+
+def is_image(part: Part) -> bool:
+    return Field(part.variable.name, part.columns.shape).is_spatial
+
+
+def _dims_in_order(layout: Layout) -> list[str]:
+    """The sample dimensions, ending with the one that runs go along: time, where rows have it."""
+    return sorted(layout.sizes, key=lambda dim: dim == layout.time_dim)

@@ -1,0 +1,1 @@
+"""Formats: where data comes from, and where the result goes."""

@@ -1,0 +1,164 @@
+"""xarray objects and plain arrays as sources, and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from filler_dist.encoding.conventions import assign_roles
+from filler_dist.encoding.numeric import NumericEncoding, default_fill, meant_dtype, packing_of
+from filler_dist.encoding.ranges import UNLIMITED, Range, without_range
+from filler_dist.encoding.roles import with_categories
+from filler_dist.errors import InputError
+from filler_dist.executors.serial import Result
+from filler_dist.io.zarr.metadata import (
+    STORAGE_ATTRIBUTES,
+    discarded_names,
+    scaled_attrs,
+    std_attrs,
+)
+from filler_dist.layouts.base import Layout
+from filler_dist.source import NUMBER, UNNAMED, Source, UserType, Variable
+
+DECODING = ("scale_factor", "add_offset", "missing_value", "_Unsigned")
+
+
+def as_dataset(data: Any) -> xr.Dataset:
+    if isinstance(data, xr.Dataset):
+        return data
+    if not isinstance(data, xr.DataArray):
+        if isinstance(data, da.Array) and np.isnan(data.size):
+            raise InputError("The array's chunk sizes are unknown. Call its compute_chunk_sizes().")
+        data = xr.DataArray(data, name=UNNAMED)
+    return data.to_dataset(name=_name(data))
+
+
+def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
+    """`text` names variables whose words should count as levels."""
+    given = {str(name): _unmasked(array) for name, array in dataset.variables.items()}
+    coordinates = set(map(str, dataset.coords))
+    variables = [
+        Variable(
+            name,
+            tuple(map(str, array.dims)),
+            array.shape,
+            array.dtype if isinstance(array.dtype, np.dtype) else np.dtype(object),
+            _attrs(array),
+            role="coordinate" if name in coordinates else NUMBER,
+            default_fill=_default_fill(array),
+            user_type=_enum(array),
+        )
+        for name, array in given.items()
+    ]
+    arrays = {name: x.data if x.chunks else x.to_numpy() for name, x in given.items()}
+    source = Source(assign_roles(variables, {"": dataset.attrs}), arrays)
+    return with_categories(source, text)
+
+
+def restore(data: Any, layouts: dict[int, Layout], results: dict[int, Result]) -> Any:
+    """`data` with its variables filled. A Dataset also gains `discarded`, where rows can be."""
+    dataset = as_dataset(data).copy()
+    keys = {str(name): name for name in dataset.variables}
+    for number, layout in layouts.items():
+        for part in layout.parts:
+            name = part.variable.name
+            filled = dataset[keys[name]].variable.copy(data=results[number].values[name])
+            filled.encoding |= _marker_to_save_with(filled)
+            if isinstance(part.encoding, NumericEncoding) and part.encoding.range_is_set_aside:
+                filled.attrs = without_range(filled.attrs)
+            if layout.is_scaled(part):
+                stale = STORAGE_ATTRIBUTES | {"dtype"}
+                filled.attrs = scaled_attrs(filled.attrs)
+                filled.encoding = {k: v for k, v in filled.encoding.items() if k not in stale}
+            dataset[keys[name]] = filled
+    if isinstance(data, xr.Dataset):
+        for number, name in discarded_names(layouts).items():
+            dataset[name] = tuple(layouts[number].sizes), results[number].discarded
+    return _like(data, dataset)
+
+
+def restore_std(data: Any, layouts: dict[int, Layout], results: dict[int, Result]) -> Any:
+    """The standard deviations, under the names and coordinates of their variables."""
+    dataset = as_dataset(data)
+    keys = {str(name): name for name in dataset.variables}
+    deviations = xr.Dataset(coords=dataset.coords)
+    for number, layout in layouts.items():
+        for part in filter(layout.has_std, layout.parts):
+            key, std = keys[part.variable.name], results[number].std[part.variable.name]
+            deviations[key] = dataset[key].dims, std, std_attrs(layout, part)
+    if not deviations and not isinstance(data, xr.Dataset):
+        raise InputError("A category has no standard deviation. Leave out return_std.")
+    return _like(data, deviations)
+
+
+def _like(data: Any, dataset: xr.Dataset) -> Any:
+    """Undo `as_dataset`."""
+    if isinstance(data, xr.Dataset):
+        return dataset
+    if isinstance(data, xr.DataArray):
+        return dataset[_name(data)].rename(data.name)
+    return dataset[UNNAMED].data
+
+
+def _name(array: xr.DataArray) -> Any:
+    return UNNAMED if array.name is None or array.name in array.coords else array.name
+
+
+def _unmasked(array: xr.Variable) -> xr.Variable:
+    """xarray puts NaN in the masked cells of a NumPy array, but not in those of a Dask array."""
+    if not (array.chunks and np.ma.isMaskedArray(da.utils.meta_from_array(array.data))):
+        return array
+    if array.dtype.kind not in "iuf":
+        return array
+    floats = array.data.astype(np.result_type(array.dtype, np.float32))
+    return array.copy(data=da.ma.filled(floats, np.nan))
+
+
+def _stored(array: xr.Variable) -> np.dtype:
+    """The type that the values had in their file."""
+    is_packed = array.encoding.keys() & {"scale_factor", "add_offset"}
+    return np.dtype(array.encoding.get("dtype", np.int64 if is_packed else array.dtype))
+
+
+def _default_fill(array: xr.Variable) -> Any:
+    """xarray leaves NetCDF's default fill among the values, and unpacks it like any other."""
+    encoding = array.encoding
+    if "source" not in encoding or "_FillValue" in encoding or array.dtype.kind not in "iuf":
+        return None
+    if (fill := default_fill(_stored(array))) is None or encoding.get("_Unsigned") == "false":
+        return None
+    attrs = {name: encoding[name] for name in DECODING if name in encoding}
+    cell = xr.Dataset({"fill": ((), np.array(fill, _stored(array)), attrs)})
+    return xr.decode_cf(cell)["fill"].item()
+
+
+def _marker_to_save_with(array: xr.Variable) -> dict[str, Any]:
+    """Unpacked values have NaN where gaps stay, and xarray needs a marker to pack that again."""
+    is_unpacked = array.dtype.kind == "f" and "missing_value" not in array.encoding
+    if is_unpacked and _default_fill(array) is not None and _stored(array).kind != "f":
+        return {"_FillValue": default_fill(_stored(array))}
+    return {}
+
+
+def _enum(array: xr.Variable) -> UserType | None:
+    known = getattr(array.encoding.get("dtype"), "metadata", None) or {}
+    if "enum" not in known:
+        return None
+    return UserType("enum", known.get("enum_name", ""), array.dtype, tuple(known["enum"].items()))
+
+
+def _attrs(array: xr.Variable) -> dict[str, Any]:
+    """xarray unpacks a variable's values, but leaves its valid range in stored units."""
+    attrs, encoding = dict(array.attrs), array.encoding
+    scale, offset = packing_of(encoding)
+    if (scale, offset) == (1, 0) and "_Unsigned" not in encoding:
+        return attrs
+    stored = Variable("", (), (), _stored(array), encoding)
+    low, high, _ = Range.of(attrs, stored.dtype, meant_dtype(stored), (scale, offset))
+    if (low, high) == UNLIMITED:
+        return attrs
+    slack = 0 if stored.dtype.kind == "f" else 0.5  # for the rounding of unpacked values
+    ends = (np.array([low - slack, high + slack]) * scale + offset).tolist()
+    return without_range(attrs) | {"valid_range": sorted(ends)}

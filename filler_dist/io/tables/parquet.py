@@ -1,0 +1,185 @@
+"""Parquet files as one table."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from filler_dist.display.progress import Reporter
+from filler_dist.encoding.categorical import NULL_ATTRS
+from filler_dist.encoding.roles import INDEX
+from filler_dist.errors import InputError, listing
+from filler_dist.io.tables import int96
+from filler_dist.io.tables.arrow_types import as_numbers, as_text, fixed_role, is_number, writable
+from filler_dist.io.tables.partitions import Keys, key_columns, key_type
+
+BATCH_CELLS, BUFFER_BYTES = 2**20, 2**16
+EXACT_INTEGER = 2**53
+# Text that a spreadsheet would run.
+FORMULA = r"^\s*(=.|[-+@].*[(|!])"
+
+
+class ParquetTable:
+    blanks: tuple[str, ...] = ("null", "NaN")
+
+    def __init__(self, paths: list[Path], keys: list[Keys], is_text: dict[str, bool]) -> None:
+        self.paths, self.keys = paths, keys
+        self.lengths = [_length(path) for path in paths]
+        self.far = int96.far_columns(paths, _read)
+        self.schema = _typed(self._joint_schema(), is_text)
+        self.names: list[str] = self.schema.names
+        index = (self.schema.pandas_metadata or {}).get("index_columns", [])
+        self.roles = {name: INDEX for name in self.names if name in index}
+        self.roles |= {f.name: role for f in self.schema if (role := fixed_role(f))}
+        self.attrs: dict[str, dict[str, Any]] = {}
+        self.doubts: dict[str, str] = {}
+        self.dtypes: dict[str, np.dtype] = {}
+        self.formula = next((name for name in self.names if re.match(FORMULA, name)), None)
+
+    def _joint_schema(self) -> pa.Schema:
+        """The files' columns, and then the keys of their folders that are not among them."""
+        schemas, keys = list(map(self._schema, self.paths)), key_columns(self.keys)
+        common = set(schemas[0].names) - keys.keys()
+        for path, schema in zip(self.paths, schemas, strict=True):
+            if len(set(schema.names)) < len(schema) or set(schema.names) - keys.keys() != common:
+                raise InputError(
+                    f"{path.name} repeats a column, or has other columns than "
+                    f"{self.paths[0].name}: {listing(schema.names)}. Fill the files one at a time."
+                )
+        try:
+            schema = pa.unify_schemas(schemas, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"The files' column types do not agree: {error}") from error
+        for name, values in keys.items():
+            if name not in schema.names:
+                schema = schema.append(pa.field(name, key_type(name, values, schema)))
+        return schema
+
+    def _schema(self, path: Path) -> pa.Schema:
+        fine, coarse = int96.schema(path, "ns"), int96.schema(path, "us")
+        fields = [coarse.field(f.name) if f.name in self.far else f for f in fine]
+        return pa.schema(fields, fine.metadata)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for path, keys in zip(self.paths, self.keys, strict=True):
+            coarse = _read(path, "us")
+            for batch in _read(path, "ns"):
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                if far := self.far & columns.keys():
+                    twin = next(coarse)
+                    columns |= {name: twin[name] for name in far}
+                for name in set(self.names) - columns.keys():
+                    columns[name] = pa.repeat(pa.scalar(keys.get(name), pa.string()), len(batch))
+                arrays = [_conformed(columns[field.name], field, path) for field in self.schema]
+                yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+    def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
+        rows, has_nulls, is_large = 0, set(), set()
+        with reporter.stage("Scan", "rows") as advance:
+            for batch in self.batches():
+                for name, column in zip(self.names, batch.columns, strict=True):
+                    if column.null_count:
+                        has_nulls.add(name)
+                    if not is_number(column.type):
+                        self._scan_text(name, as_text(column))
+                    elif _is_large(column):
+                        is_large.add(name)
+                advance(rows := rows + len(batch), sum(self.lengths))
+
+        for field in self.schema:
+            name, kind = field.name, field.type
+            keeps_type = types.is_floating(kind) or (
+                types.is_integer(kind) and name not in has_nulls
+            )
+            if name in is_large and not keeps_type:
+                self.roles[name] = "id"  # float64 would lose its digits
+            holds_numbers = is_number(kind) or types.is_null(kind)
+            if holds_numbers and self.roles.get(name, INDEX) == INDEX:
+                self.dtypes[name] = np.dtype(kind.to_pandas_dtype() if keeps_type else np.float64)
+            else:
+                self.dtypes[name] = np.dtype(object)
+        return rows, self.dtypes
+
+    def _scan_text(self, name: str, text: pa.Array) -> None:
+        if pc.equal(pc.utf8_trim_whitespace(text), "").true_count:
+            self.attrs[name] = NULL_ATTRS
+        if not self.formula and (found := text.filter(pc.match_substring_regex(text, FORMULA))):
+            self.formula = found[0].as_py()
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        for batch in self.batches():
+            columns = zip(self.names, batch.columns, strict=True)
+            yield pd.DataFrame({name: self._series(name, column) for name, column in columns})
+
+    def _series(self, name: str, column: pa.Array) -> pd.Series:
+        if (dtype := self.dtypes[name]).kind != "O":
+            return pd.Series(as_numbers(column, dtype))
+        return pd.Series(as_text(column).to_numpy(zero_copy_only=False), dtype=object)
+
+    def has_levels(self, name: str) -> bool:
+        kind = self.schema.field(name).type
+        return bool(types.is_boolean(kind) or types.is_dictionary(kind))
+
+
+@contextmanager
+def _blamed(path: Path, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} {fault} ({error}).") from error
+
+
+def _length(path: Path) -> int:
+    with _blamed(path, "is truncated, or is not Parquet"), pq.ParquetFile(path) as file:
+        return file.metadata.num_rows
+
+
+def _read(path: Path, unit: str, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+    """`unit` is that of INT96 timestamps."""
+    options = {"coerce_int96_timestamp_unit": unit, "buffer_size": BUFFER_BYTES}
+    with _blamed(path, "is damaged"), pq.ParquetFile(path, pre_buffer=False, **options) as file:
+        size = max(256, BATCH_CELLS // max(1, len(file.schema_arrow)))
+        # One at a time, since each row group has dictionaries of its own.
+        groups = range(file.num_row_groups)
+        batches = (
+            x for n in groups for x in file.iter_batches(size, [n], names, use_threads=False)
+        )
+        if unit == "us" and int96.may_misplace(file):
+            yield from map(int96.put_back, batches, _read(path, "ns", names))
+        else:
+            yield from batches
+
+
+def _conformed(column: pa.Array, field: pa.Field, path: Path) -> pa.Array:
+    if column.type == field.type:
+        return column
+    with _blamed(path, f"has values in {field.name} that the other files' type cannot hold"):
+        return column.cast(field.type)
+
+
+def _typed(schema: pa.Schema, is_text: dict[str, bool]) -> pa.Schema:
+    """A column of nothing but nulls may have no type, and could then hold no fill of a model's."""
+    fields = [
+        f.with_type(pa.string() if is_text[f.name] else pa.float64())
+        if types.is_null(f.type) and f.name in is_text
+        else writable(f)
+        for f in schema
+    ]
+    return pa.schema(fields, schema.metadata)
+
+
+def _is_large(numbers: pa.Array) -> bool:
+    """Whether integers or decimals go beyond the whole numbers of a float64."""
+    if types.is_floating(numbers.type):
+        return False
+    if types.is_decimal(numbers.type):
+        numbers = numbers.cast(pa.float64())
+    return any(abs(end or 0) >= EXACT_INTEGER for end in pc.min_max(numbers).as_py().values())

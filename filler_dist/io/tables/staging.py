@@ -1,0 +1,152 @@
+"""Tables in files, staged into Zarr one column to an array, so that there is one engine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import zarr
+
+from filler_dist.display.progress import Reporter
+from filler_dist.encoding.categorical import null_of
+from filler_dist.encoding.roles import INDEX, Profile, table_variables
+from filler_dist.errors import InputError
+from filler_dist.io.formats import TEXT, TextOptions
+from filler_dist.io.tables.delimited import TextTable
+from filler_dist.io.tables.parquet import ParquetTable
+from filler_dist.io.tables.partitions import keys_of
+from filler_dist.io.tables.spellings import GAP_SPELLINGS
+from filler_dist.settings import Settings
+from filler_dist.source import CATEGORY, Source, Variable
+from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import PathStore
+
+MAX_COLUMNS = 4096
+CHUNK_CELLS, MOST_CHUNK_ROWS = 2**22, 2**16
+
+
+class Table(Protocol):
+    names: list[str]
+    blanks: tuple[str, ...]  # how it spells gaps
+    roles: dict[str, str]  # of columns whose type or metadata rules out filling them
+    attrs: dict[str, dict[str, Any]]  # of the columns that have any
+    doubts: dict[str, str]  # why a column can be copied as it is, but not used
+
+    def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
+        """Read it once, for the number of rows and each column's type. Text is `object`."""
+
+    def has_levels(self, name: str) -> bool:
+        """Whether the column's type says that it is a category."""
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """Its rows in those types, a bounded number at a time."""
+
+
+def stage(
+    files: list[Path],
+    kind: str,
+    settings: Settings,
+    reading: TextOptions,
+    is_text: dict[str, bool],
+    folder: AnyPath,
+    reporter: Reporter,
+    folders: Sequence[Sequence[str]],
+) -> Source:
+    """`folders` has, for each file, those between it and the one that the user named."""
+    keys = [keys_of(names) for names in folders] or [{} for _ in files]
+    table: Table = (
+        TextTable(files, keys, settings, reading, is_text)
+        if kind == TEXT
+        else ParquetTable(files, keys, is_text)
+    )
+    if len(table.names) > MAX_COLUMNS:
+        raise InputError(
+            f"{files[0]} has {len(table.names):,} columns, and a table may have {MAX_COLUMNS:,}. "
+            "Store wider data as one array, in Zarr or NetCDF."
+        )
+    rows, dtypes = table.scan(reporter)
+    if not rows:
+        raise InputError(f"{files[0]} has no rows. Check that it was written in full.")
+
+    step = min(rows, MOST_CHUNK_ROWS, CHUNK_CELLS // len(dtypes))
+    arrays = {
+        name: zarr.create_array(
+            PathStore(folder / str(place), writable=True),
+            shape=(rows,),
+            chunks=(step,),
+            dtype=str if dtype.kind == "O" else dtype,
+        )
+        for place, (name, dtype) in enumerate(dtypes.items())
+    }
+    profiles = _copy(table, arrays, step, rows, reporter)
+    dtypes = {name: array.dtype for name, array in arrays.items()}
+    variables = table_variables(profiles, dtypes, table.attrs)
+    for name, variable in variables.items():
+        if role := table.roles.get(name):
+            variable = replace(variable, role=role, words=variable.words if role == INDEX else None)
+        if name in table.doubts and _is_used(variable, settings, is_text):
+            raise InputError(table.doubts[name])
+        variables[name] = replace(variable, blanks=table.blanks)
+    return Source(variables, arrays, is_table=True, origin=table)
+
+
+def for_output(
+    source: Source, settings: Settings, reading: TextOptions
+) -> tuple[Settings, TextOptions]:
+    """How to read a table that was written from `source`, so that nothing is guessed anew."""
+    levels = ((v.name, str(word)) for v in source.variables.values() for word in v.words or ())
+    values = [f"{name}={word}" for name, word in levels if word.strip().lower() in GAP_SPELLINGS]
+    table = source.origin
+    if isinstance(table, TextTable):
+        has_header = table.files[0].header_line is not None
+        reading = replace(reading, header=has_header, decimal=reading.decimal or table.assumed_mark)
+    else:
+        reading = TextOptions(header=True, decimal=".")
+    return replace(settings, not_missing=(*settings.not_missing, *values)), reading
+
+
+def _copy(
+    table: Table, arrays: dict[str, zarr.Array], step: int, rows: int, reporter: Reporter
+) -> dict[str, Profile]:
+    profiles: dict[str, Profile] = {}
+    start = 0
+    with reporter.stage("Stage", "rows") as advance:
+        for frame in _in_steps(table.frames(), step):
+            for name, array in arrays.items():
+                column = frame[name]
+                profile = Profile.of(
+                    column.astype("category") if table.has_levels(name) else column
+                )
+                profiles[name] = profiles[name].merge(profile) if start else profile
+                values = column.to_numpy()
+                if array.dtype.kind not in "iuf":
+                    values = np.where(column.isna(), null_of(table.attrs.get(name, {})), values)
+                array[start : start + len(frame)] = values
+            advance(start := start + len(frame), rows)
+    return profiles
+
+
+def _is_used(variable: Variable, settings: Settings, is_text: dict[str, bool]) -> bool:
+    """Whether a column of text is filled, or is the label."""
+    if variable.words is None or variable.name in settings.ignore:
+        return False
+    if variable.name in (*settings.variables, *settings.categorical, settings.label):
+        return True
+    if is_text:  # a model has its own columns
+        return variable.name in is_text
+    return variable.role == CATEGORY and not settings.variables
+
+
+def _in_steps(frames: Iterator[pd.DataFrame], step: int) -> Iterator[pd.DataFrame]:
+    """The same rows, cut at the chunks' edges."""
+    waiting: list[pd.DataFrame] = []
+    for frame in frames:
+        waiting.append(frame)
+        while sum(map(len, waiting)) >= step:
+            whole = pd.concat(waiting, ignore_index=True)
+            yield whole[:step]
+            waiting = [whole[step:]]
+    if sum(map(len, waiting)):
+        yield pd.concat(waiting, ignore_index=True)

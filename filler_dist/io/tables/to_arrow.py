@@ -1,0 +1,86 @@
+"""A filled table as Arrow batches, in the input's own types where it has any."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from filler_dist.encoding.categorical import null_of
+from filler_dist.io.tables.filled import FilledTable
+from filler_dist.io.tables.parquet import BATCH_CELLS, ParquetTable
+from filler_dist.io.zarr.metadata import mask_name
+from filler_dist.source import Variable
+
+
+def batches(outcome: FilledTable) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in _originals(outcome):
+        rows = slice(start, start := start + len(batch))
+        for part in outcome.layout.parts:
+            name = part.variable.name
+            place, values = batch.schema.get_field_index(name), outcome.column(name, rows)
+            if outcome.layout.is_scaled(part):
+                batch = batch.set_column(place, name, pa.array(values, from_pandas=True))
+            elif (cells := outcome.column(mask_name(name), rows)).any():
+                merged = _merge(batch[name], cells, _from_store(values[cells], part.variable))
+                batch = batch.set_column(place, batch.schema.field(place), merged)
+        for name in outcome.added:
+            batch = batch.append_column(
+                name, pa.array(outcome.column(name, rows), from_pandas=True)
+            )
+        yield _only(batch, outcome.kept(rows))
+
+
+def _originals(outcome: FilledTable) -> Iterator[pa.RecordBatch]:
+    table, total = outcome.source.origin, outcome.layout.row_count
+    if isinstance(table, ParquetTable):
+        yield from (batch for batch in table.batches() if len(batch))
+        return
+    variables = outcome.source.variables.values()
+    step = BATCH_CELLS // len(variables)
+    for start in range(0, total, step):
+        rows = slice(start, min(start + step, total))
+        columns = [_from_store(outcome.column(v.name, rows), v) for v in variables]
+        fields = (_field(v, column.type) for v, column in zip(variables, columns, strict=True))
+        yield pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+
+
+def _field(variable: Variable, kind: pa.DataType) -> pa.Field:
+    """It keeps what the header rows say of the column."""
+    comment = variable.attrs.get("comment")
+    return pa.field(variable.name, kind, metadata={"comment": comment} if comment else None)
+
+
+def _from_store(values: np.ndarray, variable: Variable) -> pa.Array:
+    if values.dtype.kind in "iuf":
+        return pa.array(values, from_pandas=True)
+    texts = values.astype(object)
+    return pa.array(texts, pa.string(), mask=texts == null_of(variable.attrs))
+
+
+def _merge(column: pa.Array, cells: np.ndarray, fills: pa.Array) -> pa.Array:
+    kind = column.type
+    if pa.types.is_string_view(kind):  # few of Arrow's functions take one
+        return _merge(column.cast(pa.large_string()), cells, fills).cast(kind)
+    if pa.types.is_dictionary(kind):
+        fills = fills.cast(kind.value_type)
+        new = pc.unique(fills.filter(pc.invert(pc.is_in(fills, column.dictionary))))
+        levels = pa.concat_arrays([column.dictionary, new])
+        codes = _merge(column.indices, cells, pc.index_in(fills, levels))
+        return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
+    if pa.types.is_integer(kind):
+        fills = pc.round(fills)
+    places = np.where(cells, len(column) + np.cumsum(cells) - 1, np.arange(len(column)))
+    return pa.concat_arrays([column, fills.cast(kind, safe=False)]).take(places)
+
+
+def _only(batch: pa.RecordBatch, kept: np.ndarray) -> pa.RecordBatch:
+    if kept.all():
+        return batch
+    try:
+        return batch.filter(pa.array(kept))
+    except pa.ArrowNotImplementedError:  # views can be cut and joined, but not filtered
+        runs = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2)
+        columns = [pa.concat_arrays([x[:0], *(x[a:b] for a, b in runs)]) for x in batch.columns]
+        return pa.RecordBatch.from_arrays(columns, schema=batch.schema)

@@ -1,0 +1,94 @@
+"""Telling what a job wrote into an output from what somebody has put there since."""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from filler_dist.errors import InputError, listing
+from filler_dist.io.zarr.metadata import mask_name, std_name
+from filler_dist.io.zarr.reader import METADATA_FILES
+from filler_dist.io.zarr.writer import JOB_FOLDER
+from filler_dist.source import Source
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
+
+# What file browsers, Jupyter and network disks leave in any folder. Not all that is hidden: `.git`.
+LITTER = re.compile(
+    r"\.DS_Store|\._.*|Thumbs\.db|[dD]esktop\.ini|\.directory|\.ipynb_checkpoints"
+    r"|\.nfs[0-9a-f]+|\.fuse_hidden[0-9a-f]+"
+)
+CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")
+
+
+def variables_written(filled: Iterable[str], copied: Iterable[str], uncertainty: bool) -> set[str]:
+    """Every variable that an output may have, by its name and by its key in a table's store."""
+    names = set(copied)
+    for name in filled:
+        flags = (f"{name}_discarded", posixpath.join(posixpath.dirname(name), "discarded"))
+        names |= {name, mask_name(name), "discarded", *flags, *[std_name(name)] * uncertainty}
+    return names | set(map(Source({}, {}, is_table=True).key, names))
+
+
+def variables_in(summary: dict[str, Any], options: dict[str, Any]) -> set[str]:
+    """The same, from what a finished output says of its job."""
+    uncertainty = bool(options.get("uncertainty"))
+    return variables_written(summary["gap_rules"], summary["copied"], uncertainty)
+
+
+def is_litter(name: str) -> bool:
+    return any(map(LITTER.fullmatch, name.split("/")))
+
+
+def strangers_in(store: AnyPath, nodes: Collection[str] | None) -> list[str]:
+    """What belongs to none of these arrays and groups. Without any, what is no chunk."""
+    known = {"", *(folder for node in nodes or () for folder in _folders(f"{node}/"))}
+    found = set()
+    for name, is_link in _leaves(store):
+        if name.partition("/")[0] == JOB_FOLDER or is_litter(name):
+            continue
+        if is_link or not _is_ours(name, known, any_array=nodes is None):
+            # A whole variable or folder is named once.
+            above = (f"{folder}/" for folder in _folders(name) if nodes)
+            found.add(next((x for x in above if not _is_ours(x, known, any_array=False)), name))
+    return sorted(found)
+
+
+def refuse_strangers(output: AnyPath, names: list[str]) -> None:
+    if names:
+        raise InputError(
+            f"{output} holds {listing(names, most=5)}, which filler did not write, so not even "
+            "--overwrite replaces it. Move that elsewhere, or choose another path."
+        )
+
+
+def _is_ours(name: str, known: set[str], any_array: bool) -> bool:
+    folder, last = posixpath.split(name)
+    if folder in known and last in ("", *METADATA_FILES):
+        return True
+    arrays = (array for array in _folders(name) if any_array or array in known)
+    return any(CHUNK_KEY.fullmatch(name[len(array) :].strip("/")) for array in arrays)
+
+
+def _folders(name: str) -> list[str]:
+    """Those that hold an object, from the outermost."""
+    return [name[: slash.start()] for slash in re.finditer("/", name)]
+
+
+def _leaves(folder: AnyPath, prefix: str = "") -> Iterator[tuple[str, bool]]:
+    """Each file, link and empty `folder/` below, and whether it is a link."""
+    if not isinstance(folder, Path):
+        yield from ((entry.name, False) for entry in objects.walk(folder))
+        return
+    is_empty = True
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            is_empty = False
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name, entry.is_symlink()
+            elif prefix + entry.name != JOB_FOLDER:  # where files come and go meanwhile
+                yield from _leaves(Path(entry.path), f"{prefix}{entry.name}/")
+    if is_empty:
+        yield prefix, False

@@ -1,0 +1,280 @@
+"""The arrays of an output: like the input's, and declared so that xarray reads what we meant."""
+
+import math
+import posixpath
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from filler_dist.encoding.numeric import (
+    DEFAULT_FILL,
+    NAT,
+    NumericEncoding,
+    cast_marker,
+    cast_or_none,
+)
+from filler_dist.encoding.ranges import RANGE_ATTRIBUTES, without_range
+from filler_dist.errors import InputError, listing
+from filler_dist.io.attributes import as_json, float_fill_value
+from filler_dist.io.zarr.reader import DIMENSIONS, quiet_zarr
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.settings import Settings, named_values
+from filler_dist.source import Source, Variable
+
+# Attributes that describe stored values, and would be wrong for z-scores.
+STORAGE_ATTRIBUTES = {
+    "_FillValue",
+    "_Unsigned",
+    "actual_range",
+    "add_offset",
+    "missing_value",
+    "scale_factor",
+    "standard_name",
+    *RANGE_ATTRIBUTES,
+}
+# Encoding again with these would change observed values, or move a fill onto a marker.
+LOSSY_CODECS = {"astype", "bitround", "fixedscaleoffset", "quantize", "zfpy"}
+# Shuffled to its bits, a mask is an eighth of the size before any compression. That is smaller
+# than Zstandard makes it, in a sixth of the time.
+FLAG_CODEC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+BLOSC_BYTES = 2**31 - 17  # the most that Blosc takes at once
+
+
+class Target(NamedTuple):
+    """An array to create."""
+
+    variable: Variable
+    like: zarr.Array  # gives the format and codecs and, unless `chunks` does, the chunks
+    chunks: tuple[int, ...] | None = None
+
+
+def mask_name(name: str) -> str:
+    return f"{name}_imputed"
+
+
+def std_name(name: str) -> str:
+    return f"{name}_std"
+
+
+def discarded_names(layouts: dict[int, Layout]) -> dict[int, str]:
+    """A group's largest family gets the plain name."""
+    names: dict[int, str] = {}
+    for number, layout in layouts.items():
+        if layout.discards:
+            lead = layout.parts[0].variable
+            plain = posixpath.join("" if layout.is_table else lead.group, "discarded")
+            names[number] = f"{lead.name}_discarded" if plain in names.values() else plain
+    return names
+
+
+def check_names_are_free(source: Source, layouts: dict[int, Layout], masks: bool) -> None:
+    added = [mask_name(p.variable.name) for x in layouts.values() for p in x.parts if masks]
+    added += [std_name(p.variable.name) for x in layouts.values() for p in x.parts if x.has_std(p)]
+    added += discarded_names(layouts).values()
+    if taken := [name for name in added if name in source.variables or name in source.groups]:
+        raise InputError(
+            f"The input already has {listing(taken)}, which the output needs for itself. "
+            "Start from the original data, or rename it."
+        )
+
+
+def check_for_store(source: Source) -> None:
+    for name, variable in source.variables.items():
+        if variable.user_type and not variable.user_type.fits_zarr:
+            raise InputError(
+                f"Zarr cannot hold {name}, which has the {variable.user_type.kind} type "
+                f"{variable.user_type.name}. End the output in .nc."
+            )
+
+
+def targets_of(layout: Layout, part: Part, like: zarr.Array) -> list[Target]:
+    """A filled variable, its mask and, if asked for, its standard deviations."""
+    name, sizes = part.variable.name, part.variable.sizes
+    mask = flag_target(mask_name(name), sizes, like, f"whether the cell of {name} was filled")
+    std = [_std_target(layout, part, like)] if layout.has_std(part) else []
+    return [_filled_target(layout, part, like), mask, *std]
+
+
+def without_gaps(layout: Layout, source: Source, with_gaps: Container[str]) -> Iterator[Target]:
+    """Filled variables anew, with no declaration of a marker that the input left implicit.
+
+    Where no gap stays it is needless, and it would make xarray read integers as floats.
+    """
+    for part in layout.parts:
+        name, encoding = part.variable.name, part.encoding
+        if isinstance(encoding, NumericEncoding) and name not in with_gaps:
+            explicit = tuple(m for m in encoding.markers if m.origin not in (DEFAULT_FILL, NAT))
+            if len(explicit) < len(encoding.markers):
+                plain = replace(part, encoding=replace(encoding, markers=explicit))
+                yield _filled_target(layout, plain, source.template(name))
+
+
+def _filled_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
+    variable, encoding = part.variable, part.encoding
+    if layout.is_scaled(part):
+        attrs, dtype = scaled_attrs(variable.attrs), layout.output_dtype(part)
+        variable = replace(variable, dtype=dtype, attrs=attrs, fill_value=np.nan)
+    elif isinstance(encoding, NumericEncoding):
+        variable = _declared(variable, encoding, like.metadata.zarr_format)
+    return Target(variable, like)
+
+
+def scaled_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in attrs.items() if name not in STORAGE_ATTRIBUTES}
+    return kept | ({"units": "1"} if "units" in kept else {})
+
+
+def enum_attrs(variable: Variable) -> dict[str, Any]:
+    """Zarr has no enums, so a store names the members as CF's flags."""
+    members = dict(variable.user_type.members) if variable.user_type else {}
+    if not members or {"flag_values", "flag_meanings"} & variable.attrs.keys():
+        return {}
+    meanings = " ".join("_".join(name.split()) for name in members)
+    return {"flag_values": list(members.values()), "flag_meanings": meanings}
+
+
+def std_attrs(layout: Layout, part: Part) -> dict[str, Any]:
+    variable = part.variable
+    attrs = scaled_attrs(variable.attrs) if layout.is_scaled(part) else variable.attrs
+    units = {"units": attrs["units"]} if "units" in attrs else {}
+    return {"long_name": f"standard deviation of the fill of {variable.name}", **units}
+
+
+def _std_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
+    name, dims, shape = std_name(part.variable.name), part.variable.dims, part.variable.shape
+    dtype, attrs = layout.std_dtype(part), std_attrs(layout, part)
+    return Target(Variable(name, dims, shape, dtype, attrs, fill_value=np.nan), like)
+
+
+def flag_target(name: str, sizes: dict[str, int], like: zarr.Array, meaning: str) -> Target:
+    shape = tuple(sizes.values())
+    return Target(Variable(name, tuple(sizes), shape, np.dtype(bool), {"long_name": meaning}), like)
+
+
+def copied_target(variable: Variable, like: zarr.Array, settings: Settings) -> Target:
+    """Unchanged, except that zeros which are data must not start to read as gaps."""
+    claims = named_values(settings.not_missing)
+    cleared = any(
+        name in ("", variable.name) and cast_or_none(x, variable.dtype) == 0 for name, x in claims
+    )
+    if variable.fill_value == 0 and (cleared or not variable.masks_zero):
+        variable = replace(variable, fill_value=None)
+    return Target(variable, like)
+
+
+def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -> Variable:
+    """Keep the declarations that still hold, and add one for the gaps that stay."""
+    attrs, blank = dict(variable.attrs), encoding.blank
+    if encoding.range_is_set_aside:
+        attrs = without_range(attrs)
+    live = {marker.origin for marker in encoding.markers if marker.columns is None}
+    if "_FillValue" not in live:
+        attrs.pop("_FillValue", None)
+    if "missing_value" in attrs:
+        kept = [m.value.view(encoding.stored).item() for m in encoding.markers
+                if m.origin == "missing_value" and m.columns is None]  # fmt: skip
+        if len(kept) != np.size(attrs["missing_value"]):
+            attrs["missing_value"] = kept[0] if len(kept) == 1 else kept
+        if not kept:
+            del attrs["missing_value"]
+
+    fill_value = variable.fill_value if "fill_value" in live else None
+    by_missing_value = "missing_value" in live and not live & {"_FillValue", "fill_value"}
+    # xarray applies `_Unsigned` to `_FillValue` alone.
+    if blank is not None and not (by_missing_value and encoding.dtype == encoding.stored):
+        if zarr_format == 2:
+            attrs.pop("_FillValue", None)
+            fill_value = blank
+        elif DEFAULT_FILL in live or not np.isnan(blank):
+            attrs["_FillValue"] = blank.item()
+    return replace(variable, attrs=attrs, fill_value=fill_value)
+
+
+def create(objects: dict[str, Any], target: Target) -> zarr.Array:
+    """Create an array in memory. Its metadata goes into `objects`."""
+    variable, like, chunks = target
+    zarr_format, same_type = like.metadata.zarr_format, variable.dtype == like.dtype
+    attrs, fill_value = _for_xarray(variable, zarr_format)
+    if same_type and not variable.is_numeric:
+        fill_value = like.fill_value
+    if zarr_format == 2:
+        attrs[DIMENSIONS] = list(variable.dims)
+        if DIMENSIONS not in like.attrs and not variable.is_numeric:
+            fill_value = None
+
+    filters = _exact(like.filters, variable.dtype) if same_type else []
+    serializer = _exact([like.serializer], variable.dtype) if zarr_format == 3 and same_type else []
+    compressors = _exact(like.compressors, variable.dtype)
+    if variable.dtype.kind == "b" and not same_type:
+        compressors = _for_flags(compressors, zarr_format, chunks or like.chunks)
+    with quiet_zarr():
+        return zarr.create_array(
+            objects,
+            shape=variable.shape,
+            dtype=like.metadata.dtype if same_type else variable.dtype,
+            chunks=chunks or like.chunks,
+            shards=None if chunks else like.shards,
+            filters=filters or None,
+            serializer=serializer[0] if serializer else "auto",
+            compressors=compressors or None,
+            fill_value=fill_value,
+            order=like.order if zarr_format == 2 else None,
+            zarr_format=zarr_format,
+            attributes=as_json(attrs),
+            chunk_key_encoding=_key_encoding(like),
+            dimension_names=variable.dims if zarr_format == 3 else None,
+        )
+
+
+def _for_xarray(variable: Variable, zarr_format: int) -> tuple[dict[str, Any], Any]:
+    """The attributes and the fill value, with the markers in the form that xarray reads."""
+    attrs, fill_value = variable.attrs | enum_attrs(variable), variable.fill_value
+    if variable.dtype.kind == "f":
+        if (marker := _float_marker(attrs)) is not None and zarr_format == 3:
+            attrs["_FillValue"] = float_fill_value(marker)
+        elif marker is not None and not np.isfinite(marker):
+            attrs.pop("_FillValue", None)
+            fill_value = marker if fill_value is None or np.isnan(fill_value) else fill_value
+    elif variable.is_numeric and "_FillValue" in attrs:
+        if (held := cast_marker(attrs["_FillValue"], variable)) is None:
+            del attrs["_FillValue"]
+        elif held.dtype.kind == "i":  # under `_Unsigned` = false, xarray wants it with its sign
+            attrs["_FillValue"] = held
+    elif zarr_format == 3:  # where xarray opens no text that has one
+        attrs.pop("_FillValue", None)
+    return attrs, fill_value
+
+
+def _float_marker(attrs: dict[str, Any]) -> Any:
+    """`_FillValue`. Where that is free, it takes the infinity that JSON's `missing_value` loses."""
+    marker = cast_or_none(attrs.get("_FillValue"), np.dtype(float))
+    others = (
+        cast_or_none(value, np.dtype(float)) for value in np.ravel(attrs.get("missing_value", []))
+    )
+    infinite = [value for value in others if value is not None and np.isinf(value)]
+    return infinite[0] if infinite and (marker is None or np.isnan(marker)) else marker
+
+
+def _exact(codecs: Sequence[Any], dtype: np.dtype) -> list[Any]:
+    lossy = LOSSY_CODECS | ({"delta"} if dtype.kind == "f" else set())
+    return [codec for codec in codecs if type(codec).__name__.lower() not in lossy]
+
+
+def _for_flags(codecs: list[Any], zarr_format: int, chunks: tuple[int, ...]) -> list[Any]:
+    if math.prod(chunks) > BLOSC_BYTES:
+        return codecs
+    if zarr_format == 2:
+        return [{"id": "blosc", **FLAG_CODEC, "shuffle": 2}]
+    checksums = [codec for codec in codecs if isinstance(codec, Crc32cCodec)]
+    return [BloscCodec(**FLAG_CODEC, shuffle="bitshuffle", typesize=1), *checksums]
+
+
+def _key_encoding(like: zarr.Array) -> Any:
+    metadata: Any = like.metadata
+    if metadata.zarr_format == 3:
+        return metadata.chunk_key_encoding
+    return {"name": "v2", "separator": metadata.dimension_separator}

@@ -1,0 +1,116 @@
+"""Opening a Zarr store as a source. Values are read raw: `gaps` does all the decoding."""
+
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import zarr
+from zarr.errors import GroupNotFoundError, ZarrUserWarning
+from zarr.storage import ZipStore
+
+from filler_dist.encoding.conventions import assign_roles
+from filler_dist.errors import InputError
+from filler_dist.io.attributes import from_json
+from filler_dist.source import UNNAMED, Source, Variable
+from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.web import is_web
+from filler_dist.storage.zarr_store import PathStore
+
+DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
+ROOT_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = (*ROOT_FILES, ".zattrs", ".zmetadata")
+
+
+@contextmanager
+def quiet_zarr() -> Iterator[None]:
+    """Zarr warns of files that are not its own, and of types that format 3 has yet to specify."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=ZarrUserWarning)
+        warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
+        yield
+
+
+def can_list(place: AnyPath) -> bool:
+    return not is_web(place)
+
+
+def open_store(path: AnyPath) -> Source:
+    try:
+        with quiet_zarr():
+            root = _open_root(path)
+            if isinstance(root, zarr.Array):
+                nodes: dict[str, Any] = {UNNAMED: root}
+            else:
+                nodes = {"": root, **dict(sorted(root.members(max_depth=None)))}
+    except GroupNotFoundError as error:
+        raise InputError(
+            f"{path} is not a Zarr store: it has none of {', '.join(ROOT_FILES)}. "
+            "Give the store's top folder."
+        ) from error
+    except (ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is not a Zarr store that can be read: {error}") from error
+
+    arrays = {name: node for name, node in nodes.items() if isinstance(node, zarr.Array)}
+    groups: dict[str, dict[str, Any]] = {"": {}} | {
+        name: dict(node.attrs) for name, node in nodes.items() if name not in arrays
+    }
+    if not arrays:
+        fix = "Check that it was written in full" if can_list(path) else "Consolidate its metadata"
+        raise InputError(f"{path} holds no arrays. {fix}.")
+    lengths: dict[str, int] = {}
+    largest_first = sorted(arrays, key=lambda name: -arrays[name].size)
+    described = {name: _describe(name, arrays[name], lengths) for name in largest_first}
+    variables = assign_roles([described[name] for name in arrays], groups)
+    return Source(variables, arrays, groups, sentinels=(_sentinel(path, root),))
+
+
+def _open_root(path: AnyPath) -> zarr.Array | zarr.Group:
+    if isinstance(path, Path) and path.is_file():
+        with zipfile.ZipFile(path) as archive:  # `zip -r` keeps the folder's own name
+            roots = [name.rpartition("/") for name in archive.namelist()]
+        inner = min(
+            (folder for folder, _, name in roots if name in ROOT_FILES), key=len, default=""
+        )
+        return zarr.open(ZipStore(path, mode="r"), mode="r", path=inner, use_consolidated=False)
+    # Consolidated metadata may be stale, but is all that a web server has to name the arrays.
+    return zarr.open(PathStore(path), mode="r", use_consolidated=False if can_list(path) else None)
+
+
+def _sentinel(path: AnyPath, root: zarr.Array | zarr.Group) -> AnyPath:
+    if isinstance(root.store, ZipStore):
+        return path
+    in_format_2 = ".zarray" if isinstance(root, zarr.Array) else ".zgroup"
+    return path / ("zarr.json" if root.metadata.zarr_format == 3 else in_format_2)
+
+
+def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable:
+    attrs = from_json(array.attrs, array.dtype)
+    xarray_dims = attrs.pop(DIMENSIONS, None)
+    declared = getattr(array.metadata, "dimension_names", None) or xarray_dims or ()
+    if len(declared) != array.ndim:
+        declared = [None] * array.ndim
+
+    def made_up(axis: int) -> str:
+        """Unnamed dimensions are shared by arrays that agree on their place and length."""
+        length = array.shape[axis]
+        agrees = lengths.setdefault(f"dim_{axis}", length) == length
+        return f"dim_{axis}" if agrees else f"dim_{axis}_{length}"
+
+    fill_value = array.fill_value if array.dtype.kind in "iuf" else None
+    return Variable(
+        name,
+        tuple(dim or made_up(axis) for axis, dim in enumerate(declared)),
+        array.shape,
+        array.dtype,
+        attrs,
+        fill_value=fill_value,
+        masks_zero=array.metadata.zarr_format == 2 and xarray_dims is not None and fill_value == 0,
+    )
+
+
+def storage_unit(array: zarr.Array) -> tuple[int, ...]:
+    """The smallest piece that can be written alone. Two writers in one shard would lose cells."""
+    return array.shards or array.chunks

@@ -1,0 +1,70 @@
+"""A store that is being written. Its metadata stays in memory, so no part of it opens early."""
+
+import math
+import posixpath
+import string
+from typing import Any, Literal
+
+import zarr
+from zarr.storage import StorePath
+
+from filler_dist.io.attributes import as_json
+from filler_dist.io.zarr.metadata import Target, create
+from filler_dist.io.zarr.reader import ROOT_FILES, quiet_zarr, storage_unit
+from filler_dist.storage import objects
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import PathStore
+
+JOB_FOLDER = ".filler"
+JOB_MODEL = f"{JOB_FOLDER}/model.safetensors"
+DIGITS = tuple(string.digits)  # in which the key of every chunk ends, but that of a scalar
+
+
+class ZarrWriter:
+    def __init__(self, place: AnyPath, claim: Lease | None = None) -> None:
+        self.place, self.claim = place, claim
+        self._metadata: dict[str, Any] = {}
+
+    def add(self, key: str, target: Target) -> zarr.Array:
+        own: dict[str, Any] = {}
+        metadata: Any = create(own, target).metadata
+        self._metadata |= {f"{key}/{name}": content for name, content in own.items()}
+        store = StorePath(PathStore(self.place / key, writable=True, claim=self.claim))
+        # With every chunk written, a lost one can be told from one that holds the fill value.
+        return zarr.Array(zarr.AsyncArray(metadata, store, {"write_empty_chunks": True}))
+
+    def commit(self, groups: dict[str, dict[str, Any]], zarr_format: Literal[2, 3]) -> None:
+        """Write all the metadata. One object, the last, makes the store open."""
+        with quiet_zarr():
+            for name in sorted(groups, key=len):
+                attributes = as_json(groups[name])
+                zarr.create_group(
+                    self._metadata, path=name, zarr_format=zarr_format, attributes=attributes
+                )
+            zarr.consolidate_metadata(self._metadata, zarr_format=zarr_format)
+
+        def write(key: str) -> None:
+            put = self.claim.write if self.claim else objects.write
+            put(self.place / key, self._metadata[key].to_bytes())
+
+        def turn(key: str) -> tuple[int, bool]:
+            """Inner nodes come first, and a node's attributes before what makes it open."""
+            return -key.count("/"), posixpath.basename(key) in ROOT_FILES
+
+        for now in sorted(set(map(turn, self._metadata))):
+            objects.each(write, [key for key in self._metadata if turn(key) == now])
+
+
+def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
+    """Which arrays that a Tree wrote lack some of their objects."""
+
+    def is_whole(array: zarr.Array) -> bool:
+        assert isinstance(array.store, PathStore)
+        entries = objects.walk(array.store.place / array.path)
+        found = sum(entry.name.endswith(DIGITS) or entry.name == "c" for entry in entries)
+        sizes = zip(array.shape, storage_unit(array), strict=True)
+        return found >= math.prod(-(-length // max(1, unit)) for length, unit in sizes)
+
+    checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)
+    return [name for name, whole in checks if not whole]

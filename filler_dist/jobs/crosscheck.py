@@ -1,0 +1,178 @@
+"""Having the plain readers compare an output with its input, on the workers."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any
+
+from filler_dist.blocks.chunks import ChunkGrid, grow
+from filler_dist.blocks.plan import BLOCK_CELLS, COPY_COPIES
+from filler_dist.cluster.preflight import Preflight
+from filler_dist.executors.distributed import Engine
+from filler_dist.io.crosscheck import array_cells, arrays
+from filler_dist.io.crosscheck.arrays import ArrayPiece, ArrayPieces
+from filler_dist.io.crosscheck.terms import Discrepancies, Terms
+from filler_dist.io.formats import NETCDF, PARQUET, SUFFIXES, suffix_of
+from filler_dist.io.zarr.chunks import Index
+from filler_dist.io.zarr.reader import can_list
+from filler_dist.model.model import Model
+from filler_dist.pipeline.verify import Dropped
+from filler_dist.settings import named_values
+from filler_dist.source import Source
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
+
+ALL = "the files"
+
+
+@dataclass(frozen=True)
+class CrossCheck:
+    engine: Engine
+    model: Model
+    output: Source  # as the job's own reader has it
+    given: AnyPath  # IN as the user gave it
+    files: list[AnyPath]
+    target: AnyPath
+
+    def give(self, decimal: str | None, dropped: Dropped | None) -> Discrepancies:
+        return (
+            self._on_table(decimal, dropped) if self.engine.source.is_table else self._on_arrays()
+        )
+
+    def _on_arrays(self) -> Discrepancies:
+        try:
+            files = list(map(self._at_hand, self.files))
+            ours = arrays.joined(list(map(_open_arrays, files)))
+            theirs = _open_arrays(target := self._at_hand(self.target))
+        except Exception as error:  # each library has errors of its own
+            return Discrepancies.on_refusal(ALL, error)
+        if flaws := list(_flaws(ours, theirs)):
+            return Discrepancies(flaws)
+        task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours})
+        count = sum(1 for _ in self._regions(ours))
+        return self._run(task, self._regions(ours), count, [*files, target])
+
+    def _on_table(self, decimal: str | None, dropped: Dropped | None) -> Discrepancies:
+        from filler_dist.io.crosscheck import table_cells, tables  # pyarrow comes with an extra
+
+        source, target = self.engine.source, self.target
+        terms = {name: self._terms(name) for name in ["", *source.variables]}
+        try:
+            if self.output.is_table:
+                (theirs,) = _table_parts([target], target, self.output)
+            else:
+                stored = _open_arrays(target := self._at_hand(target))
+                columns = {n: stored[source.key(n)] for n in source.variables}
+                theirs = tables.StoredPart(target, columns, terms)
+            ours = tables.partitioned(_table_parts(self.files, self.given, source), self.given)
+        except Exception as error:
+            return Discrepancies.on_refusal(ALL, error)
+        task = partial(_attempt, ALL)
+        comparison = table_cells.TableComparison(
+            ours, theirs, terms, decimal, dropped.bits if dropped else []
+        )
+        return self._run(task, [comparison], 1, [*self.files, target])
+
+    def _run(
+        self,
+        task: Callable[[Any], Discrepancies],
+        items: Iterable[Any],
+        count: int,
+        read: list[AnyPath],
+    ) -> Discrepancies:
+        """A job stages a file that only the client reaches. Then the client has to compare it."""
+        runner = self.engine.runner
+        files = Preflight(
+            tuple(x for x in {read[0], read[-1]} if isinstance(x, Path) and x.is_file())
+        )
+        is_unseen = any(runner.workers.ask(files.unseen).values())
+        found = map(task, items) if is_unseen else runner.map("compare", task, items, count)
+        return reduce(Discrepancies.merge, found, Discrepancies())
+
+    def _at_hand(self, place: AnyPath) -> AnyPath:
+        """The NetCDF library and zipfile read only local files."""
+        if isinstance(place, Path) or not objects.describe(place):
+            return place
+        return objects.fetch(place, self.engine.scratch.local_folder())
+
+    def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
+        for name, pieces in ours.items():
+            for number, piece in enumerate(pieces):
+                cells = min(BLOCK_CELLS, self.engine.budget.task_bytes / (8 * COPY_COPIES))
+                cells /= 1 if piece.array.dtype.kind in "biuf" else 32
+                grid = ChunkGrid(piece.shape, grow(piece.shape, piece.chunks, cells))
+                yield from ((name, number, index) for index in grid)
+
+    def _terms(self, name: str) -> Terms:
+        """A marker for some of an array's columns is allowed in all of them."""
+        source, settings = self.engine.source, self.engine.settings
+
+        def claimed(options: tuple[str, ...], of_columns: bool) -> Iterator[str]:
+            for owner, text in named_values(options):
+                named = [variable.name for variable in source.find(owner)] if owner else [name]
+                if name in named or (of_columns and not named):
+                    yield text
+
+        terms = Terms((*claimed(settings.missing, True),), (*claimed(settings.not_missing, False),))
+        for number, layout in self.engine.layouts.items():
+            for part in layout.parts:
+                if part.variable.name == name and layout.is_scaled(part):
+                    dims = [layout.cube.step_dim] if layout.cube else part.sample_dims
+                    axes = (axis for axis, dim in enumerate(part.variable.dims) if dim in dims)
+                    # An angle's z-score goes the shorter way round, so no line runs through them.
+                    has_angles = self.model.fits[number].angles.of(part.span)
+                    return replace(terms, scaled_along=() if has_angles else tuple(axes))
+        return terms
+
+
+@dataclass(frozen=True)
+class _ArrayTask:
+    ours: dict[str, list[ArrayPiece]]
+    theirs: ArrayPieces
+    terms: dict[str, Terms]
+
+    def __call__(self, item: tuple[str, int, Index]) -> Discrepancies:
+        name, number, index = item
+        pair = self.ours[name][number], self.theirs[name]
+        return _attempt(name, partial(array_cells.compare, name, *pair, index, self.terms[name]))
+
+
+def _attempt(what: str, compare: Callable[[], Discrepancies]) -> Discrepancies:
+    try:
+        return compare()
+    except Exception as error:
+        return Discrepancies.on_refusal(what, error)
+
+
+def _flaws(ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces) -> Iterator[str]:
+    for name, pieces in ours.items():
+        if name not in theirs:
+            yield f"there is no {name}"
+        elif (found := theirs[name].shape) != (shape := arrays.whole_shape(pieces)):
+            yield f"{name} has the shape {found}, and in the input {shape}"
+
+
+def _open_arrays(place: AnyPath) -> ArrayPieces:
+    if isinstance(place, Path) and place.is_file() and SUFFIXES.get(suffix_of(place)) == NETCDF:
+        return arrays.open_netcdf(place)
+    return arrays.open_zarr(place, can_list(place))
+
+
+def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[Any]:
+    from filler_dist.io.crosscheck import tables
+
+    if SUFFIXES.get(suffix_of(files[0])) == PARQUET:
+        return tables.parquet_parts(files, given)
+    return [
+        tables.TextPart(
+            place,
+            file.encoding,
+            file.delimiter,
+            file.names,
+            file.header_line,
+            file.first_line,
+            file.totals_line is not None,
+        )
+        for place, file in zip(files, staged.origin.files, strict=True)
+    ]

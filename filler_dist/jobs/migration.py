@@ -1,0 +1,109 @@
+"""Carrying on a job that an earlier release began.
+
+Under journal format 1, fewer cells counted as gaps, and more columns were filled. Finished work
+is kept where today's rules read the input just as it did. Otherwise the job starts over, since an
+output must not follow two sets of rules.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from filler_dist.checkpoint.journal import MODEL, Journal, fit_name
+from filler_dist.checkpoint.stages import FOLDER, saved_results
+from filler_dist.checkpoint.state import DAMAGED, FINGERPRINT
+from filler_dist.display.progress import Reporter
+from filler_dist.executors.distributed import Engine
+from filler_dist.io import model_file
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.grid.climatology import GridStats
+from filler_dist.model.fit import Fit
+from filler_dist.source import Region, Values
+from filler_dist.storage import objects
+
+# Of the input, and of this run: they hold under any rules.
+LASTING = {FINGERPRINT, f"{DAMAGED}.json", "scratch"}
+
+Counted = tuple[list[int] | None, int]  # which blocks (None is all), and the gaps that they had
+
+
+def migrate(
+    journal: Journal, layouts: dict[int, Layout], start: Callable[[], Engine], reporter: Reporter
+) -> None:
+    fits = _fits(journal, layouts)
+    counted = {number: _counted(journal, number) for number in fits}
+    is_alike = all(_has_columns(layouts.get(number), fit) for number, fit in fits.items())
+    if not journal.has(MODEL):  # nothing is filled yet, and pass 1 now gathers more
+        _clear(journal, keep={fit_name(n) for n, (blocks, _) in counted.items() if blocks is None})
+    if is_alike and fits:
+        engine = start()
+        is_alike = all(_gaps(engine, n, blocks) == gaps for n, (blocks, gaps) in counted.items())
+    if not is_alike:
+        reporter.say("This release reads the input otherwise than the one that began the job.")
+        reporter.say("Starting over.")
+        _clear(journal, keep=set())
+    elif any(layout.is_table for layout in layouts.values()):
+        _forget_blocks(journal)
+    journal.write_head()
+
+
+def _fits(journal: Journal, layouts: dict[int, Layout]) -> dict[int, Fit]:
+    if not journal.has(MODEL):
+        done = (number for number in layouts if journal.has(fit_name(number)))
+        return {
+            number: model_file.read(journal.folder / fit_name(number)).fits[0] for number in done
+        }
+    fits = dict(enumerate(model_file.read(journal.folder / MODEL).fits))
+    # A given model may be for more variables than the input has.
+    return {n: fit for n, fit in fits.items() if n in layouts or not journal.request["model"]}
+
+
+def _has_columns(layout: Layout | None, fit: Fit) -> bool:
+    if layout is None or bool(layout.cube) != fit.is_tiled:
+        return False
+    ours, theirs = (
+        [(columns.shape, columns.words) for columns in each]
+        for each in ([part.columns for part in layout.parts], fit.columns)
+    )
+    return ours == theirs
+
+
+def _counted(journal: Journal, number: int) -> Counted:
+    """From a finished pass 1, or else from as much of pass 2 as there is."""
+    for name in (f"survey-{number}", f"statistics-{number}"):
+        state = journal.recall(f"{FOLDER}/{name}")
+        if state and state["done"] == state["total"]:
+            total = saved_results(journal, name)[1][0]
+            return None, int((total.survey if isinstance(total, GridStats) else total).gaps.sum())
+    blocks, tallies = saved_results(journal, f"fill-{number}")
+    return blocks, sum(int(tally.filled.sum()) + tally.left.total() for tally in tallies)
+
+
+def _gaps(engine: Engine, number: int, blocks: list[int] | None) -> int:
+    regions = list(engine.plans[number].regions())
+    regions = regions if blocks is None else [regions[block] for block in blocks]
+    return sum(engine.read(number, partial(_count_gaps, engine.layouts[number]), regions))
+
+
+def _count_gaps(layout: Layout, region: Region, block: Values) -> int:
+    return int(np.count_nonzero(layout.to_rows(block).gaps))
+
+
+def _forget_blocks(journal: Journal) -> None:
+    """A table's columns may now be staged in other types. It keeps its fit, and is filled anew."""
+    stages = (name.removesuffix(".json") for name in objects.children(journal.folder / FOLDER))
+    for name in {name for name in stages if name.startswith(("fill-", "copy-"))}:
+        objects.remove(journal.folder / FOLDER, [f"{name}.json"])
+        objects.remove_tree(journal.folder / FOLDER / name)
+    objects.remove(journal.folder, ["copy-rest.json"])
+
+
+def _clear(journal: Journal, keep: set[str]) -> None:
+    """The model goes first: without it, a run that is killed here clears the rest next time."""
+    names = sorted({*objects.children(journal.folder)} - LASTING - keep, key=MODEL.__ne__)
+    for name in names:
+        if journal.has(name):
+            objects.remove(journal.folder, [name])
+        else:
+            objects.remove_tree(journal.folder / name)

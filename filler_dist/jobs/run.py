@@ -1,0 +1,83 @@
+"""The options that say where and how a job runs, and not what it computes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any, Self
+
+from filler_dist.checkpoint.journal import FORMAT, Journal
+from filler_dist.cluster.clients import Cluster
+from filler_dist.cluster.workers import Workers
+from filler_dist.display.progress import Reporter
+from filler_dist.executors.distributed import Engine
+from filler_dist.io import formats
+from filler_dist.io.formats import Inputs, TextOptions
+from filler_dist.io.inputs import find_inputs
+from filler_dist.jobs.migration import migrate
+from filler_dist.layouts.arrange import Arrangement
+from filler_dist.model.model import Model
+from filler_dist.settings import Settings
+from filler_dist.source import Source
+from filler_dist.storage.paths import AnyPath, PathLike, PathResolver
+from filler_dist.storage.scratch import Scratch
+
+
+@dataclass(frozen=True)
+class Run:
+    cluster: Cluster
+    reading: TextOptions
+    reporter: Reporter
+    place: PathResolver  # called with a path or URL, and its role
+    scratch_folder: AnyPath | None
+    started: float
+
+    @classmethod
+    def split(cls, options: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
+        rest, started = dict(options), time.monotonic()
+
+        def take(kind: type) -> Any:
+            given = {field.name: rest.pop(field.name, None) for field in fields(kind)}
+            return kind(**{name: value for name, value in given.items() if value is not None})
+
+        reporter, place = (
+            Reporter(rest.pop("progress", True)),
+            PathResolver(rest.pop("storage_options", {})),
+        )
+        scratch = place(folder, "out") if (folder := rest.pop("scratch", None)) else None
+        return cls(take(Cluster), take(TextOptions), reporter, place, scratch, started), rest
+
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self.started, 2)
+
+    def locate(self, source: PathLike, settings: Settings) -> Inputs:
+        return find_inputs(source, settings.keep_missing, self.place)
+
+    def scratch(self) -> Scratch:
+        """For a job that has no output to keep it in."""
+        return Scratch.temporary(self.scratch_folder)
+
+    def open(
+        self, inputs: Inputs, settings: Settings, scratch: Scratch, model: Model | None = None
+    ) -> Source:
+        self.cluster.check_device(settings.model_device)
+        is_text = model.text_columns if model else {}
+        return formats.open_input(inputs, settings, self.reading, is_text, scratch, self.reporter)
+
+    @contextmanager
+    def engine(
+        self,
+        source: Source,
+        arrangement: Arrangement,
+        settings: Settings,
+        scratch: Scratch,
+        journal: Journal | None = None,
+    ) -> Iterator[Engine]:
+        with self.cluster.connect(self.reporter, settings.model_device) as client:
+            workers = Workers(client, self.reporter, settings.model_device)
+            start = partial(Engine, source, arrangement, settings, workers, scratch, journal)
+            if journal and journal.format < FORMAT:
+                migrate(journal, arrangement.layouts, start, self.reporter)
+            yield start()

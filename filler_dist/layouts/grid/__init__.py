@@ -1,0 +1,1 @@
+"""Grids that are filled in tiles: blocks with a halo, and each cell's climatology."""

@@ -1,0 +1,240 @@
+"""Pass 1 over a cube: each cell's statistics, which stay with their region, and small totals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from filler_dist.errors import InputError, listing
+from filler_dist.layouts.base import Layout, Rows
+from filler_dist.layouts.grid.coarse import CoarseField, patch_side
+from filler_dist.layouts.grid.cube import NO_HALO, Cube, GridBlock
+from filler_dist.layouts.scan import ColumnStats
+from filler_dist.layouts.screening import Screening
+from filler_dist.methods.guided.grid.tiling import Tiling
+from filler_dist.methods.tiles import Halo, Moments
+from filler_dist.source import Region, Values, Variable
+from filler_dist.stats.kernels import column_counts
+from filler_dist.stats.sampling import Quota, Reservoir
+from filler_dist.stats.statistics import Statistics
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+CELLS = ".cells"  # no variable has this name
+LARGEST = 1e35  # sums of such values still fit in float32
+MOMENTS = 3  # count, mean and standard deviation
+
+
+@dataclass(frozen=True)
+class GridStats:
+    """What the client learns. Its size does not follow the grid's."""
+
+    survey: ColumnStats  # of each variable
+    layers: Statistics  # (layers * variables,) of the first feature
+    patches: "csr_array"  # (2, all patches): the sum and the count of the first feature in each
+    has_work: bool  # false only if no gap can be filled
+
+    @property
+    def screen(self) -> Screening:
+        return self.survey.screen
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.survey.merge(other.survey),
+            self.layers.merge(other.layers),
+            self.patches + other.patches,
+            self.has_work or other.has_work,
+        )
+
+
+@dataclass(frozen=True)
+class PartialStats:
+    """What some steps of one region add."""
+
+    survey: ColumnStats
+    patches: "csr_array"
+    cells: Statistics  # (layers * features * variables * y * x,)
+    is_open: np.ndarray  # (layers, variables, y, x): it has a gap outside --keep-missing
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.survey.merge(other.survey),
+            self.patches + other.patches,
+            self.cells.merge(other.cells),
+            self.is_open | other.is_open,
+        )
+
+
+@dataclass(frozen=True)
+class Climatology:
+    """Without a tiling, a cell's only feature is its value."""
+
+    layout: Layout
+    cube: Cube
+    tiling: Tiling | None
+
+    @property
+    def feature_count(self) -> int:
+        """The last is the plain value, where means or z-scores need it."""
+        return self.tiling.feature_count + self.layout.standardize if self.tiling else 1
+
+    @property
+    def variable(self) -> Variable:
+        """The array of all the cells' statistics."""
+        layers = {dim: self.cube.sizes[dim] for dim in self.cube.layer_dims}
+        moments = {CELLS: MOMENTS * self.feature_count * self.layout.width}
+        sizes = layers | moments | {dim: self.cube.sizes[dim] for dim in self.cube.plane}
+        is_exact = self.layout.standardize or not self.tiling
+        dtype = np.dtype(np.float64 if is_exact else np.float32)
+        return Variable(CELLS, tuple(sizes), tuple(sizes.values()), dtype)
+
+    @property
+    def inputs(self) -> list[Variable]:
+        """What a block needs once the cells are counted."""
+        return [*self.layout.inputs, self.variable]
+
+    @property
+    def fill_reach(self) -> Halo:
+        return self.tiling.reach if self.tiling else NO_HALO
+
+    @property
+    def edges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the patches begin and end, along y and x."""
+        side = patch_side(self.cube.shape, self.layout.width)
+        y, x = (np.append(np.arange(0, n, side), n) for n in self.cube.shape[2:])
+        return y, x
+
+    @property
+    def patch_shape(self) -> tuple[int, ...]:
+        return *self.cube.shape[:2], self.layout.width, *(len(ends) - 1 for ends in self.edges)
+
+    def frame(self, region: Region) -> GridBlock:
+        return self.cube.frame(region, Halo(0, self.tiling.rim if self.tiling else 0, 1))
+
+    def count(self, frame: GridBlock, gathered: Values) -> PartialStats:
+        layout = self.layout
+        rows = layout.to_rows({v.name: frame.crop(v, gathered[v.name]) for v in layout.inputs})
+        survey = self._survey(frame, rows)
+        features = frame.as_cube(rows.values)[:, :, None]  # (layers, steps, f, variables, y, x)
+        if self.tiling:
+            _check_size(layout, survey.screen)
+            layers = window_values(layout, frame, gathered, self.tiling.origins)
+            own = np.stack([self.tiling.features(x)[..., *frame.inside[1:]] for x in layers])
+            features = np.concatenate([own, features], axis=2) if layout.standardize else own
+
+        by_step = _counted(frame, features).swapaxes(0, 1)
+        cells = Statistics.of(by_step.reshape(len(by_step), math.prod(by_step.shape[1:])))
+        todo = frame.as_cube(rows.gaps if rows.kept is None else rows.gaps & ~rows.kept)
+        is_open = np.asarray(todo.any(axis=1))
+        return PartialStats(survey, self._patches(frame, features[:, :, 0]), cells, is_open)
+
+    def census(self, frame: GridBlock, count: PartialStats) -> GridStats:
+        """`frame` has all the steps that were counted."""
+        layers, variables = count.is_open.shape[:2]
+        first = [
+            x.reshape(layers, self.feature_count, -1)[:, 0].reshape(layers * variables, -1)
+            for x in vars(count.cells).values()
+        ]
+        seen = (first[0] > 0).reshape(count.is_open.shape)
+        may_be_seen = self.cube.fills_unseen or len(frame.axes[0]) < len(self.cube.times)
+
+        own = Statistics(*(x.T for x in first)).pooled(layers * variables)
+        nothing = Statistics.empty(self.cube.shape[0] * variables)
+        every_layer = [x.copy() for x in vars(nothing).values()]
+        for everywhere, here in zip(every_layer, vars(own).values(), strict=True):
+            everywhere.reshape(-1, variables)[frame.layers] = here.reshape(layers, variables)
+        has_work = bool((count.is_open & (seen | may_be_seen)).any())
+        return GridStats(count.survey, Statistics(*every_layer), count.patches, has_work)
+
+    def stored(self, frame: GridBlock, cells: Statistics) -> np.ndarray:
+        """A region of `variable`."""
+        moments = [x.reshape(len(frame.layers), -1) for x in (cells.count, cells.mean, cells.std)]
+        shape = [len(frame.inner[dim]) if dim != CELLS else -1 for dim in self.variable.dims]
+        return np.stack(moments, axis=1, dtype=self.variable.dtype).reshape(shape)
+
+    def moments(self, stored: np.ndarray) -> Moments:
+        """Each (layers, features, variables, y, x)."""
+        shape = -1, MOMENTS, self.feature_count, self.layout.width, *stored.shape[-2:]
+        return Moments(*stored.reshape(shape).swapaxes(0, 1))
+
+    def statistics(self, stored: np.ndarray) -> Statistics:
+        """Undo `stored`, but for the ranges."""
+        by_layer = stored.reshape(math.prod(stored.shape[:-3]), MOMENTS, -1).astype(np.float64)
+        count, mean, std = by_layer.swapaxes(0, 1).reshape(MOMENTS, -1)
+        return Statistics(count, mean, count * std**2, mean, mean)
+
+    def backdrop(self, census: GridStats, for_training: bool) -> CoarseField:
+        cube, (sums, counts) = self.cube, census.patches.toarray().reshape(2, *self.patch_shape)
+        if for_training:
+            counts[:, ~cube.counted] = 0
+        return CoarseField.of(sums, counts, cube.times, cube.counted, self.edges, cube.period)
+
+    def _survey(self, frame: GridBlock, rows: Rows) -> ColumnStats:
+        by_step = rows.values.reshape(len(frame.layers), len(frame.axes[0]), -1)
+        values = _counted(frame, by_step).reshape(-1, self.layout.width)
+        return ColumnStats(
+            gaps=column_counts(rows.gaps),
+            discarded=0,
+            screen=Screening.of_rows(self.layout, rows),
+            rows=len(values),
+            statistics=Statistics.of(values),
+            levels={},
+            whole=np.zeros(self.layout.width, bool),
+            pool=Reservoir(Quota(0, 0)),
+            components=self.layout.directions.angles.statistics(values),
+        )
+
+    def _patches(self, frame: GridBlock, values: np.ndarray) -> "csr_array":
+        size, (steps, *plane) = math.prod(self.patch_shape), frame.axes
+        if not self.tiling:
+            return sparse([np.zeros(0), np.zeros(0, int), np.zeros(3, int)], size)
+        observed = ~np.isnan(values)
+        totals, places = [np.where(observed, values, 0), observed], []
+        for axis, span, edges in zip((-2, -1), plane, self.edges, strict=True):
+            numbers, starts = np.unique(edges.searchsorted(span, "right") - 1, return_index=True)
+            totals = [np.add.reduceat(x, starts, axis, np.float64) for x in totals]
+            places.append(numbers)
+        axes = np.ix_(frame.layers, np.array(steps), np.arange(self.layout.width), *places)
+        index = np.ravel_multi_index(axes, self.patch_shape).ravel()
+        data = np.concatenate([total.ravel() for total in totals])
+        return sparse([data, np.tile(index, 2), np.arange(3) * len(index)], size)
+
+
+def _counted(frame: GridBlock, values: np.ndarray) -> np.ndarray:
+    """Of (layers, steps, ...), the steps that statistics may see."""
+    counted = frame.cube.counted[frame.axes[0]]
+    return values if counted.all() else values[:, counted]
+
+
+def _check_size(layout: Layout, screen: Screening) -> None:
+    if (is_huge := np.maximum(-screen.low, screen.high) > LARGEST).any():
+        raise InputError(
+            f"{listing(layout.names(is_huge))} has values beyond {LARGEST:g}, the limit for tiles. "
+            "If they mark gaps, name them with --missing. If not, pass --tile off."
+        )
+
+
+def sparse(parts: list[np.ndarray], size: int) -> "csr_array":
+    """Patches from their values, their places, and where the sums and the counts begin."""
+    from scipy.sparse import csr_array  # a slow import
+
+    return csr_array(tuple(parts), shape=(2, size))
+
+
+def window_values(
+    layout: Layout, frame: GridBlock, gathered: Values, origins: Sequence[float]
+) -> np.ndarray:
+    """(layers, steps, variables, y, x) of the whole frame, with NaN beyond the cube's ends."""
+    steps, y, x = map(len, frame.outer)
+    values = np.full((len(frame.layers), steps, layout.width, y, x), np.nan, np.float32)
+    pairs = zip(frame.padding(), (steps, y, x), strict=True)
+    present = [slice(before, length - after) for (before, after), length in pairs]
+    for column, (part, origin) in enumerate(zip(layout.parts, origins, strict=True)):
+        stored = part.flatten(gathered[part.variable.name])
+        target = values[:, :, column][:, *present]
+        decoded = part.encoding.decode(stored, part.encoding.precision)[0].reshape(target.shape)
+        target[...] = decoded - origin if origin else decoded
+    return values

@@ -1,0 +1,125 @@
+"""What is settled before a tiled fit: its reach, and the features that cells are summarised by."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from filler_dist.methods.tiles import Halo
+from filler_dist.stats.statistics import Statistics
+
+# The halo is what the stages look at, one after another: the square that a cell's detail departs
+# from, an interpolation of the guides, one of the step itself, and the network.
+NEAR, INTERPOLATION, NETWORK = 8, 16, 24
+STRIDE = 8
+REACH = Halo(steps=2, halo=NEAR + 2 * INTERPOLATION + NETWORK, stride=STRIDE)
+RIM = 32  # the radius of the square that gives the level where nothing near was observed
+FAR = 0.004  # the weight of that square's cells, beside the near ones'
+TILE = 48
+
+VALUE, DETAIL, LEVEL, RAW = range(4)  # the features
+SKEWED = 1.0  # a standard deviation, in means, from which a positive field is compressed
+KNEE = 2.0  # in means
+DISTANT = 1e4  # from zero, in standard deviations
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A model file holds this, so that the defaults may change."""
+
+    tile: int  # the side of a training tile
+    reach: Halo
+    rim: int  # how far from a cell its features look; within the halo
+    # For each variable, the value above which its scale turns logarithmic. 0 leaves it linear.
+    knees: tuple[float, ...]
+    # For each variable, what the caller takes off its values, where float32 would blur them.
+    origins: tuple[float, ...] = ()
+
+    @classmethod
+    def choose(cls, statistics: Statistics, shape: tuple[int, ...], tile: int | None) -> Self:
+        """From each variable's statistics, the (layers, steps, y, x) shape, and any --tile."""
+        is_skewed = (statistics.minimum >= 0) & (statistics.std > SKEWED * statistics.mean)
+        knees = np.where(is_skewed, KNEE * statistics.mean, 0.0)
+        origins = np.where(np.abs(statistics.mean) > DISTANT * statistics.std, statistics.mean, 0.0)
+        return cls(tile or TILE, REACH, RIM, tuple(knees.tolist()), tuple(origins.tolist()))
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        knees, origins = tuple(saved["knees"]), tuple(saved["origins"])
+        return cls(saved["tile"], Halo(*saved["reach"]), saved["rim"], knees, origins)
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def feature_count(self) -> int:
+        return RAW + any(self.knees)
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        """(t, v, h, w) to (t, f, v, h, w), step by step. The first is NaN exactly in the gaps.
+
+        A cell's plain mean is biased by the seasons that it missed. The mean of its detail is not,
+        nor is that of the level around it, which is known under all but the widest clouds.
+        The caller drops the outer `rim` cells.
+        """
+        features = np.empty((len(values), self.feature_count, *values.shape[1:]), np.float32)
+        for step, own in zip(values, features, strict=True):
+            own[VALUE] = self.compress(step)
+            own[DETAIL], own[LEVEL] = detail(own[VALUE]), level(own[VALUE])
+            own[RAW:] = step
+        return features
+
+    def compress(self, values: np.ndarray) -> np.ndarray:
+        """(..., v, h, w) values on the scale that the method works in."""
+        if not any(self.knees):
+            return values
+        compressed = values.copy()
+        for variable, knee in enumerate(self.knees):
+            if knee:
+                compressed[..., variable, :, :] = np.arcsinh(values[..., variable, :, :] / knee)
+        return compressed
+
+    def expand(self, values: np.ndarray, widths: np.ndarray) -> None:
+        """Undo `compress` in place, for estimates and for distances from them."""
+        for variable, knee in enumerate(self.knees):
+            if knee:
+                value, width = values[..., variable, :, :], widths[..., variable, :, :]
+                np.clip(value, -30, 30, out=value)  # far past any bound, and short of overflow
+                width[:] = knee * np.cosh(value) * np.sinh(np.minimum(width, 10))
+                value[:] = knee * np.sinh(value)
+
+
+def detail(values: np.ndarray) -> np.ndarray:
+    """Each observed cell's departure from the mean of those near it."""
+    filled, observed = _split(values)
+    return values - _box_sum(filled, NEAR) / np.maximum(_box_sum(observed, NEAR), 1)
+
+
+def level(values: np.ndarray) -> np.ndarray:
+    """The mean of the observed cells around each cell, or NaN."""
+    total, count = (
+        _box_sum(part, NEAR) + np.float32(FAR) * _box_sum(part, RIM) for part in _split(values)
+    )
+    with np.errstate(invalid="ignore"):
+        return total / count
+
+
+def _split(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    observed = ~np.isnan(values)
+    return np.where(observed, values, np.float32(0)), observed.astype(np.int16)
+
+
+def _box_sum(values: np.ndarray, radius: int) -> np.ndarray:
+    """By doubling, as a running sum would round differently in each cut of the cube.
+
+    The radius is a power of two.
+    """
+    for _ in range(2):
+        size = values.shape[-1]
+        padded = np.zeros_like(values, shape=(*values.shape[:-1], size + 2 * radius))
+        padded[..., radius:-radius] = values
+        sums = padded
+        for power in range(radius.bit_length()):
+            sums = sums[..., : -(2**power)] + sums[..., 2**power :]
+        values = (sums[..., :size] + padded[..., 2 * radius :]).swapaxes(-1, -2)
+    return values

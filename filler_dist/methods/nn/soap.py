@@ -1,0 +1,126 @@
+"""SOAP (Vyas et al., arXiv 2409.11321): Adam in the eigenbasis of each layer's gradients.
+
+Its extra work per step is small beside a batch's, and a fit on a laptop has few steps to spend.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from filler_dist.errors import JobError
+from filler_dist.methods.nn import hardware
+
+MOMENTUM, MEMORY = 0.9, 0.99
+LONGEST_SIDE, MOST_WEIGHTS = 400, 2**19  # rotating a larger matrix costs more than it saves
+OBSERVE_EVERY, REFRESH_EVERY = 4, 100
+
+
+class Soap:
+    """Steps parameters along their gradients, and clears those.
+
+    `descend` is the part of a step that a GPU can capture, and `advance` is the rest.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+        self.layers = [_Layer(parameter) for parameter in parameters]
+        self.decay = decay
+        self.steps = 0
+
+    def step(self, rate: float) -> None:
+        self.descend(hardware.upload(self.pace(rate), self.layers[0].parameter.device))
+        self.advance()
+
+    def pace(self, rate: float) -> np.ndarray:
+        """What the next step keeps of the weights, and its length."""
+        steps = self.steps + 1
+        unbias = (1 - MEMORY**steps) ** 0.5 / (1 - MOMENTUM**steps)
+        return np.array([1 - rate * self.decay, rate * unbias], np.float32)
+
+    @torch.no_grad()
+    def descend(self, pace: Tensor) -> None:
+        kept, length = pace
+        for layer in self.layers:
+            weights = layer.parameter
+            if weights.grad is None:
+                continue
+            direction = layer.direction(weights.grad.reshape(len(weights), -1))
+            if weights.ndim > 1:
+                weights.mul_(kept)
+            weights.addcmul_(direction.view(weights.shape), length, value=-1)
+            weights.grad = None
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        """Count the step, and now and then turn the bases. Only that waits for the device."""
+        self.steps += 1
+        if self.steps % OBSERVE_EVERY == 0:
+            for layer in self.layers:
+                layer.observe()
+        if self.steps % REFRESH_EVERY == 0 or self.steps in (4, 16, 48):  # they move most at first
+            self.check()
+            for layer in self.layers:
+                layer.refresh()
+
+    def check(self) -> None:
+        """Refuse to go on if any gradient so far was not finite. The moments remember it."""
+        if not torch.stack([layer.second.sum() for layer in self.layers]).isfinite().all():
+            raise JobError(f"The fit diverged by step {self.steps:,}. Try another seed.")
+
+
+class _Layer:
+    """One parameter as a matrix, with Adam's two moments kept in the rotated basis."""
+
+    def __init__(self, parameter: Tensor) -> None:
+        self.parameter = parameter
+        self.first = parameter.new_zeros(len(parameter), parameter[0].numel())
+        self.second = torch.zeros_like(self.first)
+        sides = enumerate(self.first.shape if parameter.ndim > 1 else ())
+        self.bases = {
+            side: torch.eye(length, device=parameter.device).T  # column-major, as from eigh
+            for side, length in sides
+            if 1 < length <= LONGEST_SIDE and self.first.numel() < MOST_WEIGHTS
+        }
+        self.covariances = {
+            side: basis.new_zeros(basis.shape) for side, basis in self.bases.items()
+        }
+        self.latest = torch.zeros_like(self.first if self.bases else self.first[:0])  # gradient
+
+    def observe(self) -> None:
+        for side, covariance in self.covariances.items():
+            along = self.latest.T if side else self.latest
+            covariance.addmm_(along, along.T, beta=MEMORY**OBSERVE_EVERY)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        if self.bases:
+            self.latest.copy_(gradient)
+        for side, basis in self.bases.items():
+            gradient = _rotate(gradient, basis, side)
+        self.first.lerp_(gradient, 1 - MOMENTUM)
+        self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
+        direction = self.first / self.second.sqrt().add_(1e-8)
+        for side, basis in self.bases.items():
+            direction = _rotate(direction, basis.T, side)
+        return direction
+
+    def refresh(self) -> None:
+        for side, covariance in self.covariances.items():
+            basis = _eigenvectors(covariance)
+            turn = self.bases[side].T @ basis
+            self.first.copy_(_rotate(self.first, turn, side))
+            self.second.copy_(_rotate(self.second, turn.square(), side))
+            self.bases[side].copy_(basis)
+
+
+def _eigenvectors(covariance: Tensor) -> Tensor:
+    # The jitter keeps the solver clear of denormal numbers and repeated zeros.
+    jitter = torch.linspace(1e-6, 2e-6, len(covariance), device=covariance.device).diag()
+    scaled = covariance / (covariance.trace() + 1e-30) + jitter
+    if hardware.is_gpu(scaled.device):  # in float32, CUDA's solver can fail on a low rank
+        scaled = scaled.double()
+    return torch.linalg.eigh(scaled)[1].to(covariance.dtype)
+
+
+def _rotate(matrix: Tensor, basis: Tensor, side: int) -> Tensor:
+    return matrix @ basis if side else basis.T @ matrix

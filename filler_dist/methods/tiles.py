@@ -1,0 +1,61 @@
+"""The interface between the tiled method and everything else.
+
+A cube is (steps, variables, y, x), in physical units with NaN for a gap. Data with further
+dimensions, such as levels, is one cube for each of their positions: a layer. Layers share a model.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from filler_dist.methods.base import Estimates
+
+
+class Halo(NamedTuple):
+    """All that a cell's estimate depends on. So any cut of a cube gives the same fill."""
+
+    steps: int  # before and after its own
+    halo: int  # cells in each direction; a multiple of `stride`
+    stride: int  # its place matters only modulo this
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Of the values that are not NaN. Where there are none, all three are zero."""
+
+    count: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+    def __getitem__(self, index: Any) -> "Moments":
+        return Moments(self.count[index], self.mean[index], self.std[index])
+
+
+@dataclass(frozen=True)
+class Window:
+    """A part of one layer, with a margin of its `Halo` on every side, in time too.
+
+    Its corner, height and width are multiples of the stride. Where the margin passes the cube's
+    end, values and times are NaN and counts are zero; a global grid continues around the globe.
+    """
+
+    values: np.ndarray  # (t, v, h, w) float32
+    times: np.ndarray  # (t,) in usual spacings of the steps; they may be uneven, or descend
+    counted: np.ndarray  # (t,) whether the step is part of `cells`
+    cells: Moments  # each (f, v, h, w) float32: of a cell's features, over the cube's counted steps
+    layer: Moments  # each (v,): of the first feature, over the whole layer
+    # Smooth and without gaps, these are all that is known where nothing within reach was observed.
+    ground: np.ndarray  # (v, h / stride, w / stride): the first feature's mean over the steps
+    backdrop: np.ndarray  # (t, v, h / stride, w / stride): each step's departure from that
+
+
+class CubePredictor(Protocol):
+    """Fitted weights on a device. Several threads may call it at once."""
+
+    def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
+        """Estimate the window less its margin. `wanted` is the mask of the gaps there that matter.
+
+        Both arrays are float32 in that mask's shape, and finite under it. The standard deviations
+        are calibrated, and may be anything unless asked for. The caller keeps fills within bounds.
+        """

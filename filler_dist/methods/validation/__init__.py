@@ -1,0 +1,1 @@
+"""How a fit is judged: on a holdout of cells that go missing as the real gaps do."""

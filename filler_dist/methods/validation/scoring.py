@@ -1,0 +1,109 @@
+"""How a fit checks itself: its error on held-back cells, beside the mean's."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from filler_dist.errors import JobError
+from filler_dist.methods.base import Holdout, Predictor, Schema
+from filler_dist.methods.validation import drift, tails
+from filler_dist.methods.validation.holdout import is_table
+from filler_dist.stats.statistics import Statistics
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The root mean squared errors that the held-back cells foretell, as JSON values.
+
+    For a table, `columns` maps a column's number to its error and the mean's, in its own units.
+    For a category those are the shares of wrong levels, and the "mean" is the most frequent level.
+    """
+
+    cells: int
+    error: float
+    mean_error: float
+    unit: str
+    columns: dict[int, tuple[float, float]] = field(default_factory=dict)
+    # The factors in those errors, for columns whose gaps lie in rows unlike their observed ones.
+    drift: dict[int, float] = field(default_factory=dict)
+    coverage: float | None = None  # of fill ± 1.645 std, for a method that gives one
+
+
+def baseline(rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """Each column's mean over `rows`, or its most frequent level."""
+    centre = Statistics.of(rows).mean
+    centre[schema.angles.columns] = schema.statistics.mean[schema.angles.columns]
+    for column in schema.levels:
+        codes = rows[:, column]
+        centre[column] = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=1).argmax()
+    return centre
+
+
+def score(
+    predictor: Predictor, rows: np.ndarray, held: Holdout, schema: Schema
+) -> Validation | None:
+    """Judge a fit on what `hold_out` returned. None if nothing could be held back."""
+    counts = (~np.isnan(held.truth)).sum(axis=0)
+    if not counts.any():
+        return None
+    estimates = predictor(rows[held.index])
+    if not np.isfinite(estimates[~np.isnan(held.truth)]).all():
+        raise JobError("The fit diverged: its estimates are not finite. Try another seed.")
+
+    def column_errors(estimates: np.ndarray) -> np.ndarray:
+        squares = squared_errors(schema.as_fills(estimates), held, schema)
+        if is_table(schema):
+            return tails.mean_squares(squares, rows, held, schema)
+        return np.nansum(squares, axis=0) / np.maximum(counts, 1)
+
+    growth = drift.measure(rows, held, schema)
+    ours = column_errors(estimates) * growth.fit**2
+    means = column_errors(baseline(rows, schema)) * growth.mean**2
+
+    # Pixels share a unit. The columns of anything else are only comparable once standardised.
+    one_unit = len(schema.fields) == 1 and schema.fields[0].is_spatial
+    spread = np.ones(schema.width) if one_unit else spreads(schema)
+    weights = _weights(counts, rows, schema)
+
+    def overall(errors: np.ndarray) -> float:
+        return float(np.sqrt(np.average(errors / spread**2, weights=weights)))
+
+    def own_units(errors: np.ndarray, column: int) -> float:
+        return float(errors[column] if column in schema.levels else np.sqrt(errors[column]))
+
+    judged = np.flatnonzero(counts).tolist() if is_table(schema) else []
+    return Validation(
+        cells=int(counts.sum()),
+        error=overall(ours),
+        mean_error=overall(means),
+        unit="the data's units" if one_unit else "standard deviations",
+        columns={column: (own_units(ours, column), own_units(means, column)) for column in judged},
+        drift={column: float(growth.fit[column]) for column in judged if growth.fit[column] > 1},
+    )
+
+
+def squared_errors(estimates: np.ndarray, held: Holdout, schema: Schema) -> np.ndarray:
+    """(k, d) on the held-back cells, and NaN elsewhere. A wrong level counts 1."""
+    misses = schema.misses(estimates, held.truth)
+    categories = list(schema.levels)
+    misses[:, categories] = np.sign(np.round(misses[:, categories]))
+    return misses**2
+
+
+def spreads(schema: Schema) -> np.ndarray:
+    """Standard deviations: of a column, or about the cells' means for a variable of many cells."""
+    spread = schema.statistics.std
+    start = 0
+    for part in schema.fields:
+        columns = slice(start, start + part.size)
+        if part.is_spatial:
+            spread[columns] = np.sqrt(np.mean(spread[columns] ** 2))
+        start = columns.stop
+    spread[list(schema.levels)] = 1.0
+    return np.where(spread > 0, spread, 1.0)
+
+
+def _weights(counts: np.ndarray, rows: np.ndarray, schema: Schema) -> np.ndarray:
+    """Let a table's columns count by their real gaps, however many cells each could spare."""
+    real = (np.isnan(rows).sum(axis=0) - counts) * (counts > 0)
+    return real if is_table(schema) and real.any() else counts

@@ -1,0 +1,106 @@
+"""What a summary says of one fit."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from filler_dist.display.text import count
+from filler_dist.errors import listing
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.grid.cube import Cube
+from filler_dist.methods.validation.calibration import Z
+from filler_dist.methods.validation.scoring import Validation
+from filler_dist.model.fit import Fit
+
+NOTABLE_DRIFT = 1.25
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """One family of variables, and how well its fit did on cells that were held back."""
+
+    variables: list[str]
+    method: str
+    sample_dims: list[str]
+    features: int
+    training_rows: int
+    check: dict[str, Any] | None
+    uncertainty: bool = False  # whether standard deviations were asked for
+    tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
+
+    @classmethod
+    def of(cls, layout: Layout, fit: Fit) -> Self:
+        check = describe_validation(fit.check, layout.titles) if fit.check else None
+        variables, dims = [part.variable.name for part in layout.parts], [*layout.sizes]
+        has_std = any(map(layout.has_std, layout.parts))
+        side = fit.tiling.tile if fit.tiling else None
+        tiles = describe_cube(layout.cube) | {"side": side} if layout.cube else None
+        rows = fit.training_rows
+        return cls(variables, fit.method, dims, layout.width, rows, check, has_std, tiles)
+
+    def __str__(self) -> str:
+        return "" if self.method == "mean" else ". ".join(self._sentences())
+
+    def _sentences(self) -> Iterator[str]:
+        side = self.tiles and self.tiles["side"]
+        material = f"tiles of {side} x {side}" if side else count(self.training_rows, "row")
+        trained = f"{self.method} on {material}"
+        if not (check := self.check):
+            yield f"{trained}, too few to hold any cells back for a check"
+        else:
+            yield (
+                f"{trained}. Its error on {count(check['cells'], 'held-back cell')} is "
+                f"{check['error']:.3g}, the mean's {check['mean_error']:.3g} "
+                f"(RMSE, in {check['unit']})"
+            )
+            if side and len(self.variables) > 1:
+                errors = ((name, *pair.values()) for name, pair in check["columns"].items())
+                own = (f"{name} {ours:.3g} (the mean: {mean:.3g})" for name, ours, mean in errors)
+                yield f"In their own units: {listing(own, most=6)}"
+            worst = sorted(check["drift"].items(), key=lambda pair: -pair[1])
+            if drifted := [f"{name} ({x:.1f} times)" for name, x in worst if x >= NOTABLE_DRIFT]:
+                yield (
+                    "Long runs of gaps lie in rows unlike the observed ones, so the error is a "
+                    f"cautious guess, raised for {listing(drifted, most=4)}"
+                )
+            elif check["error"] >= check["mean_error"]:
+                yield "It is no better than the mean"
+        if self.uncertainty:
+            yield (
+                f"Fill ± {Z} std covers {check['coverage']:.1%} of the held-back cells"
+                if check and check["coverage"] is not None
+                else "Too little was held back to measure what std covers"
+            )
+
+
+def describe_validation(
+    check: Validation, titles: Callable[[Iterable[int]], list[str]]
+) -> dict[str, Any]:
+    """With its columns by their titles."""
+
+    def by_title(by_column: dict[int, Any]) -> dict[str, Any]:
+        return dict(zip(titles(by_column), by_column.values(), strict=True))
+
+    errors = by_title(check.columns).items()
+    columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
+    return asdict(check) | {"columns": columns, "drift": by_title(check.drift)}
+
+
+def describe_cube(cube: Cube) -> dict[str, Any]:
+    return {
+        "plane": list(cube.plane),
+        "steps": cube.step_dim,
+        "layers": cube.layer_dims,
+        "wraps": cube.period is not None,
+        "reason": cube.reason,
+    }
+
+
+def tile_text(tiles: dict[str, Any]) -> str:
+    """How a cube was understood, and why it is not filled as rows."""
+    parts = [
+        f"over {listing(tiles['plane'])}" + " (around the globe)" * tiles["wraps"],
+        f"with steps along {tiles['steps']}" if tiles["steps"] else "as a single scene",
+        f"for each {listing(tiles['layers'])}" if tiles["layers"] else "",
+    ]
+    return f"{', '.join(filter(None, parts))}: {tiles['reason']}"

@@ -1,0 +1,1 @@
+"""NaN-aware statistics and samples that merge block by block, in plain NumPy."""

@@ -1,0 +1,45 @@
+"""A job's right to write an output. Every write goes through it, and fails once it is lost."""
+
+import time
+from dataclasses import dataclass, field
+
+from filler_dist.errors import JobError, StorageError
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
+
+TRUST_SECONDS = 1.0  # how long one look at the claim serves
+
+
+@dataclass
+class Lease:
+    """It stands while the object `FOLDER.json` does.
+
+    On a disk, files are drafted in `folder`. Removing it stops even a write that has begun.
+    """
+
+    folder: AnyPath
+    _seen: float = field(default=0.0, compare=False)
+
+    @property
+    def place(self) -> AnyPath:
+        return self.folder.with_name(f"{self.folder.name}.json")
+
+    def check(self) -> None:
+        now = time.time()
+        if objects.read(self.place) is None:
+            raise JobError(
+                f"This job's lease in {self.folder.parent} is gone. Another job has taken the "
+                "output over, or this process sees another disk or bucket than the client."
+            )
+        self._seen = now
+
+    def write(self, place: AnyPath, data: bytes | memoryview) -> None:
+        try:
+            objects.write(place, data, self.folder, self.check_lately)
+        except StorageError:
+            self.check()
+            raise
+
+    def check_lately(self) -> None:
+        if not 0 <= time.time() - self._seen < TRUST_SECONDS:
+            self.check()
