@@ -8,9 +8,11 @@ from filler_dist.errors import InputError, JobError
 
 if TYPE_CHECKING:
     from filler_dist.api.evaluate import evaluate
-    from filler_dist.api.impute import fit, impute, inspect
+
+    pass
     from filler_dist.api.imputer import Imputer
-    from filler_dist.api.verify import status, verify
+
+    pass
 
 __version__ = version("filler-dist")
 __all__ = [
@@ -29,11 +31,11 @@ __all__ = [
 _HOMES = {
     "Imputer": "api.imputer",
     "evaluate": "api.evaluate",
-    "fit": "api.impute",
-    "impute": "api.impute",
-    "inspect": "api.impute",
-    "status": "api.verify",
-    "verify": "api.verify",
+    "fit": "api.jobs",
+    "impute": "api.jobs",
+    "inspect": "api.jobs",
+    "status": "api.jobs",
+    "verify": "api.jobs",
 }
 
 

@@ -1,6 +1,6 @@
 """The options that decide what a job computes, checked and in one form."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -9,9 +9,10 @@ from dask.utils import parse_bytes
 
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
+from filler_dist.methods.base import Method
 
-CHOICES = {
-    "method": tuple(METHODS),
+CHOICES: dict[str, Collection[str | None]] = {
+    "method": METHODS,
     "search": ("atlas", "paper"),
     "device": ("auto", "cpu", "cuda"),
     "empty_rows": (None, "fill", "keep"),
@@ -61,9 +62,11 @@ class Settings:
     circular: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
 
     def __post_init__(self) -> None:
-        if self.tile and self.method == "filler":
-            raise InputError("filler takes whole rows. Use --method guided, or leave out --tile.")
-        if self.uncertainty and self.method != "guided":
+        if self.tile and not self.abilities.fills_tiles:
+            raise InputError(
+                f"{self.method} takes whole rows. Use --method guided, or leave out --tile."
+            )
+        if self.uncertainty and not self.abilities.has_std:
             raise InputError(
                 f"Only guided gives a standard deviation, and the method is {self.method}. "
                 "Fit with --method guided, or leave out --uncertainty."
@@ -89,9 +92,13 @@ class Settings:
         return replace(self, **given)
 
     @property
+    def abilities(self) -> Method:
+        return METHODS[self.method]
+
+    @property
     def model_device(self) -> str:
         """`device`, unless the method has no use for a GPU."""
-        return "cpu" if self.method == "mean" else self.device
+        return self.device if self.abilities.uses_torch else "cpu"
 
     @property
     def fit_range(self) -> slice | None:
@@ -163,7 +170,7 @@ def _value(name: str, value: Any) -> Any:
             return float(value)
         case "standardize" | "uncertainty":
             return bool(value)
-    if value not in CHOICES[name]:
+    if value not in tuple(CHOICES[name]):
         choices = listing(filter(None, CHOICES[name]))
         raise InputError(f"{flag(name)} takes one of {choices}; not {value!r}.")
     return value

@@ -14,7 +14,9 @@ from filler_dist.errors import InputError, listing
 
 Region = dict[str, slice]  # a dimension that is left out is taken whole
 Values = dict[str, np.ndarray]  # a region of some variables, as stored
+Arrays = dict[str, Any]  # whole variables: Zarr, NetCDF, NumPy or Dask arrays
 
+MOST_CELLS = 10**13  # in a variable; metadata can claim any number at no cost
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY = "number", "category"  # the roles that get filled; any other is a reason not to
 
@@ -46,7 +48,7 @@ class Variable:
     role: str = NUMBER
     fill_value: Any = None  # Zarr's
     masks_zero: bool = False  # xarray would read this array's zeros as gaps
-    words: tuple[Any, ...] | None = None  # the levels of text or booleans
+    categories: tuple[Any, ...] | None = None  # the levels of text or booleans
     blanks: tuple[str, ...] = ()  # how the table that it was staged from spells a gap
     default_fill: Any = None  # NetCDF's: what a cell holds that was never written
     user_type: UserType | None = None
@@ -92,7 +94,7 @@ class Source:
     """Variables, and the Zarr, NumPy or Dask arrays that hold them."""
 
     variables: dict[str, Variable]
-    arrays: dict[str, Any]
+    arrays: Arrays
     groups: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})  # attributes
     is_table: bool = False
     # Zarr arrays whose format, chunks and codecs an output takes, where `arrays` are not Zarr.

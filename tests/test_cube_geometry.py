@@ -154,7 +154,7 @@ def test_a_plan_gives_each_chunk_one_writer_within_the_budget(store, budget):
         return
     written = plan.staged_chunks["v"] if plan.staged_chunks else unit
     assert plan.task_bytes <= budget
-    for step, chunk, length in zip(plan.grid.steps, written, shape, strict=True):
+    for step, chunk, length in zip(plan.grid.chunks, written, shape, strict=True):
         assert step == length or step % chunk == 0
 
 

@@ -29,8 +29,8 @@ once = partial(evaluate, patterns="random", rates=0.3)
 def only(evaluation):
     """The one family, its leading trial, that trial's fills, and their truth."""
     (family,) = evaluation.families
-    fills = family.exhibits.hidden[family.lead.pattern, family.lead.rate]
-    return family, family.lead, fills, family.exhibits.excerpt.values[fills.index]
+    fills = family.plot_data.hidden[family.lead.pattern, family.lead.rate]
+    return family, family.lead, fills, family.plot_data.sample.values[fills.index]
 
 
 def figures(evaluation):
@@ -163,7 +163,7 @@ def test_interpolation_wins_on_a_series_that_is_far_larger_than_the_sample():
     assert trial.scores["linear"].error < 0.02 < 0.9 < trial.scores["mean"].error
     assert (family.rows, family.sample_rows) == (20_000_000, 10_000)
     assert len(chunks) <= 80
-    assert np.histogram(family.exhibits.excerpt.positions, 10, (0, 2e7))[0].tolist() == [1000] * 10
+    assert np.histogram(family.plot_data.sample.positions, 10, (0, 2e7))[0].tolist() == [1000] * 10
 
 
 def test_interpolation_gets_no_easier_gaps_than_the_others():

@@ -26,7 +26,7 @@ once = partial(evaluate, methods="mean", patterns="clouds", rates=0.3)
 
 def lead(evaluation):
     (family,) = evaluation.families
-    return family, family.exhibits.hidden[family.lead.pattern, family.lead.rate]
+    return family, family.plot_data.hidden[family.lead.pattern, family.lead.rate]
 
 
 def blanked(values, fills):
@@ -95,10 +95,10 @@ def test_no_fill_depends_on_the_value_that_was_hidden(sea):
 def test_scored_cells_never_reach_a_fit(taught, options):
     values = clouded(waves(SHAPE))
     (family,) = evaluate(values, "guided", rates=0.3, **options).families
-    trials = list(family.exhibits.hidden)
+    trials = list(family.plot_data.hidden)
     assert [pattern for pattern, _ in trials] == options.get("patterns", ["own", "clouds"])
     assert len(taught) == (2 if "refit" in options else 1)
-    for fills, left in zip(family.exhibits.hidden.values(), taught * 3, strict=False):
+    for fills, left in zip(family.plot_data.hidden.values(), taught * 3, strict=False):
         assert fills.cells.sum() > 400
         assert np.isnan(left[fills.index][fills.cells]).all()
         assert np.isfinite(left).sum() > 0.4 * np.isfinite(values).sum()
@@ -165,10 +165,10 @@ def test_a_huge_cube_is_sampled_where_it_has_data():
     lazy = da.map_blocks(lake, chunks=chunks, meta=np.ones((0,) * 4, "f4"))
     data = xr.DataArray(lazy, dims=("depth", "time", "lat", "lon"))
     family, _ = lead(once(data, tile=None, sample_size="600kB"))
-    excerpt = family.exhibits.excerpt
-    assert excerpt.values.nbytes <= 600_000
+    sample = family.plot_data.sample
+    assert sample.values.nbytes <= 600_000
     assert len(read) < 300
-    for region, values in zip(excerpt.regions, excerpt.stacked(excerpt.values), strict=True):
+    for region, values in zip(sample.regions, sample.stacked(sample.values), strict=True):
         assert region["lat"].stop <= 1024 < 3072 <= region["lon"].start
         assert values[:, 0, 0, 0].tolist() == list(range(640))[region["time"]]
     assert family.lead.scores["linear"].error < family.lead.scores["mean"].error / 2
@@ -176,11 +176,11 @@ def test_a_huge_cube_is_sampled_where_it_has_data():
 
 def test_sub_cubes_never_overlap_and_hold_steps_to_fit_and_to_score():
     values = np.arange(90 * 70 * 50, dtype="f4").reshape(90, 70, 50)
-    excerpt = lead(once(values, sample_size="200kB", fit_rows=":61"))[0].exhibits.excerpt
-    assert len(excerpt.regions) > 2
-    assert len(np.unique(excerpt.values)) == excerpt.values.size
-    assert (excerpt.may_fit == (excerpt.values[:, 0] < 61 * 70 * 50)).all()
-    assert excerpt.may_fit.mean() == 0.5
+    sample = lead(once(values, sample_size="200kB", fit_rows=":61"))[0].plot_data.sample
+    assert len(sample.regions) > 2
+    assert len(np.unique(sample.values)) == sample.values.size
+    assert (sample.may_fit == (sample.values[:, 0] < 61 * 70 * 50)).all()
+    assert sample.may_fit.mean() == 0.5
 
 
 def test_a_store_gives_the_figures_of_the_same_cube_in_memory(client, source):
@@ -239,9 +239,9 @@ def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
         (family,) = found.pop().families
         assert "a second model" in family.protocol
     assert len(taught) == 2
-    excerpt, real, written = family.exhibits.excerpt, family.exhibits.real, xr.open_zarr(out)["sst"]
-    pieces = np.stack([written.isel(region) for region in excerpt.regions])
-    np.testing.assert_equal(real.rows["guided"], pieces.reshape(excerpt.values.shape)[real.index])
+    sample, real, written = family.plot_data.sample, family.plot_data.real, xr.open_zarr(out)["sst"]
+    pieces = np.stack([written.isel(region) for region in sample.regions])
+    np.testing.assert_equal(real.rows["guided"], pieces.reshape(sample.values.shape)[real.index])
     assert len(plots.real_maps(family).axes) == 7
 
     write(other := tmp_path / "other.zarr", labelled(values[:6]))

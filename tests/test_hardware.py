@@ -249,8 +249,8 @@ def test_blocks_share_the_threads_and_give_them_back(blocks):
 def test_evened_blocks_are_as_many_and_no_larger(rows, step):
     evened = ChunkGrid((rows,), (step,)).evened()
     assert len(evened) == -(-rows // step)
-    assert evened.steps[0] <= step
-    assert evened.steps[0] * len(evened) - rows < len(evened)
+    assert evened.chunks[0] <= step
+    assert evened.chunks[0] * len(evened) - rows < len(evened)
 
 
 def test_a_fit_returns_the_rows_filled_whatever_the_predictor_was_spared():

@@ -128,7 +128,7 @@ def test_the_map_of_gaps_has_each_pixels_share(sea):
 
 
 def test_the_search_boxes_shrink_around_the_lowest_error(sea):
-    search = sea.families[0].exhibits.latent
+    search = sea.families[0].plot_data.latent
     boxes = plots.latent_map(sea).axes[1].patches
     assert len(boxes) == 10
     assert boxes[-1].get_width() < boxes[0].get_width() / 100
@@ -191,14 +191,14 @@ def test_a_model_is_not_scored_in_rows_that_it_trained_on(impute, written, sourc
     (family,) = written.pop().families
     trained = Quota(100, 0).draw(gappy, np.arange(2000)).sample().positions
     assert "not in its training sample" in family.protocol
-    for fills in family.exhibits.hidden.values():
+    for fills in family.plot_data.hidden.values():
         assert not np.isin(fills.index, trained).any()
         blanked = np.where(fills.cells, np.nan, gappy[fills.index])
         filled = Imputer.load(out).transform(blanked)
         np.testing.assert_allclose(
             fills.rows["guided"][fills.cells], filled[fills.cells], atol=1e-5
         )
-    real = family.exhibits.real
+    real = family.plot_data.real
     np.testing.assert_allclose(real.rows["guided"], stored(out)[real.index], atol=1e-5)
 
     write_array(source, gappy[:200], overwrite=True)

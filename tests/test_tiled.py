@@ -19,12 +19,12 @@ from filler_dist.methods.guided.grid import model, scenes
 from filler_dist.methods.guided.grid import tiling as tilings
 from filler_dist.methods.guided.grid.batches import TileSampler
 from filler_dist.methods.guided.grid.sample import TileSample
-from filler_dist.methods.guided.grid.tiling import REACH, Tiling
+from filler_dist.methods.guided.grid.tiling import REACH, GuidedTiling
 from filler_dist.methods.nn import hardware
 from filler_dist.methods.tiles import Moments, Window
 from filler_dist.stats.statistics import Statistics
 
-HALO, STEPS = REACH.halo, REACH.steps
+HALO, STEPS = tiling.HALO.cells, tiling.HALO.steps
 
 
 def statistics_of(cube):
@@ -32,7 +32,7 @@ def statistics_of(cube):
 
 
 def tiling_of(cube):
-    return Tiling.choose(statistics_of(cube), (1, len(cube), *cube.shape[2:]), 32)
+    return GuidedTiling.choose(statistics_of(cube), (1, len(cube), *cube.shape[2:]), 32)
 
 
 def moments(values, axis):
@@ -200,7 +200,7 @@ def test_features_are_means_over_squares():
     assert detail[9, 9] == pytest.approx(values[0, 0, 9, 9] - np.nanmean(values[..., 1:18, 1:18]))
     assert np.isnan(detail[3, 4])
     assert level[9, 40] == pytest.approx(np.nanmean(values[..., 8:]), abs=1e-6)
-    assert np.isnan(level[9, 20 + tilings.RIM])
+    assert np.isnan(level[9, 20 + tilings.FEATURE_HALO])
 
 
 def test_the_seasons_that_a_cell_missed_do_not_bias_its_fill(untrained):
@@ -285,7 +285,7 @@ def test_only_skewed_positive_fields_are_compressed():
     cube = np.concatenate([np.exp(2 * noise), -np.exp(2 * noise), 280 + noise], axis=1)
     tiling = tiling_of(cube)
     assert [knee > 0 for knee in tiling.knees] == [True, False, False]
-    assert Tiling.from_json(tiling.to_json()) == tiling
+    assert GuidedTiling.from_json(tiling.to_json()) == tiling
     compressed = tiling.compress(cube)
     tiling.expand(compressed, np.zeros_like(cube))
     np.testing.assert_allclose(compressed, cube, rtol=1e-5)

@@ -19,10 +19,12 @@ from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, listing
 from filler_dist.io import model_file
 from filler_dist.io.containers import arrow, dispatch
-from filler_dist.io.zarr.metadata import std_name
+from filler_dist.jobs.in_memory import fill_object, open_object
+from filler_dist.methods.base import Loading, OwnDecoder
 from filler_dist.methods.nn.devices import resolve_device
 from filler_dist.model.model import Model
-from filler_dist.model.training import OwnDecoder
+from filler_dist.outputs.extras import Std
+from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
 from filler_dist.settings import FIT_OPTIONS, Settings
@@ -147,14 +149,13 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the observed cells of `X`. `y` is never used."""
-        settings, own = Settings.of(self._options() | {"seed": self._seed()}), self._own_decoder()
+        settings = Settings.of(self._options() | {"seed": self._seed()})
+        own = self._own_decoder(settings)
         if settings.device == "cuda" and not dask.is_dask_collection(X):
             resolve_device("cuda")
-        data, reporter = dispatch.validated(X), Reporter(self.progress)
-        arrangement, model = dispatch.fit(data, settings, own, reporter)
-        self._adopt(model)
-        described = describe_model(arrangement, model)
-        self.report_ = described | {"fits": [asdict(report) for report in described["fits"]]}
+        work = open_object(dispatch.validated(X), settings, Reporter(self.progress))
+        self._adopt(fit_model(work, own=own))
+        self.report_ = describe_model(work.arrangement, self.model_)
         return self
 
     def transform(self, X: Any, *, return_std: bool = False) -> Any:
@@ -183,10 +184,10 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         numeric = {
             columns.name
             for columns in model.fits[0].columns
-            if columns.words is None and columns.name not in model.settings.categorical
+            if columns.categories is None and columns.name not in model.settings.categorical
         }
         pairs = zip(names, model.table_columns, strict=True)
-        return np.append(names, [std_name(name) for name, own in pairs if own in numeric])
+        return np.append(names, [Std.name_for(name) for name, own in pairs if own in numeric])
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write the model as one safetensors file. Only another model is replaced."""
@@ -205,7 +206,7 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         """
         model = model_file.load(absolute(path, storage_options), decoder)
         for fit in model.fits if model.needs_decoder else ():
-            fit.load("cpu", "paper", decoder)  # refuses a module of another architecture
+            fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
         options: dict[str, Any] = {
             name: None if x == () else x for name, x in asdict(model.settings).items()
         }
@@ -266,12 +267,12 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
                     f"{self.n_features_in_} features as input."
                 )
             if names:
-                results = dispatch.fill(pd.DataFrame(data, columns=names), model, with_std)
+                results = fill_object(pd.DataFrame(data, columns=names), model, with_std)
                 if self._relabels_output():
                     return results
                 return each(lambda frame: frame.reindex(columns=names).to_numpy(), results)
 
-        results = dispatch.fill(data, model, with_std)
+        results = fill_object(data, model, with_std)
         if dispatch.is_series(X):
             if with_std and not len(results[1].columns):
                 raise InputError("A category has no standard deviation. Leave out return_std.")
@@ -291,10 +292,14 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
             return secrets.randbits(31)
         return int(state.randint(2**31)) if isinstance(state, np.random.RandomState) else state
 
-    def _own_decoder(self) -> OwnDecoder | None:
+    def _own_decoder(self, settings: Settings) -> OwnDecoder | None:
         if self.decoder is None and self.embedding is None:
             return None
-        if self.decoder is None or self.embedding is None or self.method != "filler":
+        if (
+            self.decoder is None
+            or self.embedding is None
+            or not settings.abilities.has_latent_plane
+        ):
             raise InputError('decoder= and embedding= go together, and with method="filler".')
         return OwnDecoder(self.decoder, self.embedding)
 
@@ -310,7 +315,7 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
             known = np.where(fit.statistics.count > 0, fit.means[0], np.nan)
             ends = np.cumsum([columns.size for columns in fit.columns])
             for columns, values in zip(fit.columns, np.split(known, ends[:-1]), strict=True):
-                means[columns.name] = values if columns.words is None else values * np.nan
+                means[columns.name] = values if columns.categories is None else values * np.nan
         names = model.table_columns or means
         self.statistics_ = np.concatenate([means.get(name, [np.nan]) for name in names])
         self.n_features_in_ = len(self.statistics_)
@@ -322,7 +327,7 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
 def _with_std(filled: Any, std: Any) -> Any:
     """A frame or Dataset with `<name>_std` after its own columns or variables."""
     is_frame = dispatch.is_frame(filled)
-    added = {std_name(str(name)): std[name] for name in (std.columns if is_frame else std)}
+    added = {Std.name_for(str(name)): std[name] for name in (std.columns if is_frame else std)}
     if taken := added.keys() & map(str, filled.columns if is_frame else filled.variables):
         raise InputError(
             f"The input already has {listing(sorted(taken))}, which uncertainty=True would add. "

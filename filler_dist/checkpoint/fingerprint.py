@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from filler_dist.errors import listing
-from filler_dist.io.zarr.reader import METADATA_FILES, can_list
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import METADATA_FILES, can_list
 
 # Two hashes for each object, so that millions of chunks fit in megabytes.
 RECORD = np.dtype([("name", "<u8"), ("state", "<u8")])

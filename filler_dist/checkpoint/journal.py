@@ -24,30 +24,30 @@ class Journal:
 
     folder: AnyPath
     request: Request
-    claim: Lease | None = None  # without one, it is only read
+    lease: Lease | None = None  # without one, it is only read
     format: int = FORMAT  # as it was found
 
     @classmethod
-    def start(cls, parent: AnyPath, request: Request, claim: Lease) -> Self:
-        journal = cls(parent / uuid.uuid4().hex, request, claim)
+    def start(cls, parent: AnyPath, request: Request, lease: Lease) -> Self:
+        journal = cls(parent / uuid.uuid4().hex, request, lease)
         journal.write_head()
         return journal
 
     @classmethod
-    def all(cls, parent: AnyPath, claim: Lease | None = None) -> list[Self]:
+    def all(cls, parent: AnyPath, lease: Lease | None = None) -> list[Self]:
         journals = []
         for name in objects.children(parent):
             if name.endswith(".json") and (data := objects.read(parent / name)):
                 head = read_versioned(parent / name, data, FORMAT_KEY, FORMAT)
                 folder = parent / name.removesuffix(".json")
-                journals.append(cls(folder, head["request"], claim, head[FORMAT_KEY]))
+                journals.append(cls(folder, head["request"], lease, head[FORMAT_KEY]))
         return journals
 
     def write_head(self) -> None:
         """From now on, it counts as a journal of today's format."""
-        assert self.claim
+        assert self.lease
         head = json.dumps({FORMAT_KEY: FORMAT, "request": self.request}, indent=2)
-        self.claim.write(self.folder.with_name(f"{self.folder.name}.json"), head.encode())
+        self.lease.write(self.folder.with_name(f"{self.folder.name}.json"), head.encode())
 
     def read(self, name: str) -> bytes | None:
         return objects.read(self.folder / name)
@@ -56,8 +56,8 @@ class Journal:
         return objects.describe(self.folder / name) is not None
 
     def write(self, name: str, data: bytes) -> None:
-        assert self.claim
-        self.claim.write(self.folder / name, data)
+        assert self.lease
+        self.lease.write(self.folder / name, data)
 
     def recall(self, name: str) -> Any:
         return json.loads(self.read(f"{name}.json") or "null")
@@ -72,8 +72,8 @@ class Journal:
         return known
 
     def remove(self) -> None:
-        assert self.claim
-        objects.remove(self.folder.parent, [f"{self.folder.name}.json"], self.claim.check)
+        assert self.lease
+        objects.remove(self.folder.parent, [f"{self.folder.name}.json"], self.lease.check)
         objects.remove_tree(self.folder)
 
 

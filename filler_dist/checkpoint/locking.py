@@ -33,18 +33,18 @@ def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease
     while True:
         _remove_the_dead(folder, output, reporter)
         # A new name each time: a job that saw the last one go may be about to remove it.
-        claim, stop = Lease(folder / uuid.uuid4().hex), threading.Event()
-        heart = threading.Thread(target=_beat, args=(claim, stop), name="filler-lease", daemon=True)
+        lease, stop = Lease(folder / uuid.uuid4().hex), threading.Event()
+        heart = threading.Thread(target=_beat, args=(lease, stop), name="filler-lease", daemon=True)
         try:
-            _stake(claim)
-            if _claims(folder) == [claim]:
-                _remove_drafts_beside(claim)
+            _stake(lease)
+            if _claims(folder) == [lease]:
+                _remove_drafts_beside(lease)
                 heart.start()
-                yield claim
+                yield lease
                 return
         finally:
             stop.set()
-            _release(claim, heart)
+            _release(lease, heart)
         time.sleep(random.SystemRandom().uniform(0, BEAT_SECONDS))
 
 
@@ -65,22 +65,22 @@ def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> No
             _remove(dead)
 
 
-def _remove_drafts_beside(claim: Lease) -> None:
+def _remove_drafts_beside(lease: Lease) -> None:
     """Those of jobs that were killed while leaving."""
-    folder = claim.folder.parent
+    folder = lease.folder.parent
     for name in objects.children(folder):
-        if not name.startswith(".") and name != claim.folder.name and not name.endswith(".json"):
+        if not name.startswith(".") and name != lease.folder.name and not name.endswith(".json"):
             objects.remove_tree(folder / name)
 
 
-def _stake(claim: Lease) -> None:
+def _stake(lease: Lease) -> None:
     who = {"host": socket.gethostname(), "pid": os.getpid()}
     try:
-        objects.write(claim.place, json.dumps(who).encode())
+        objects.write(lease.place, json.dumps(who).encode())
     except StorageError as error:
         raise InputError(f"{error} Choose an output that can be written.") from None
-    if isinstance(claim.folder, Path):
-        claim.folder.mkdir(exist_ok=True)
+    if isinstance(lease.folder, Path):
+        lease.folder.mkdir(exist_ok=True)
 
 
 def _claims(folder: AnyPath) -> list[Lease]:
@@ -89,45 +89,45 @@ def _claims(folder: AnyPath) -> list[Lease]:
 
 
 def _living(claims: list[Lease]) -> dict[str, Any] | None:
-    first = [objects.read(claim.folder / "beat") for claim in claims]
+    first = [objects.read(lease.folder / "beat") for lease in claims]
     deadline, standing = time.monotonic() + LAPSE_SECONDS, bool(claims)
     while standing and time.monotonic() < deadline:
         time.sleep(WATCH_SECONDS)
         standing = False
-        for claim, before in zip(claims, first, strict=True):
-            beat, who = objects.read(claim.folder / "beat"), objects.read(claim.place)
+        for lease, before in zip(claims, first, strict=True):
+            beat, who = objects.read(lease.folder / "beat"), objects.read(lease.place)
             if who and beat not in (before, None):
                 return dict(json.loads(who))
             standing |= who is not None
     return None
 
 
-def _beat(claim: Lease, stop: threading.Event) -> None:
-    place = claim.folder / "beat"
+def _beat(lease: Lease, stop: threading.Event) -> None:
+    place = lease.folder / "beat"
     while not stop.is_set():
         # The job's own next write meets the same trouble, and reports it.
         with suppress(JobError, OSError):
             if isinstance(place, Path):  # unsynced, or it would wait for the workers' writes
                 place.write_text(uuid.uuid4().hex)
             else:
-                claim.write(place, uuid.uuid4().hex.encode())
+                lease.write(place, uuid.uuid4().hex.encode())
         stop.wait(BEAT_SECONDS)
 
 
-def _release(claim: Lease, heart: threading.Thread) -> None:
+def _release(lease: Lease, heart: threading.Thread) -> None:
     """A store that is down must not hold up the exit: a claim lapses by itself."""
 
     def leave() -> None:
         if heart.is_alive():
             heart.join(BEAT_SECONDS)
         with suppress(JobError):
-            _remove(claim)
+            _remove(lease)
 
     leaving = threading.Thread(target=leave, daemon=True)
     leaving.start()
     leaving.join(LAPSE_SECONDS)
 
 
-def _remove(claim: Lease) -> None:
-    objects.remove(claim.folder.parent, [claim.place.name])
-    objects.remove_tree(claim.folder)
+def _remove(lease: Lease) -> None:
+    objects.remove(lease.folder.parent, [lease.place.name])
+    objects.remove_tree(lease.folder)

@@ -4,19 +4,22 @@ Results are merged in the blocks' order, and the running total is saved now and 
 checkpoint, each block that a worker has written has a mark of its own, with its result.
 """
 
+import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from filler_dist.checkpoint import records
+from filler_dist.blocks import records
 from filler_dist.checkpoint.journal import Journal
 from filler_dist.errors import JobError
 from filler_dist.storage import objects
+from filler_dist.tuning import tuning
 
 FOLDER = "stages"
-LEAST_CHECKPOINT_SECONDS = 2.0
-CHECKPOINT_SHARE = 0.05  # of the time, at most, since a survey's sample is large
+CHECKPOINT_SHARE = 0.05  # of the time, at most, since a scan's sample is large
+
+log = logging.getLogger(__name__)
 
 
 class StageProgress(NamedTuple):
@@ -29,9 +32,11 @@ class StageProgress(NamedTuple):
 class Stage:
     """Without a journal, it only merges."""
 
-    def __init__(self, journal: Journal | None, name: str, title: str, total: int) -> None:
+    def __init__(self, journal: Journal | None, kind: str, label: object, total: int) -> None:
+        name, title = f"{kind}-{label}", kind.capitalize()
         self.journal, self.name, self.title, self.total = journal, f"{FOLDER}/{name}", title, total
-        self._due = time.monotonic() + LEAST_CHECKPOINT_SECONDS
+        self._interval = tuning().checkpoint_seconds
+        self._due = time.monotonic() + self._interval
         fresh: dict[str, Any] = {"title": title, "total": total, "done": 0, "started": time.time()}
         self._state = journal.decide(self.name, fresh.copy) if journal else fresh
         self.done: int = self._state["done"]
@@ -50,6 +55,9 @@ class Stage:
         self.done += 1
         if self.done == self.total or time.monotonic() > self._due:
             self._checkpoint()
+        level = logging.INFO if self.done == self.total else logging.DEBUG
+        progress = {"stage": self.title, "done": self.done}
+        log.log(level, "%s: %d of %d done", self.title, self.done, self.total, extra=progress)
 
     def marked(self, work: Callable[[Any], Any]) -> "Marked":
         return Marked(work, self.journal, self.name)
@@ -70,7 +78,7 @@ class Stage:
         passed = [name for name in objects.children(folder) if _number(name) in range(self.done)]
         objects.remove(folder, [*passed, f"total-{before}"])
         took = time.monotonic() - start
-        self._due = start + max(LEAST_CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
+        self._due = start + (self._interval and max(self._interval, took / CHECKPOINT_SHARE))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from sklearn.datasets import load_digits
 
-from filler_dist.api.impute import impute
+from filler_dist.api.jobs import impute
 from filler_dist.cluster.clients import Cluster
 from filler_dist.display.progress import Reporter
 from filler_dist.display.text import table

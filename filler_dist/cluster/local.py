@@ -15,15 +15,16 @@ from dask.utils import format_bytes
 from distributed import Client, LocalCluster, Nanny, Status
 from distributed.system import MEMORY_LIMIT
 
-from filler_dist.blocks.plan import BLOCK_CELLS, FILL_COPIES
+from filler_dist.blocks.plan import FILL_COPIES
 from filler_dist.cluster import preflight
 from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
 from filler_dist.errors import InputError
 from filler_dist.methods.nn.gpus import VISIBLE
+from filler_dist.tuning import Tuning
 
 LEAST_WORKER_BYTES = 500_000_000
 DEFAULT_WORKER_BYTES = 2_000_000_000  # with less for each core, fewer workers are started
-THREAD_BYTES = BLOCK_CELLS * 4 * FILL_COPIES  # a task on a whole block of float32
+THREAD_BYTES = Tuning.block_cells * 4 * FILL_COPIES  # a task on a whole block of float32
 LEAST_GPU_THREADS = 2  # so that one block is read or written while another is on the GPU
 STOP_SECONDS = 1.0  # before the workers of a job that has failed are killed
 POLL_SECONDS = 0.005  # while a process is spawned

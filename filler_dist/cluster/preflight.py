@@ -30,7 +30,7 @@ REACH = (
 @dataclass(frozen=True)
 class Preflight:
     sentinels: tuple[AnyPath, ...]  # objects that must be there
-    claim: Lease | None = None
+    lease: Lease | None = None
 
     def unseen(self, patience: float | None = None) -> str:
         for place in self.sentinels:
@@ -45,11 +45,11 @@ class Preflight:
 
     def fault(self) -> str:
         try:
-            seen = (self.claim.place,) if self.claim else ()
+            seen = (self.lease.place,) if self.lease else ()
             if fault := Preflight(self.sentinels + seen).unseen(objects.FIRST_CONTACT_SECONDS):
                 return f"{fault}. {REACH}"
-            if self.claim:
-                self.claim.write(self.claim.folder / "trial", b"")
+            if self.lease:
+                self.lease.write(self.lease.folder / "trial", b"")
         except JobError as error:
             return f"failed. {error} {REACH}"
         return ""

@@ -23,6 +23,7 @@ from filler_dist.cluster.worker_setup import prepare
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError
 from filler_dist.methods.base import Progress
+from filler_dist.tuning import tuning
 
 T = TypeVar("T")
 
@@ -31,7 +32,6 @@ CARRIED_BYTES = 2**16  # work this small travels in every task, which Dask may t
 MOST_TRAINING_THREADS = 16
 # Dask gives a task up once a few workers have died with it, which pre-emption does to any task.
 RESUBMISSIONS = 3
-GRACE_SECONDS = 2.0  # for the tasks under way when a job is interrupted, or fails
 
 
 class Workers:
@@ -65,6 +65,8 @@ class Workers:
 
     def budget(self, with_torch: bool) -> Budget:
         """The memory of a task that any worker may get. Beside GPUs, the others load no torch."""
+        if task_bytes := tuning().task_bytes:
+            return Budget(task_bytes)
         rooms = list(map(self.roster.room, self.roster.known))
         has_gpus = any(room.on_gpu for room in rooms)
         budgets = (room.budget(room.on_gpu if has_gpus else with_torch) for room in rooms)
@@ -145,7 +147,7 @@ class Workers:
                 self._drain(running, watch, error)
                 raise
             except BaseException:
-                deadline = time.monotonic() + GRACE_SECONDS  # slower ones lose the lease
+                deadline = time.monotonic() + tuning().grace_seconds  # slower ones lose the lease
                 while time.monotonic() < deadline and not all(x.is_done() for x in running):
                     time.sleep(0.02)
                 raise

@@ -89,15 +89,15 @@ class Axes:
                 name = posixpath.basename(other.name)
                 spanned.setdefault(frozenset(own), set()).update(_words(name, other))
         feature = self.source.groups.get(self.variable.group, {}).get("featureType", "")
-        for dims, words in spanned.items():
+        for dims, categories in spanned.items():
             are_tracks = TRACKS.search(str(feature)) or any(map(PLATFORM.search, dims))
-            if words & LATITUDE and words & LONGITUDE and not are_tracks:
+            if categories & LATITUDE and categories & LONGITUDE and not are_tracks:
                 y, x = (dim for dim in sizes if dim in dims)
                 return y, x
         return None
 
-    def _find(self, words: set[str]) -> str | None:
-        return next((dim for dim in self.variable.dims if self._words(dim) & words), None)
+    def _find(self, categories: set[str]) -> str | None:
+        return next((dim for dim in self.variable.dims if self._words(dim) & categories), None)
 
     def _words(self, dim: str) -> set[str]:
         return _words(dim, self.source.coordinate(self.variable, dim))

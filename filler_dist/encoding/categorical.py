@@ -1,7 +1,7 @@
 """Categories of text or booleans: which cells are gaps, and the number of each level."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def spelling(word: Any) -> str:
 class CategoricalEncoding:
     """Text or booleans with few levels. A level's number is its place in `words`."""
 
-    words: tuple[Any, ...]
+    categories: tuple[Any, ...]
     markers: tuple[str, ...]
     null: str = ""
     precision = np.dtype(np.float32)
@@ -41,12 +41,12 @@ class CategoricalEncoding:
     def of(
         cls,
         variable: Variable,
-        words: tuple[Any, ...],
+        categories: tuple[Any, ...],
         missing: Sequence[MissingValueSpec] = (),
         not_missing: Sequence[MissingValueSpec] = (),
     ) -> "CategoricalEncoding":
         markers = {claim.text for claim in missing} - {claim.text for claim in not_missing}
-        return cls(words, tuple(sorted(markers)), null_of(variable.attrs))
+        return cls(categories, tuple(sorted(markers)), null_of(variable.attrs))
 
     def describe(self, blanks: Sequence[str]) -> list[str]:
         named = (f"{marker} (--missing)" for marker in self.markers if marker not in blanks)
@@ -58,7 +58,7 @@ class CategoricalEncoding:
 
         codes, distinct = pd.factorize(raw.astype(object).ravel())
         texts = [*map(spelling, distinct), self.null]  # factorize gives a null the code -1
-        numbers = {spelling(word): number for number, word in enumerate(self.words)}
+        numbers = {spelling(word): number for number, word in enumerate(self.categories)}
         gaps = np.array([text in (self.null, *map(spelling, self.markers)) for text in texts])
         values = np.where(gaps, np.nan, [numbers.get(text, np.nan) for text in texts])
         return values.astype(precision)[codes].reshape(raw.shape), gaps[codes].reshape(raw.shape)
@@ -66,7 +66,16 @@ class CategoricalEncoding:
     def encode(
         self, values: np.ndarray, low: np.ndarray, high: np.ndarray, whole: bool = True
     ) -> np.ndarray:
-        return np.array(self.words or [""], dtype=object)[values.astype(int)]
+        return np.array(self.categories or [""], dtype=object)[values.astype(int)]
 
 
 Encoding = NumericEncoding | CategoricalEncoding
+
+
+def round_trip(
+    encoding: Encoding, values: np.ndarray, low: np.ndarray, high: np.ndarray, whole: bool
+) -> np.ndarray:
+    """Estimates as a reader finds them, once they are stored."""
+    if isinstance(encoding, NumericEncoding):
+        encoding = replace(encoding, doubts_zero=False)
+    return encoding.decode(encoding.encode(values, low, high, whole), np.dtype(np.float64))[0]

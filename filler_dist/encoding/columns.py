@@ -21,15 +21,15 @@ class Columns:
     dims: tuple[str, ...]
     shape: tuple[int, ...]
     labels: tuple[Labels, ...]  # each dimension's coordinate, where it has one
-    words: tuple[Any, ...] | None = None
+    categories: tuple[Any, ...] | None = None
 
     @classmethod
     def of(cls, variable: Variable, sample_dims: Sequence[str], source: Source) -> Self:
         sizes = {dim: size for dim, size in variable.sizes.items() if dim not in sample_dims}
         coordinates = (source.coordinate(variable, dim) for dim in sizes)
         labels = tuple(_as_text(source.arrays[c.name][:]) if c else None for c in coordinates)
-        words = None if variable.is_numeric else variable.words or ()
-        return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, words)
+        categories = None if variable.is_numeric else variable.categories or ()
+        return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, categories)
 
     @property
     def size(self) -> int:
@@ -54,8 +54,8 @@ class Columns:
 
     def order_for(self, fitted: "Columns") -> np.ndarray | None:
         """Where each of a model's columns is among these; None if each is in its place."""
-        if (self.words is None) != (fitted.words is None):
-            kinds = ("numbers", "text") if self.words is None else ("text", "numbers")
+        if (self.categories is None) != (fitted.categories is None):
+            kinds = ("numbers", "text") if self.categories is None else ("text", "numbers")
             raise other_columns(f"{self.name} holds {kinds[0]}, but held {kinds[1]} in the fit")
         same_dims = sorted(self.dims) == sorted(fitted.dims)
         axes = [self.dims.index(dim) for dim in fitted.dims] if same_dims else range(len(self.dims))

@@ -38,13 +38,13 @@ class Mask:
         if not self.variable.is_numeric:
             import pandas as pd  # a slow import, which numbers do without
 
-            words = pd.Series(raw.astype(object).ravel()).fillna("").astype(str).str.lower()
-            if len(strange := words[~words.isin(YES + NO)]):
+            categories = pd.Series(raw.astype(object).ravel()).fillna("").astype(str).str.lower()
+            if len(strange := categories[~categories.isin(YES + NO)]):
                 raise InputError(
                     f"{self.variable.name} must hold true or false, or 1 or 0, to serve as a "
                     f"mask, but it holds {strange.iloc[0]!r}."
                 )
-            return words.isin(YES).to_numpy().reshape(raw.shape)
+            return categories.isin(YES).to_numpy().reshape(raw.shape)
         encoding = NumericEncoding.of(self.variable, not_missing=[MissingValueSpec(VALID_RANGE)])
         meant = raw.astype(encoding.stored, copy=False).view(encoding.dtype)
         known = ~(np.isnan(raw) | np.isin(meant, [marker.value for marker in encoding.markers]))
@@ -92,3 +92,11 @@ def _flags(variable: Variable) -> list[tuple[str, Mask]]:
 
     flags = zip(meanings, numbers("flag_masks"), numbers("flag_values"), strict=False)
     return [(meaning, Mask(variable, bits, value)) for meaning, bits, value in flags]
+
+
+def fitting_mask(
+    name: str | None, source: Source, option: str, sizes: dict[str, int]
+) -> Mask | None:
+    """The first of that name that has these dimensions."""
+    masks = find_masks(name, source, option) if name else []
+    return next((mask for mask in masks if mask.fits(sizes)), None)

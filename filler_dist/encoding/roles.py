@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from filler_dist.blocks.chunks import MOST_CELLS
 from filler_dist.encoding.categorical import null_of, spelling
-from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.source import CATEGORY, MOST_CELLS, NUMBER, Source, Variable
 
 if TYPE_CHECKING:  # a slow import, which a store of numbers does without
     import pandas as pd
@@ -37,7 +36,7 @@ class Profile:
     kind: str  # number, text, levels (booleans and declared categories), date or other
     rows: int
     present: int
-    words: frozenset[Any] | None = None  # None if there are too many, or for numbers
+    categories: frozenset[Any] | None = None  # None if there are too many, or for numbers
     head: tuple[float, ...] = ()  # a number column's first values
     only_ones: bool = False  # a number column has no other value
 
@@ -48,23 +47,29 @@ class Profile:
             head = tuple(map(float, values.iloc[:PROBE]))
             only_ones = set(head) <= {1} and bool((values == 1).all())
             return cls(kind, len(column), len(values), head=head, only_ones=only_ones)
-        words = None
+        categories = None
         if kind in ("text", "levels"):
             distinct = values.unique()
-            words = frozenset(map(_plain, distinct)) if len(distinct) <= MAX_CATEGORIES else None
+            categories = (
+                frozenset(map(_plain, distinct)) if len(distinct) <= MAX_CATEGORIES else None
+            )
             texts = [text for x in distinct[:PROBE] if (text := str(x))]
             if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
-        return cls(kind, len(column), len(values), words)
+        return cls(kind, len(column), len(values), categories)
 
     def merge(self, other: Self) -> Self:
         kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
-        words = None if self.words is None or other.words is None else self.words | other.words
+        categories = (
+            None
+            if self.categories is None or other.categories is None
+            else self.categories | other.categories
+        )
         return type(self)(
             kinds.pop() if len(kinds) == 1 else "text",
             self.rows + other.rows,
             self.present + other.present,
-            words if words is not None and len(words) <= MAX_CATEGORIES else None,
+            categories if categories is not None and len(categories) <= MAX_CATEGORIES else None,
             (self.head + other.head)[:PROBE],
             all(part.only_ones for part in (self, other) if part.present),
         )
@@ -72,9 +77,9 @@ class Profile:
     @property
     def levels(self) -> tuple[Any, ...] | None:
         """Spellings of one word are one level, which is written as the shortest."""
-        if self.words is None:
+        if self.categories is None:
             return None
-        longest_first = sorted(self.words, key=lambda word: (-len(str(word)), str(word)))
+        longest_first = sorted(self.categories, key=lambda word: (-len(str(word)), str(word)))
         return tuple(sorted({spelling(word): word for word in longest_first}.values(), key=str))
 
     def role(self, name: str, is_first: bool) -> str:
@@ -84,7 +89,7 @@ class Profile:
             return "id" if self._is_id(name, is_first) else NUMBER
         if self.kind not in ("text", "levels"):
             return self.kind
-        if self.words is None:
+        if self.categories is None:
             return "id" if ID_NAME.search(name) else "free text"
         if self.kind == "levels":
             return CATEGORY
@@ -102,7 +107,7 @@ class Profile:
             return False
         if self.kind == NUMBER:
             return self.only_ones
-        mark, *others = {spelling(word).lower() for word in self.words or [""]}
+        mark, *others = {spelling(word).lower() for word in self.categories or [""]}
         return self.kind in ("text", "levels") and not others and bool(TICK.fullmatch(mark))
 
     def _is_id(self, name: str, is_first: bool) -> bool:
@@ -137,7 +142,7 @@ def table_variables(
             dtypes[name],
             dict(attrs.get(name, {})),
             role=profile.role(name, is_first=place == 0),
-            words=None if dtypes[name].kind in "iuf" else profile.levels,
+            categories=None if dtypes[name].kind in "iuf" else profile.levels,
         )
         for place, (name, profile) in enumerate(profiles.items())
     }
@@ -156,7 +161,7 @@ def with_categories(source: Source, names: Sequence[str]) -> Source:
             columns = (Series(piece.astype(object)) for piece in pieces)
             profiles = (Profile.of(_without_gaps(column, variable)) for column in columns)
             variables[variable.name] = replace(
-                variable, words=reduce(Profile.merge, profiles).levels
+                variable, categories=reduce(Profile.merge, profiles).levels
             )
     return replace(source, variables=variables)
 

@@ -2,104 +2,71 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from sklearn.base import clone
 
-from filler_dist.api.imputer import Imputer
-from filler_dist.encoding.columns import Columns
-from filler_dist.encoding.numeric import NumericEncoding
+from filler_dist.blocks.executor import Executor
 from filler_dist.errors import InputError, listing
+from filler_dist.evaluation.decoded import Answer, Decoded, as_written, for_this_machine
 from filler_dist.evaluation.features import Features
 from filler_dist.evaluation.interpolation import interpolate
+from filler_dist.evaluation.results import BASELINE
 from filler_dist.evaluation.sample import EvaluationSample
-from filler_dist.layouts.base import Layout, Part
-from filler_dist.layouts.scan import ColumnStats
-from filler_dist.layouts.screening import Screening
+from filler_dist.layouts.base import Layout
 from filler_dist.methods import METHODS
-from filler_dist.methods.base import Predictor, Progress, Sample, StdPredictor
-from filler_dist.methods.nn.devices import resolve_device
-from filler_dist.model import training
+from filler_dist.methods.base import OwnDecoder
 from filler_dist.model.fit import Fit
-from filler_dist.model.training import OwnDecoder
+from filler_dist.model.model import Model
+from filler_dist.pipeline.fit import fit_means, fit_model, scan
 from filler_dist.settings import Settings
-from filler_dist.source import Variable
-from filler_dist.stats.sampling import Quota
 
-MEAN, LINEAR = "mean", "linear"
+LINEAR = "linear"
 OWN_OPTIONS = "method", "steps", "search", "tile"  # of an `Imputer` that takes part
-
-# Runs a fit where it belongs: on a worker, or in this process.
-Trainer = Callable[[Callable[[Sample, Progress], Fit], Sample], Fit]
 
 
 class TrainingSet(NamedTuple):
     """All that a fit gets to see."""
 
     rows: np.ndarray
-    survey: ColumnStats
+    data: Decoded
     means: Fit
 
     @classmethod
-    def of(
-        cls, layout: Layout, rows: np.ndarray, positions: np.ndarray, seed: int
-    ) -> "TrainingSet":
-        # The rows are decoded already, so they are surveyed as one plain array.
-        variable = Variable("rows", ("row", "column"), rows.shape, rows.dtype)
-        columns, span = (
-            Columns("rows", ("column",), rows.shape[1:], (None,)),
-            slice(0, layout.width),
-        )
-        part = Part(variable, columns, NumericEncoding.of(variable), ("row",), span)
-        plain = Layout((part,), layout.used, layout.categorical, layout.is_table)
-        plain = replace(plain, directions=layout.directions)
-        survey = ColumnStats.of(plain, {"rows": rows}, positions, Quota(len(rows), seed))
-        # Markers are screened for in the whole sample, which has more to tell them by.
-        replace(survey, screen=Screening.of(layout, rows[:0])).check(layout)
-        return cls(rows, survey, training.fit_means(layout, survey, rounds=True))
+    def of(cls, layout: Layout, rows: np.ndarray, positions: np.ndarray) -> Self:
+        data = Decoded.of_rows(layout, rows, positions)
+        (group,) = data.plan(Settings()).groups
+        (found := scan(group, len(rows)).result()).check(layout)
+        return cls(rows, data, fit_means(layout, found, rounds=True))
 
 
-class Fill(Protocol):
-    def __call__(self, gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
-        """Estimates that broadcast to the rows at `index` of the sample, `gappy`."""
+Fill = Callable[[np.ndarray, np.ndarray], Answer]  # of a sample with gaps, for the rows at an index
 
 
 class Candidate(Protocol):
-    def fit(self, lesson: TrainingSet, excerpt: EvaluationSample, trainer: Trainer) -> Fill:
-        """Learn from `lesson` alone. `excerpt` is for its layout and its runs."""
+    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
+        """Learn from `training_set` alone. `sample` is for its layout and its runs."""
 
 
 @dataclass(frozen=True)
-class Fitted:
-    """A finished fit, which learns nothing more."""
+class OwnFill:
+    sample: EvaluationSample
+    model: Model
 
-    learned: Fit
-    settings: Settings
-    decoder: Any = None
+    def __call__(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
+        rows = Decoded.of_rows(self.sample.layout, gappy[index], self.sample.positions[index])
+        return rows.fill(self.model)
 
-    def fit(self, lesson: TrainingSet, excerpt: EvaluationSample, trainer: Trainer) -> Fill:
-        return self
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        device = resolve_device(on_this_machine(self.settings).device)
-        return self.learned.load(device, self.settings.search, self.decoder)
+@dataclass(frozen=True)
+class OwnModel:
+    """A finished model, which learns nothing more."""
 
-    def __call__(self, gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
-        fit = self.learned
-        if fit.method == MEAN:
-            return fit.mean_fills
-        return fit.estimate(self._predictor, gappy[index], np.ones(len(index), bool))
+    model: Model
 
-    def std(self, gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
-        """The fills' standard deviations, as --uncertainty writes them."""
-        fit, wanted = self.learned, np.ones(len(index), bool)
-        if fit.method == MEAN:
-            return np.repeat(fit.mean_std, len(index), axis=0)
-        assert isinstance(self._predictor, StdPredictor)
-        return fit.estimate_with_std(self._predictor, gappy[index], wanted).std
+    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
+        return OwnFill(sample, self.model)
 
 
 @dataclass(frozen=True)
@@ -109,25 +76,22 @@ class OwnMethod:
     settings: Settings
     own: OwnDecoder | None = None
 
-    def fit(self, lesson: TrainingSet, excerpt: EvaluationSample, trainer: Trainer) -> Fill:
-        settings = self.settings
-        fit = (
-            training.fit_means(excerpt.layout, lesson.survey)
-            if settings.method == MEAN
-            else lesson.means
-        )
-        if settings.method != MEAN and training.can_learn(lesson.survey):
-            whole, most = lesson.survey.pool.sample(), METHODS[settings.method].training_rows
-            sample = Quota(most, settings.seed).draw(whole.rows, whole.positions).sample()
-            fit = trainer(partial(_train, fit, settings, self.own), sample)
-        return Fitted(fit, settings, self.own and self.own.decoder)
+    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
+        size = max(2, len(training_set.rows)) * training_set.data.layout.sampled_row_bytes
+        return OwnFill(sample, self.model(training_set.data, run, size))
+
+    def model(self, data: Decoded, run: Executor | None, sample_size: int | None = None) -> Model:
+        """--sample-size has been spent on the evaluation's sample."""
+        settings = replace(self.settings, sample_size=sample_size)
+        model = fit_model(data.plan(settings, run), own=self.own)
+        return for_this_machine(model.fits[0], settings, model.decoder)
 
 
 class Interpolation:
-    def fit(self, lesson: TrainingSet, excerpt: EvaluationSample, trainer: Trainer) -> Fill:
-        def fill(gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
-            line = along_rows(excerpt, gappy, index)
-            return np.where(np.isnan(line), lesson.means.means, line)
+    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
+        def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
+            line = along_rows(sample, gappy, index)
+            return Answer(as_written(line, sample.layout, training_set.means))
 
         return fill
 
@@ -139,12 +103,12 @@ class SklearnImputer:
     name: str
     imputer: Any
 
-    def fit(self, lesson: TrainingSet, excerpt: EvaluationSample, trainer: Trainer) -> Fill:
-        features = Features(lesson.means, standardize=not self._knows_units())
+    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
+        features = Features(training_set.means, standardize=not self._knows_units())
         imputer = clone(self.imputer)
-        imputer.fit(features.encode(lesson.rows))
+        imputer.fit(features.encode(training_set.rows))
 
-        def fill(gappy: np.ndarray, index: np.ndarray) -> np.ndarray:
+        def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
             given = features.encode(gappy[index])
             # An indicator's columns come after the data's.
             filled = np.asarray(imputer.transform(given.copy()), float)[:, : given.shape[1]]
@@ -155,7 +119,7 @@ class SklearnImputer:
                     f"{self.name} must fill every gap, and return the other cells as they are. "
                     "Pass the imputer alone: the columns that it gets are scaled already."
                 )
-            return features.decode(filled)
+            return Answer(as_written(features.decode(filled), sample.layout, training_set.means))
 
         return fill
 
@@ -167,27 +131,23 @@ class SklearnImputer:
 
 
 def along_rows(
-    excerpt: EvaluationSample, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None
+    sample: EvaluationSample, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None
 ) -> np.ndarray:
-    categorical = excerpt.schema.angles.expand_mask(excerpt.layout.categorical)
-    return excerpt.on_circle(
-        lambda rows: interpolate(rows, excerpt.runs, index, categorical, times), gappy
+    categorical = sample.schema.angles.expand_mask(sample.layout.categorical)
+    return sample.on_circle(
+        lambda rows: interpolate(rows, sample.runs, index, categorical, times), gappy
     )
 
 
-def with_baselines(name: str, contender: Candidate) -> dict[str, Candidate]:
+def with_baselines(name: str, candidate: Candidate) -> dict[str, Candidate]:
     """A job's method, and those that always take part."""
-    named = {name: contender, LINEAR: Interpolation()}
-    return named if name == MEAN else named | {MEAN: OwnMethod(Settings(method=MEAN))}
-
-
-def on_this_machine(settings: Settings) -> Settings:
-    """Fills are made in this process, which need not have the workers' GPU."""
-    return replace(settings, device="cpu" if settings.device == "cpu" else "auto")
+    named = {name: candidate, LINEAR: Interpolation()}
+    named.setdefault(BASELINE, OwnMethod(Settings(method=BASELINE)))
+    return named
 
 
 def choose(methods: Any, settings: Settings) -> dict[str, Candidate]:
-    """Contenders by name, from names and imputers, or a mapping of names to either."""
+    """Candidates by name, from names and imputers, or a mapping of names to either."""
     if isinstance(methods, Mapping):
         named = {str(name): method for name, method in methods.items()}
     else:
@@ -198,14 +158,16 @@ def choose(methods: Any, settings: Settings) -> dict[str, Candidate]:
             if name in named and not isinstance(method, str):
                 raise InputError(f"Two methods are called {name}. Name them in a dictionary.")
             named[name] = method
-    for baseline in (LINEAR, MEAN):
+    for baseline in (LINEAR, BASELINE):
         if named.setdefault(baseline, baseline) != baseline:
             raise InputError(f"{baseline} is the name of a baseline. Give your method another.")
-    return {name: _contender(name, method, settings) for name, method in named.items()}
+    return {name: _candidate(name, method, settings) for name, method in named.items()}
 
 
-def _contender(name: str, method: Any, settings: Settings) -> Candidate:
-    if isinstance(method, Imputer):  # as an outsider, it would not know images or categories
+def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
+    if hasattr(
+        method, "fitted_model"
+    ):  # our `Imputer`; as any other, it would not know images or categories
         own = Settings.of({name: getattr(method, name) for name in OWN_OPTIONS})
         settings = replace(_with_method(settings, own.method), steps=own.steps, search=own.search)
         settings = settings if own.tile is None else replace(settings, tile=own.tile)
@@ -224,12 +186,22 @@ def _contender(name: str, method: Any, settings: Settings) -> Candidate:
 
 
 def _with_method(settings: Settings, method: str) -> Settings:
-    uncertainty = settings.uncertainty and method == "guided"
-    tile = None if method == "filler" else settings.tile
+    uncertainty = settings.uncertainty and METHODS[method].has_std
+    tile = settings.tile if METHODS[method].fills_tiles else None
     return replace(settings, method=method, uncertainty=uncertainty, tile=tile)
 
 
-def _train(
-    fit: Fit, settings: Settings, own: OwnDecoder | None, sample: Sample, progress: Progress
-) -> Fit:
-    return training.train(fit, sample, settings, progress, own)
+def most_demanding(candidates: dict[str, Candidate], settings: Settings) -> Settings:
+    """The settings by which to open the data: a method that trains has limits that others lack."""
+    ours = [one.settings for one in candidates.values() if isinstance(one, OwnMethod)]
+    if settings.uncertainty and not any(own.uncertainty for own in ours):
+        raise InputError(
+            "Only guided gives a standard deviation. Add it, or leave out --uncertainty."
+        )
+
+    def demand(own: Settings) -> tuple[int, bool, bool, bool]:
+        """Where any method would learn from tiles, all are judged on the cube."""
+        return own.abilities.max_width, not own.abilities.fills_tiles, own.tile == 0, not own.tile
+
+    own = min(ours, key=demand)
+    return own if own.abilities.fills_tiles else replace(own, tile=own.tile or settings.tile)

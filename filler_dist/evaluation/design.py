@@ -42,13 +42,13 @@ class Design:
             raise InputError(f"Give --rate at most {MOST_RATES} times.")
         return cls(names, tuple(sorted(set(map(float, rates)))), bool(refit), seed)
 
-    def trials(self, excerpt: EvaluationSample) -> list[tuple[str, float]]:
+    def trials(self, sample: EvaluationSample) -> list[tuple[str, float]]:
         """The data's own pattern comes first, as it does for the verdict."""
-        names = self.patterns or (FOR_GRIDS if excerpt.is_grid else FOR_ROWS)
+        names = self.patterns or (FOR_GRIDS if sample.is_grid else FOR_ROWS)
         return [
             (name, rate)
             for name in sorted(names, key=lambda name: name != "own")
-            if excerpt.suits(name)
+            if sample.suits(name)
             for rate in (self.rates if PATTERNS[name].has_rate else [self.shown_rate])
         ]
 
@@ -71,13 +71,13 @@ class TrialFills:
 
 
 def conclude(
-    excerpt: EvaluationSample,
+    sample: EvaluationSample,
     design: Design,
     attempt: Callable[[str, float], TrialFills | None],
     reporter: Reporter,
 ) -> GroupResult:
     """Run and score the trials. What the fits saw is for the caller to add."""
-    card, planned, trials = Scorecard(excerpt), design.trials(excerpt), []
+    card, planned, trials = Scorecard(sample), design.trials(sample), []
     shown: dict[tuple[str, float], Fills] = {}
     with reporter.stage("Score", "trials") as advance:
         for done, (pattern, rate) in enumerate(planned, 1):
@@ -93,17 +93,17 @@ def conclude(
             "row, and dependent two columns. Choose another --pattern or --rate."
         )
     idle = [name for name in design.patterns if all(t.pattern != name for t in trials)]
-    gaps = excerpt.to_fill.sum()
+    gaps = sample.to_fill.sum()
     return GroupResult(
-        variables=[part.variable.name for part in excerpt.layout.parts],
+        variables=[part.variable.name for part in sample.layout.parts],
         unit=card.unit,
-        rows=excerpt.total_rows,
-        sample_rows=len(excerpt.values),
-        sample=excerpt.describe(),
-        gap_share=float(gaps / (gaps + excerpt.may_hide.sum())),
+        rows=sample.total_rows,
+        sample_rows=len(sample.values),
+        sample=sample.describe(),
+        gap_share=float(gaps / (gaps + sample.may_hide.sum())),
         trials=trials,
         notes=[f"No cell was hidden by {listing(idle)}."] if idle else [],
-        exhibits=PlotData(excerpt, shown or last),  # the middle rate may have hidden nothing
+        plot_data=PlotData(sample, shown or last),  # the middle rate may have hidden nothing
     )
 
 

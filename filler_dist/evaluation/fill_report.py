@@ -1,31 +1,30 @@
 """The report of an `impute` job. No model is scored in rows known to have trained it."""
 
 import math
-import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from filler_dist.evaluation import sampling
-from filler_dist.evaluation.candidates import MEAN, Candidate, Fitted, OwnMethod, with_baselines
+from filler_dist.evaluation.candidates import (
+    Candidate,
+    OwnFill,
+    OwnMethod,
+    OwnModel,
+    with_baselines,
+)
 from filler_dist.evaluation.design import Design
-from filler_dist.evaluation.experiment import Experiment, rounded, with_latent
-from filler_dist.evaluation.grid import fill_report as cubes
-from filler_dist.evaluation.grid.sample import GridSample
+from filler_dist.evaluation.experiment import Experiment, with_latent
 from filler_dist.evaluation.labels import spread_out
-from filler_dist.evaluation.page import Page
-from filler_dist.evaluation.results import Fills, GroupResult
+from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
 from filler_dist.evaluation.sample import SCORED_SHARE, EvaluationSample
-from filler_dist.evaluation.summary import Evaluation
-from filler_dist.executors.distributed import Engine
+from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.results.fits import FitReport
-from filler_dist.results.summary import Summary
 from filler_dist.settings import Settings
-from filler_dist.stats.sampling import row_keys
-from filler_dist.storage.paths import AnyPath
+from filler_dist.source import Source
+from filler_dist.stats.sampling import RESERVED_PART, row_keys
 
 ENOUGH_ROWS = 100  # that the job's model did not train on, for it to be scored itself
 
@@ -45,36 +44,11 @@ GIVEN = (
 )
 
 
-class Choice(NamedTuple):
-    scored: np.ndarray  # (n,)
-    contender: Candidate  # the job's model, or what stands in for it
-    protocol: str  # what the page says of that
-
-
-def report_fill(
-    page: Page, engine: Engine, model: Model, summary: Summary, given: bool, output: AnyPath
-) -> None:
-    """`given` says that the job took its model from the user, and did not fit it."""
-    started, site = time.monotonic(), sampling.OnCluster(engine)
-    # A given model that observed as many cells as this input has was most likely fitted to it.
-    observed = sum(int(model.fits[number].statistics.count.sum()) for number in site.layouts)
-    is_foreign = given and observed != summary.cells - summary.gaps
-
-    def assess(number: int, excerpt: EvaluationSample) -> GroupResult:
-        job = Fitted(model.fits[number], engine.settings, model.decoder)
-        if isinstance(excerpt, GridSample):
-            family = cubes.assess(site, number, excerpt, job, is_foreign, output)
-        else:
-            family = _assess(site, excerpt, job, _choose(excerpt, job, given, is_foreign))
-        check = str(FitReport.of(site.layouts[number], job.learned))
-        return replace(family, notes=family.notes + [f"The job's own fit: {check}."] * bool(check))
-
-    # The job's --sample-size was for its training.
-    families, skipped = sampling.assess_each(
-        site, replace(engine.settings, sample_size=None), assess
-    )
-    seconds = round(time.monotonic() - started, 2)
-    page.write(Evaluation(summary.input, families, skipped, site.copied, seconds), summary)
+class JobModel(NamedTuple):
+    model: Model  # of one group
+    is_given: bool  # the job took it from the user
+    is_foreign: bool  # and it was not fitted to this input
+    open_output: Callable[[], Source]
 
 
 def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
@@ -84,7 +58,7 @@ def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
     so the k-th smallest of n lies far below the bound used here.
     """
     counts = fit.statistics.count[fit.statistics.count > 0]
-    reserved = fit.training_rows // (4 * len(fit.statistics.count))
+    reserved = fit.training_rows // (RESERVED_PART * len(fit.statistics.count))
 
     def bound(k: int, n: int) -> float:
         return k and (k + 8 * math.sqrt(k) + 30) / n
@@ -93,47 +67,40 @@ def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
     return row_keys(positions, seed) / 2.0**64 > limit
 
 
-def _assess(
-    site: sampling.OnCluster, excerpt: EvaluationSample, job: Fitted, choice: Choice
-) -> GroupResult:
-    settings, fit = job.settings, job.learned
-    scored, contender, protocol = choice
-    if contender is job:  # only the baselines are fitted here, and any other row will do for them
-        excerpt = replace(excerpt, may_fit=excerpt.usable)
-    entrants = with_baselines(fit.method, contender)
-    design, reporter = Design(seed=settings.seed), site.engine.workers.reporter
-    family = Experiment(excerpt, scored, entrants, design, site.train, reporter, False).run()
+def report(group: PlannedGroup, sample: EvaluationSample, job: JobModel) -> GroupResult:
+    (fit,), own = job.model.fits, OwnFill(sample, job.model)
+    scored, candidate, protocol = _choose(sample, group.settings, job)
+    if isinstance(candidate, OwnModel):  # only baselines are fitted, and any other row will do
+        sample = replace(sample, may_fit=sample.usable)
+    candidates, design = with_baselines(fit.method, candidate), Design(seed=group.settings.seed)
+    result = Experiment(sample, scored, candidates, design, group.run, with_study=False).run()
 
-    family = replace(
-        family,
-        protocol=protocol.format(scored=family.scored_rows, training=family.training_rows),
-        exhibits=replace(family.exhibits, real=_real_fills(excerpt, job)),
+    cells, filled = sample.to_fill & (fit.statistics.count > 0), sample.values.copy()
+    if len(index := np.flatnonzero(cells.any(axis=1))):
+        filled[index] = np.where(cells[index], own(sample.values, index).values, filled[index])
+    result = replace(
+        result,
+        protocol=protocol.format(scored=result.scored_rows, training=result.training_rows),
+        plot_data=replace(result.plot_data, real=Fills.of(cells, fit.method, filled)),
     )
-    return with_latent(family, [job])  # the job's own plane, which a second model's is not
+    return with_latent(result, [own])  # the job's own plane, which a second model's is not
 
 
-def _choose(excerpt: EvaluationSample, job: Fitted, given: bool, is_foreign: bool) -> Choice:
-    settings, fit = job.settings, job.learned
-    unseen = ~excerpt.may_fit
-    if fit.method != MEAN:
-        unseen |= surely_unseen(fit, excerpt.positions, settings.seed)
-    unseen &= excerpt.usable
-    wanted = round(SCORED_SHARE * excerpt.usable.sum())
+def _choose(
+    sample: EvaluationSample, settings: Settings, job: JobModel
+) -> tuple[np.ndarray, Candidate, str]:
+    """The rows to score, the job's model or its stand-in, and what the page says of that."""
+    (fit,), unseen = job.model.fits, ~sample.may_fit
+    if fit.is_trained:
+        unseen |= surely_unseen(fit, sample.positions, settings.seed)
+    unseen &= sample.usable
+    wanted = round(SCORED_SHARE * sample.usable.sum())
     if unseen.sum() >= min(wanted / 2, ENOUGH_ROWS):
         scored = np.isin(np.arange(len(unseen)), spread_out(unseen, wanted))
-        return Choice(scored, job, GIVEN if given else UNSEEN)
-    scored = excerpt.scored_rows(settings.seed)
-    if is_foreign or job.decoder is not None:
-        return Choice(scored, job, GIVEN)
-    if fit.method == MEAN:
-        return Choice(scored, OwnMethod(Settings(method=MEAN)), MEANS)
-    return Choice(scored, OwnMethod(settings), TWIN)
-
-
-def _real_fills(excerpt: EvaluationSample, job: Fitted) -> Fills | None:
-    fit = job.learned
-    cells, filled = excerpt.to_fill & (fit.statistics.count > 0), excerpt.values.copy()
-    if len(index := np.flatnonzero(cells.any(axis=1))):
-        estimates = rounded(job(excerpt.values, index), excerpt.layout, fit)
-        filled[index] = np.where(cells[index], estimates, filled[index])
-    return Fills.of(cells, fit.method, filled)
+        return scored, OwnModel(job.model), GIVEN if job.is_given else UNSEEN
+    scored = sample.scored_rows(settings.seed)
+    if job.is_foreign or job.model.decoder is not None:
+        return scored, OwnModel(job.model), GIVEN
+    if not fit.is_trained:
+        return scored, OwnMethod(Settings(method=BASELINE)), MEANS
+    return scored, OwnMethod(settings), TWIN

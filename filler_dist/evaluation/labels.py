@@ -21,13 +21,13 @@ def spread_out(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def obstacle_to_study(
-    excerpt: EvaluationSample, training: np.ndarray, scored: np.ndarray
+    sample: EvaluationSample, training: np.ndarray, scored: np.ndarray
 ) -> str | None:
-    classes = len(set(excerpt.labels[training | scored]))
+    classes = len(set(sample.labels[training | scored]))
     if classes > min(MAX_CATEGORIES, (training | scored).sum() / ROWS_IN_A_CLASS):
         return f"No downstream study: the label has {classes:,} values, too many to be classes."
     samples = spread_out(training, TRAINING_ROWS), spread_out(scored, SCORED_ROWS)
-    if any(len(set(excerpt.labels[rows])) < 2 for rows in samples):
+    if any(len(set(sample.labels[rows])) < 2 for rows in samples):
         return "No downstream study: the fitted rows and the scored rows each need two classes."
     return None
 
@@ -37,25 +37,25 @@ class LabelStudy:
 
     def __init__(
         self,
-        excerpt: EvaluationSample,
-        lesson: TrainingSet,
+        sample: EvaluationSample,
+        training_set: TrainingSet,
         training: np.ndarray,
         scored: np.ndarray,
         seed: int,
     ) -> None:
-        self.excerpt, self.features = excerpt, Features(lesson.means)
+        self.sample, self.features = sample, Features(training_set.means)
         self.rows, taught = spread_out(scored, SCORED_ROWS), spread_out(training, TRAINING_ROWS)
-        labels = excerpt.labels.astype(str)
-        self.study = Study(self._complete(excerpt.values[taught]), labels[taught], seed)
+        labels = sample.labels.astype(str)
+        self.study = Study(self._complete(sample.values[taught]), labels[taught], seed)
         self.labels = labels[self.rows]
-        self.unhidden = self.study.score(self._complete(excerpt.values[self.rows]), self.labels)
+        self.unhidden = self.study.score(self._complete(sample.values[self.rows]), self.labels)
 
     def score_fills(self, fills: Fills) -> dict[str, Outcome]:
         """Each method's outcome, for the fills of one draw."""
         _, here, there = np.intersect1d(self.rows, fills.index, return_indices=True)
         outcomes = {}
         for name, filled in fills.rows.items():
-            rows = self.excerpt.values[self.rows]
+            rows = self.sample.values[self.rows]
             rows[here] = filled[there]
             outcomes[name] = self.study.score(self._complete(rows), self.labels)
         return outcomes

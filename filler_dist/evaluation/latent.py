@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from filler_dist.methods.base import Loading
 from filler_dist.model.fit import Fit
 
 MAP_STEPS = 64
@@ -26,8 +27,8 @@ class LatentSearch:
         cls, fit: Fit, decoder: Any, rows: np.ndarray, labels: np.ndarray, gappy: np.ndarray
     ) -> Self:
         """Place (n, d) `rows`, and search for the one (d,) row `gappy`."""
-        atlas: Any = fit.load_expanded("cpu", "atlas", decoder)
-        paper: Any = fit.load_expanded("cpu", "paper", decoder)
+        atlas: Any = fit.load_expanded(Loading("cpu", "atlas", decoder))
+        paper: Any = fit.load_expanded(Loading("cpu", "paper", decoder))
 
         def scaled(values: np.ndarray) -> torch.Tensor:
             features = fit.expand(fit.to_codes(values))

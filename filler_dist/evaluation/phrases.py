@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from filler_dist.display.html import HtmlTable
 from filler_dist.errors import listing
 from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.results import Comparison, GroupResult, Trial
+from filler_dist.evaluation.results import BASELINE, Comparison, GroupResult, Trial
 
 LEVEL = 0.05  # of Wilcoxon's test
 FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
@@ -32,30 +32,30 @@ def verdict(family: GroupResult) -> list[str]:
     """Sentences, of which the first is the answer."""
     lead = family.lead
     best, error = lead.ranking[0], {name: score.error for name, score in lead.scores.items()}
-    pairs = family.exhibits.excerpt.pairs
+    pairs = family.plot_data.sample.pairs
     figure = f"With {gaps(lead.pattern, lead.rate)}, {_whose(best)} error is {error[best]:.3g}"
     figure += f" {family.unit}"
-    if best != "mean":
+    if best != BASELINE:
         figure += f", {1 - error[best] / error['mean']:.0%} below the mean's {error['mean']:.3g}"
         figure += f" ({_test(lead.compare(best, 'mean'), pairs)})"
-    rival = [name for name in lead.ranking[1:] if name != "mean"][:1]
+    rival = [name for name in lead.ranking[1:] if name != BASELINE][:1]
     tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
     beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
     return [_answer(family), f"{figure}.", *beside, *_other_trials(family, best)]
 
 
 def _answer(family: GroupResult) -> str:
-    trial, real = family.lead, family.exhibits.real
+    trial, real = family.lead, family.plot_data.real
     best, second = trial.ranking[:2]
     for used in real.rows if real else ():
         if used != best and trial.compare(best, used).p_value < LEVEL:
             return f"{best} does better than {used}, which this job used."
-    if best == "mean":
+    if best == BASELINE:
         return "No method does better than the mean."
-    test = trial.compare(best, "mean")
+    test = trial.compare(best, BASELINE)
     if test.rows_won + test.rows_lost < FEWEST_PAIRS:
         return (
-            f"{best} has the lowest error, in too few {family.exhibits.excerpt.pairs} to be sure."
+            f"{best} has the lowest error, in too few {family.plot_data.sample.pairs} to be sure."
         )
     if test.p_value >= LEVEL:
         return "No method is clearly better than the mean."
@@ -65,7 +65,7 @@ def _answer(family: GroupResult) -> str:
 
 
 def _whose(method: str) -> str:
-    return "the mean's" if method == "mean" else f"{method}'s"
+    return "the mean's" if method == BASELINE else f"{method}'s"
 
 
 def _test(test: Comparison, pairs: str) -> str:
@@ -94,7 +94,7 @@ def _other_trials(family: GroupResult, best: str) -> Iterator[str]:
 
 
 def facts(family: GroupResult) -> Iterator[tuple[str, object]]:
-    noun = family.exhibits.excerpt.noun
+    noun = family.plot_data.sample.noun
     yield "Sample", family.sample
     own = f"Hidden cells come on top, so {noun}s are harder to fill here than in the data."
     yield (
@@ -126,8 +126,8 @@ def tables(family: GroupResult) -> Iterator[HtmlTable]:
         )
         header = ["pattern", "hidden", "cells", *methods]
         yield _table(f"Error in each trial ({family.unit})", [header, *rows])
-    if len(lead.scores["mean"].columns) > 1 or not family.exhibits.excerpt.images:
-        noun = "variable" if family.exhibits.excerpt.images else "column"
+    if len(lead.scores[BASELINE].columns) > 1 or not family.plot_data.sample.images:
+        noun = "variable" if family.plot_data.sample.images else "column"
         yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
     if family.unhidden:
         yield _table(f"Downstream, with {setting}", _downstream(lead, family.unhidden))
@@ -155,7 +155,7 @@ def has_score(trial: Trial, key: str) -> bool:
 
 def _columns(trial: Trial, noun: str) -> list[list[str]]:
     lines = [[noun, "cells", "score", *trial.ranking]]
-    for column, marks in trial.scores["mean"].columns.items():
+    for column, marks in trial.scores[BASELINE].columns.items():
         key = "accuracy" if "accuracy" in marks else "rmse"
         values = (_number(trial.scores[name].columns[column][key]) for name in trial.ranking)
         lines.append([column, f"{marks['cells']:,}", SCORES[key], *values])

@@ -52,10 +52,10 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
 
 
 def _plates(family: GroupResult) -> Iterator[Illustration]:
-    exhibits, lead = family.exhibits, family.lead
+    plot_data, lead = family.plot_data, family.lead
     setting = phrases.gaps(lead.pattern, lead.rate)
     caption = "Before any cell was hidden." if family.gap_share else "The sample has none to fill."
-    caption += " Each map is one part of the sample." * (len(exhibits.excerpt.areas) > 1)
+    caption += " Each map is one part of the sample." * (len(plot_data.sample.areas) > 1)
     yield _plate(
         "Where the gaps are", f"{caption} Grey marks what is never filled.", plots.gap_map(family)
     )
@@ -65,22 +65,22 @@ def _plates(family: GroupResult) -> Iterator[Illustration]:
         plots.error_by_rate(family),
     )
     caption = f"The true values of the hidden cells, and their fills, with {setting}."
-    if exhibits.real:
+    if plot_data.real:
         caption = "The observed values, and what the job put in the real gaps."
     yield _plate(
         "Observed and filled values",
         f"{caption} A fill is a best guess, so fills spread less than true values do.",
         plots.distributions(family),
     )
-    if exhibits.excerpt.is_grid:
+    if plot_data.sample.is_grid:
         yield from _maps(family, setting)
-    elif exhibits.excerpt.images:
+    elif plot_data.sample.images:
         caption = "One scored row for each pattern. Orange is hidden, and grey was never known."
         yield _plate("True, gappy and filled", caption, plots.pictures(family))
-        if exhibits.real:
+        if plot_data.real:
             caption = "Rows with real gaps, and the job's fills."
             yield _plate("The real gaps", caption, plots.real_pictures(family))
-    if exhibits.latent:
+    if plot_data.latent:
         yield _plate(
             "filler's latent map",
             "Each dot is a row, at the point that decodes nearest to it. For one row with gaps, "
@@ -97,7 +97,7 @@ def _plates(family: GroupResult) -> Iterator[Illustration]:
 
 
 def _maps(family: GroupResult, setting: str) -> Iterator[Illustration]:
-    real, parts = family.exhibits.real, family.exhibits.excerpt.images
+    real, parts = family.plot_data.real, family.plot_data.sample.images
     more = f" Of {len(parts):,} variables, {MOST_MAPPED} have maps." * (len(parts) > MOST_MAPPED)
     for part in parts[:MOST_MAPPED]:
         name = printable(part.variable.name)

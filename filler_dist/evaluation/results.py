@@ -7,10 +7,12 @@ import numpy as np
 
 from filler_dist.evaluation.downstream import Outcome
 from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.methods import MEAN
 
 if TYPE_CHECKING:
     from filler_dist.evaluation.latent import LatentSearch
 
+BASELINE = MEAN.name  # the candidate that all others are measured against
 FEWEST_OWN_CELLS = 100  # on fewer, the data's own pattern is too noisy to decide the verdict
 
 
@@ -53,7 +55,7 @@ class Trial:
     @property
     def ranking(self) -> list[str]:
         """The methods, best first. The mean wins a tie."""
-        return sorted(self.scores, key=lambda name: (self.scores[name].error, name != "mean"))
+        return sorted(self.scores, key=lambda name: (self.scores[name].error, name != BASELINE))
 
     def compare(self, first: str, second: str) -> Comparison:
         return next(c for c in self.wilcoxon if {c.better, c.worse} == {first, second})
@@ -91,7 +93,7 @@ class Fills:
 class PlotData:
     """The arrays behind the plots."""
 
-    excerpt: EvaluationSample
+    sample: EvaluationSample
     hidden: dict[tuple[str, float], Fills]  # by pattern and rate, for one rate of each
     latent: "LatentSearch | None" = None
     real: Fills | None = None  # the data's own gaps, as a job filled them
@@ -109,7 +111,7 @@ class GroupResult:
     gap_share: float  # of the sample's cells
     trials: list[Trial]
     notes: list[str]
-    exhibits: PlotData = field(repr=False, compare=False)
+    plot_data: PlotData = field(repr=False, compare=False)
     training_rows: int = 0
     scored_rows: int = 0
     protocol: str = ""  # what the fits saw
@@ -118,11 +120,11 @@ class GroupResult:
     @property
     def lead(self) -> Trial:
         """The trial that the verdict rests on: the one that is most like the real gaps."""
-        shown = [t for t in self.trials if (t.pattern, t.rate) in self.exhibits.hidden]
+        shown = [t for t in self.trials if (t.pattern, t.rate) in self.plot_data.hidden]
         own = [t for t in shown if t.pattern == "own" and t.cells >= FEWEST_OWN_CELLS]
         return (own or [t for t in shown if t.pattern != "own"] or shown)[0]
 
     def to_dict(self) -> dict[str, Any]:
-        plain = asdict(replace(self, exhibits=None))  # type: ignore[arg-type]
+        plain = asdict(replace(self, plot_data=None))  # type: ignore[arg-type]
         del plain["exhibits"]
         return plain

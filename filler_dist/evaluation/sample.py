@@ -1,27 +1,31 @@
 """The bounded sample that methods are tried on: runs of consecutive rows, spread over the data."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import ClassVar, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from dask.utils import format_bytes
 
+from filler_dist.blocks.block import Block
 from filler_dist.blocks.chunks import grow
-from filler_dist.blocks.plan import BLOCK_CELLS
 from filler_dist.display.text import count
 from filler_dist.encoding.categorical import spelling
 from filler_dist.errors import InputError
 from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
-from filler_dist.layouts.base import Layout, Part
-from filler_dist.layouts.scan import SAMPLE_BYTES, row_bytes
+from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.parts import Part
+from filler_dist.layouts.rows import RowLayout
+from filler_dist.layouts.scan import SAMPLE_BYTES
 from filler_dist.methods.base import Field, Schema
 from filler_dist.methods.validation.scoring import spreads
+from filler_dist.settings import Settings
 from filler_dist.source import Region, Values
 from filler_dist.stats.statistics import Statistics
+from filler_dist.tuning import tuning
 
 DEFAULT_ROWS, DEFAULT_CELLS, FEWEST_ROWS = 10_000, 2**22, 8
 RUNS, SHORTEST_RUN = 40, 8
@@ -32,7 +36,7 @@ def count_rows(layout: Layout, sample_size: int | None) -> int:
     """How many rows the sample has room for."""
     if sample_size is None:
         return max(FEWEST_ROWS, min(DEFAULT_ROWS, DEFAULT_CELLS // layout.width))
-    size = row_bytes(layout)
+    size = layout.sampled_row_bytes
     check_size(min(sample_size, layout.row_count * size))
     if sample_size < FEWEST_ROWS * size:
         raise InputError(
@@ -55,7 +59,7 @@ def choose_regions(layout: Layout, rows: int, seed: int) -> list[Region]:
     # Only all of a place's times tell whether it is ever observed.
     times = min(shape[-1], rows // 4) if layout.time_dim else 1
     length = rows if layout.row_count <= rows else max(rows // RUNS, SHORTEST_RUN, times)
-    steps = grow(shape, (1,) * len(shape), min(length, BLOCK_CELLS / layout.width))
+    steps = grow(shape, (1,) * len(shape), min(length, tuning().block_cells / layout.width))
     counts = [-(-n // step) for n, step in zip(shape, steps, strict=True)]
     total = math.prod(counts)
     wanted = total if layout.row_count <= rows else min(total, rows // math.prod(steps))
@@ -81,16 +85,12 @@ class SampledRows(NamedTuple):
     labels: np.ndarray
 
     @classmethod
-    def of(cls, layout: Layout, region: Region, block: Values) -> Self:
-        rows, positions = layout.to_rows(block), layout.positions(region)
-        observed = ~np.isnan(rows.values)
-        in_play = layout.used & ~rows.discarded[:, None]
-        if rows.kept is not None:
-            in_play &= ~rows.kept
-        if layout.keeps_empty_rows:
-            in_play &= observed.any(axis=1, keepdims=True)
-        if layout.keeps_empty_places:
-            in_play &= ~layout.empty_places(rows)
+    def of(cls, layout: RowLayout, at: Block, gathered: Values) -> Self:
+        block, positions = at.crop(layout.inputs, gathered), layout.positions(at.region)
+        rows = layout.to_rows(block)
+        observed, in_play = ~np.isnan(rows.values), np.ones_like(rows.gaps)
+        for _, cells in layout.reasons_to_leave(rows, unseen=np.zeros(layout.width, bool)):
+            in_play &= ~cells
         labels = np.full(len(positions), "", object)
         if label := layout.label:
             stored = label.flatten(block[label.variable.name])[:, layout.label_columns]
@@ -114,7 +114,10 @@ class EvaluationSample:
     pairs: ClassVar[str] = "rows"  # what Wilcoxon's test compares two methods in
 
     @classmethod
-    def of(cls, layout: Layout, pieces: Iterable[SampledRows]) -> Self:
+    def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
+        layout: Any = group.layout
+        regions = choose_regions(layout, count_rows(layout, settings.sample_size), settings.seed)
+        pieces = group.run.sample(group.blocks, partial(SampledRows.of, layout), regions).result()
         whole = SampledRows(*map(np.concatenate, zip(*pieces, strict=True)))
         dims, shape = _dims_in_order(layout), tuple(layout.sizes.values())
         places = dict(zip(layout.sizes, np.unravel_index(whole.positions, shape), strict=True))
@@ -207,12 +210,16 @@ class EvaluationSample:
             scored[share[start : start + length]] = True
         return scored
 
+    @staticmethod
+    def may_suit(pattern: str, layout: Layout) -> bool:
+        """As far as the layout tells."""
+        return not patterns.PATTERNS[pattern].needs_images or any(map(is_image, layout.parts))
+
     def suits(self, pattern: str) -> bool:
         if pattern == "own":
             return bool(self.to_fill.any())
-        if pattern == "dependent":
-            return bool(self.may_hide.any(axis=0).sum() > 1)
-        return bool(self.images) or not patterns.PATTERNS[pattern].needs_images
+        has_columns = pattern != "dependent" or self.may_hide.any(axis=0).sum() > 1
+        return bool(has_columns) and self.may_suit(pattern, self.layout)
 
     def draw(self, pattern: str, rate: float, seed: list[int]) -> np.ndarray:
         """(n, d) the cells that a pattern hides."""

@@ -11,7 +11,8 @@ from filler_dist.evaluation import scores
 from filler_dist.evaluation.downstream import Outcome
 from filler_dist.evaluation.results import Comparison, Fills, Score, Trial
 from filler_dist.evaluation.sample import EvaluationSample, is_image
-from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.parts import Part
 from filler_dist.methods.validation.calibration import Z
 
 MOST_COLUMNS = 4096  # a variable with more is scored as a whole, as an image is
@@ -26,8 +27,8 @@ class Column(NamedTuple):
     is_category: bool
 
 
-def columns_of(excerpt: EvaluationSample) -> list[Column]:
-    layout, columns = excerpt.layout, []
+def columns_of(sample: EvaluationSample) -> list[Column]:
+    layout, columns = sample.layout, []
     for part in layout.parts:
         start, size = part.span.start, part.columns.size
         if is_image(part) or size > MOST_COLUMNS:
@@ -48,23 +49,23 @@ def shares_a_unit(layout: Layout) -> bool:
 
 
 class Scorecard:
-    def __init__(self, excerpt: EvaluationSample) -> None:
-        self.excerpt, self.columns, layout = excerpt, columns_of(excerpt), excerpt.layout
+    def __init__(self, sample: EvaluationSample) -> None:
+        self.sample, self.columns, layout = sample, columns_of(sample), sample.layout
         self.unit = "in the data's units" if shares_a_unit(layout) else "standard deviations"
-        self.spread = np.ones(layout.width) if shares_a_unit(layout) else excerpt.spreads
-        self.range = excerpt.schema.bounds[1] - excerpt.schema.bounds[0]
+        self.spread = np.ones(layout.width) if shares_a_unit(layout) else sample.spreads
+        self.range = sample.schema.bounds[1] - sample.schema.bounds[0]
 
     def trial(
         self, pattern: str, rate: float, fills: Fills, downstream: dict[str, Outcome]
     ) -> Trial:
-        truth, cells = self.excerpt.values[fills.index], fills.cells
-        near = {name: self.excerpt.schema.angles.near(x, truth) for name, x in fills.rows.items()}
+        truth, cells = self.sample.values[fills.index], fills.cells
+        near = {name: self.sample.schema.angles.near(x, truth) for name, x in fills.rows.items()}
         fills = replace(fills, rows=near)  # an angle misses by the shorter way round
         # A row that was drawn several times is one pair in the test.
-        (row, column), patches = cells.nonzero(), self.excerpt.patches
+        (row, column), patches = cells.nonzero(), self.sample.patches
         pair = fills.index[row] * (patches.max() + 1) + patches[column]
         counts, marks, by_row = np.bincount(pair), {}, {}
-        spread, is_category = self.spread[column], self.excerpt.layout.categorical[column]
+        spread, is_category = self.spread[column], self.sample.layout.categorical[column]
         for name, filled in fills.rows.items():
             misses = np.subtract(filled[cells], truth[cells], dtype=np.float64)
             squares = np.bincount(pair, np.where(is_category, misses != 0, misses / spread) ** 2)
@@ -91,7 +92,7 @@ class Scorecard:
         filled, cells, categorical = (
             fills.rows[method],
             fills.cells,
-            self.excerpt.layout.categorical,
+            self.sample.layout.categorical,
         )
         covered = np.abs(filled - truth) <= Z * fills.std.get(method, np.nan)
         has_interval = cells & ~categorical & (method in fills.std)
@@ -126,9 +127,9 @@ class Scorecard:
         if ((filled != truth) & ~np.isnan(truth) & ~cells).any():
             return None  # a whole image would count fills that may not be scored
         each = [np.empty(0)]
-        for part in self.excerpt.images:
+        for part in self.sample.images:
             pair = (rows[:, part.span].reshape(-1, *part.columns.shape) for rows in (truth, filled))
-            is_category = self.excerpt.layout.categorical[part.span].any()
+            is_category = self.sample.layout.categorical[part.span].any()
             if (data_range := float(self.range[part.span.start])) and not is_category:
                 each.append(score(*pair, data_range))
         return _finite_mean(np.concatenate(each))

@@ -2,17 +2,31 @@
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from filler_dist.errors import InputError
-from filler_dist.io.formats import SUFFIXES, Inputs, is_store, suffix_of
+from filler_dist.io.base import suffix_of
+from filler_dist.io.formats import by_suffix
 from filler_dist.io.lakes import check_has_no_log
-from filler_dist.io.zarr.reader import can_list
-from filler_dist.io.zarr.writer import JOB_FOLDER
 from filler_dist.storage import globs, objects, web
 from filler_dist.storage.paths import AnyPath, PathLike, PathResolver, is_url
+from filler_dist.storage.zarr_store import JOB_FOLDER, can_list, is_store
 
 # As in Spark, but for a partition such as _date=2020.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
+
+
+class Inputs(NamedTuple):
+    """The store or files that IN means, and those of a mask that is kept elsewhere."""
+
+    files: list[AnyPath]
+    mask: list[AnyPath]
+    # For each file, the folders between IN and it. They may name a table's partitions.
+    folders: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def all(self) -> list[AnyPath]:
+        return self.files + self.mask
 
 
 def find_inputs(source: PathLike, keep_missing: str | None, places: PathResolver) -> Inputs:
@@ -52,6 +66,6 @@ def locate(path: AnyPath) -> list[AnyPath]:
 def _inside(folder: AnyPath) -> list[AnyPath]:
     names = (entry.name for entry in objects.walk(folder))
     visible = (folder / name for name in names if not HIDDEN.search(name))
-    found = [place for place in visible if suffix_of(place) in SUFFIXES]
+    found = [place for place in visible if by_suffix(place)]
     # Beside real data, a .txt file is a note.
     return [place for place in found if suffix_of(place) != ".txt"] or found or [folder]

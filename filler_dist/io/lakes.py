@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from filler_dist.errors import InputError, StorageError
-from filler_dist.io.formats import PARQUET, SUFFIXES, suffix_of
+from filler_dist.io.base import suffix_of
+from filler_dist.io.tables.format import Parquet
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
@@ -21,7 +22,7 @@ LOGS = {
 
 def check_has_no_log(files: list[AnyPath]) -> None:
     """The log may be in any folder above the files, however they were reached."""
-    tables = (file for file in files if SUFFIXES.get(suffix_of(file)) == PARQUET)
+    tables = (file for file in files if suffix_of(file) in Parquet.suffixes)
     homes = {(file.resolve() if isinstance(file, Path) else file).parent for file in tables}
     above = {folder for home in homes for folder in (home, *home.parents)}
     # A lake has thousands of partitions, such as year=2020, and none is a table's top.

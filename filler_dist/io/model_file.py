@@ -1,18 +1,19 @@
 """The model file: safetensors, with a JSON header, a format version and a checksum."""
 
 import json
+from functools import lru_cache
 from typing import Any
 
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from filler_dist.errors import InputError, check_format
-from filler_dist.io.formats import SUFFIXES
-from filler_dist.io.zarr.writer import JOB_MODEL
+from filler_dist.io.formats import by_suffix
 from filler_dist.model.model import Model
 from filler_dist.model.stored import digest
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import JOB_MODEL
 
 FORMAT = 2
 FORMAT_KEY = "filler_dist_model"
@@ -47,7 +48,7 @@ def read(path: AnyPath, decoder: Any = None) -> Model:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["header"]) if version <= FORMAT else {}
     except (SafetensorError, KeyError, ValueError) as error:
-        if SUFFIXES.keys() & map(str.lower, path.suffixes):
+        if by_suffix(path):
             raise InputError(
                 f"{path} is data. Of all outputs, only a Zarr store holds its model. "
                 f"Use `filler fit IN MODEL`, or any {beside(path).name} that lies beside it."
@@ -84,3 +85,9 @@ def metadata_of(path: AnyPath) -> dict[str, str]:
     except (SafetensorError, OSError):
         return {}
     return metadata if FORMAT_KEY in metadata else {}
+
+
+@lru_cache(maxsize=1)
+def load_once(path: AnyPath, decoder: Any) -> Model:
+    """On a worker. Each job's model has a path of its own."""
+    return load(path, decoder)

@@ -6,39 +6,40 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from filler_dist.blocks.chunks import ChunkGrid, grow
-from filler_dist.blocks.plan import BLOCK_CELLS, COPY_COPIES
+from filler_dist.blocks.chunks import ChunkGrid, Index, grow
+from filler_dist.blocks.plan import COPY_COPIES
 from filler_dist.cluster.preflight import Preflight
-from filler_dist.executors.distributed import Engine
+from filler_dist.executors.distributed import Distributed
 from filler_dist.io.crosscheck import array_cells, arrays
 from filler_dist.io.crosscheck.arrays import ArrayPiece, ArrayPieces
 from filler_dist.io.crosscheck.terms import Discrepancies, Terms
-from filler_dist.io.formats import NETCDF, PARQUET, SUFFIXES, suffix_of
-from filler_dist.io.zarr.chunks import Index
-from filler_dist.io.zarr.reader import can_list
+from filler_dist.io.formats import by_suffix
+from filler_dist.io.netcdf.format import NetCdf
+from filler_dist.io.tables.format import Parquet
 from filler_dist.model.model import Model
 from filler_dist.pipeline.verify import Dropped
+from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import named_values
 from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import can_list
+from filler_dist.tuning import tuning
 
 ALL = "the files"
 
 
 @dataclass(frozen=True)
 class CrossCheck:
-    engine: Engine
+    work: Workload[Distributed]
     model: Model
     output: Source  # as the job's own reader has it
     given: AnyPath  # IN as the user gave it
     files: list[AnyPath]
     target: AnyPath
 
-    def give(self, decimal: str | None, dropped: Dropped | None) -> Discrepancies:
-        return (
-            self._on_table(decimal, dropped) if self.engine.source.is_table else self._on_arrays()
-        )
+    def run(self, decimal: str | None, dropped: Dropped | None) -> Discrepancies:
+        return self._on_table(decimal, dropped) if self.work.source.is_table else self._on_arrays()
 
     def _on_arrays(self) -> Discrepancies:
         try:
@@ -56,7 +57,7 @@ class CrossCheck:
     def _on_table(self, decimal: str | None, dropped: Dropped | None) -> Discrepancies:
         from filler_dist.io.crosscheck import table_cells, tables  # pyarrow comes with an extra
 
-        source, target = self.engine.source, self.target
+        source, target = self.work.source, self.target
         terms = {name: self._terms(name) for name in ["", *source.variables]}
         try:
             if self.output.is_table:
@@ -82,31 +83,33 @@ class CrossCheck:
         read: list[AnyPath],
     ) -> Discrepancies:
         """A job stages a file that only the client reaches. Then the client has to compare it."""
-        runner = self.engine.runner
+        run = self.work.run
         files = Preflight(
             tuple(x for x in {read[0], read[-1]} if isinstance(x, Path) and x.is_file())
         )
-        is_unseen = any(runner.workers.ask(files.unseen).values())
-        found = map(task, items) if is_unseen else runner.map("compare", task, items, count)
+        is_unseen = any(run.workers.ask(files.unseen).values())
+        found = map(task, items) if is_unseen else run.map("compare", task, items, count)
         return reduce(Discrepancies.merge, found, Discrepancies())
 
     def _at_hand(self, place: AnyPath) -> AnyPath:
         """The NetCDF library and zipfile read only local files."""
         if isinstance(place, Path) or not objects.describe(place):
             return place
-        return objects.fetch(place, self.engine.scratch.local_folder())
+        return objects.fetch(place, self.work.run.space.local_folder())
 
     def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
         for name, pieces in ours.items():
             for number, piece in enumerate(pieces):
-                cells = min(BLOCK_CELLS, self.engine.budget.task_bytes / (8 * COPY_COPIES))
+                cells = min(
+                    tuning().block_cells, self.work.run.budget.task_bytes / (8 * COPY_COPIES)
+                )
                 cells /= 1 if piece.array.dtype.kind in "biuf" else 32
                 grid = ChunkGrid(piece.shape, grow(piece.shape, piece.chunks, cells))
                 yield from ((name, number, index) for index in grid)
 
     def _terms(self, name: str) -> Terms:
         """A marker for some of an array's columns is allowed in all of them."""
-        source, settings = self.engine.source, self.engine.settings
+        source, settings = self.work.source, self.work.settings
 
         def claimed(options: tuple[str, ...], of_columns: bool) -> Iterator[str]:
             for owner, text in named_values(options):
@@ -115,10 +118,10 @@ class CrossCheck:
                     yield text
 
         terms = Terms((*claimed(settings.missing, True),), (*claimed(settings.not_missing, False),))
-        for number, layout in self.engine.layouts.items():
+        for number, layout in self.work.arrangement.layouts.items():
             for part in layout.parts:
                 if part.variable.name == name and layout.is_scaled(part):
-                    dims = [layout.cube.step_dim] if layout.cube else part.sample_dims
+                    dims = layout.pooled_dims
                     axes = (axis for axis, dim in enumerate(part.variable.dims) if dim in dims)
                     # An angle's z-score goes the shorter way round, so no line runs through them.
                     has_angles = self.model.fits[number].angles.of(part.span)
@@ -154,7 +157,7 @@ def _flaws(ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces) -> Iterator[s
 
 
 def _open_arrays(place: AnyPath) -> ArrayPieces:
-    if isinstance(place, Path) and place.is_file() and SUFFIXES.get(suffix_of(place)) == NETCDF:
+    if isinstance(place, Path) and place.is_file() and isinstance(by_suffix(place), NetCdf):
         return arrays.open_netcdf(place)
     return arrays.open_zarr(place, can_list(place))
 
@@ -162,7 +165,7 @@ def _open_arrays(place: AnyPath) -> ArrayPieces:
 def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[Any]:
     from filler_dist.io.crosscheck import tables
 
-    if SUFFIXES.get(suffix_of(files[0])) == PARQUET:
+    if isinstance(by_suffix(files[0]), Parquet):
         return tables.parquet_parts(files, given)
     return [
         tables.TextPart(

@@ -1,90 +1,239 @@
-"""The steps of a job that has its cluster and its lease: to a model, and on to the commit."""
+"""Jobs from file to file, on a cluster: open, plan, scan, fit, fill and commit."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from filler_dist import __version__
 from filler_dist.checkpoint.journal import MODEL
-from filler_dist.checkpoint.sink import FORMAT, FileSink, StoreSink
-from filler_dist.checkpoint.state import JobState
-from filler_dist.executors.distributed import Engine
+from filler_dist.checkpoint.requests import request_for
+from filler_dist.errors import InputError
+from filler_dist.evaluation.page import Page
+from filler_dist.executors.distributed import Distributed
 from filler_dist.io import model_file
-from filler_dist.io.file_sink import Destination
-from filler_dist.io.zarr.reader import open_store
-from filler_dist.io.zarr.writer import ZarrWriter
-from filler_dist.layouts.arrange import Arrangement
+from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
+from filler_dist.io.formats import open_input
+from filler_dist.io.inputs import Inputs
+from filler_dist.io.zarr.metadata import copied_spec, without_implicit_markers
+from filler_dist.jobs.file_sink import FileSink, sink_for
+from filler_dist.jobs.run import Run
+from filler_dist.jobs.sink import DataSink, Finished, Result, Sink
+from filler_dist.jobs.state import JobSpec, JobState, open_job
+from filler_dist.layouts.arrange import arrange, arrange_like
+from filler_dist.methods import MEAN
 from filler_dist.model.model import Model
 from filler_dist.model.stored import write_settings
-from filler_dist.pipeline.fit import fit_all
-from filler_dist.results.summary import describe_devices, describe_fill, describe_model
+from filler_dist.outputs import outputs_of, possible_names
+from filler_dist.pipeline.fill import fill
+from filler_dist.pipeline.fit import fit_model, scan
+from filler_dist.pipeline.workload import Workload
+from filler_dist.results.inspection import Inspection
+from filler_dist.results.summary import (
+    FitSummary,
+    Summary,
+    describe_devices,
+    describe_fill,
+    describe_model,
+    gap_rules,
+)
 from filler_dist.settings import Settings
+from filler_dist.storage.guards import check_apart
+from filler_dist.storage.paths import AnyPath, PathLike
+from filler_dist.storage.scratch import PREFIX
+
+Job = Workload[Distributed]
 
 
-def obtain_model(engine: Engine, attempt: JobState, given: Model | None) -> Model:
+def run_impute(
+    run: Run,
+    source: PathLike,
+    target: PathLike,
+    options: dict[str, Any],
+    model: Any,
+    overwrite: bool,
+    indicator: bool,
+    drop_discarded: bool,
+    report: PathLike | None,
+) -> Summary:
+    sink = sink_for(run.place(target, "out"), indicator, drop_discarded)
+    given = None if model is None else run.model(model, sink.path)
+    settings = given.settings.for_model(options) if given else Settings.of(options)
+    shape = {"indicator": indicator, "drop_discarded": drop_discarded}
+    spec, inputs = _specify(run, source, sink, settings, overwrite, given, shape)
+    taken = [run.place(source, "in"), *inputs.all, sink.path]
+    page = Page.at(run.place(report, "out"), taken) if report else None
+
+    with open_job(spec, run.reporter) as job:
+        if isinstance(job, JobState):
+            with _planned(run, inputs, settings, given, job) as work:
+                fitted = _obtain_model(work, job, given)
+                fields = _fill_and_commit(work, job, sink, fitted, bool(given))
+                summary = Summary.of(
+                    fields, source, target, run.seconds, len(work.run.workers.info)
+                )
+                sink.keep_model(fitted, bool(given), job.lease)
+                if page:
+                    _report(page, run, work, fitted, summary, bool(given), sink.path)
+            return summary
+
+    summary = Summary.of(job.summary, source, target, run.seconds)
+    if page:
+        known = given or _kept_model(sink, summary.model_sha256)
+        with _planned(run, inputs, settings, known) as work:
+            fitted = known or _same_model(work, sink, summary.model_sha256)
+            _report(page, run, work, fitted, summary, bool(given), sink.path)
+    return summary
+
+
+def run_fit(
+    run: Run, source: PathLike, target: PathLike, settings: Settings, overwrite: bool
+) -> FitSummary:
+    sink = FileSink(run.place(target, "model"))
+    spec, inputs = _specify(run, source, sink, settings, overwrite, None, {})
+    with open_job(spec, run.reporter) as job:
+        if isinstance(job, Finished):
+            return FitSummary.of(job.summary, source, target, run.seconds)
+        with _planned(run, inputs, settings, None, job) as work:
+            model = fit_model(work)
+        summary = describe_model(work.arrangement, model) | {
+            "devices": describe_devices(model.fits)
+        }
+        record = sink.record(spec.request, job.check_input(), summary)
+        job.begin()
+        job.lease.write(sink.path, model_file.dumps(model, record))
+    return FitSummary.of(summary, source, target, run.seconds, len(work.run.workers.info))
+
+
+def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
+    with run.scratch() as scratch:
+        data = run.open(run.locate(source, settings), settings, scratch)
+        try:
+            arrangement, obstacles = arrange(data, settings), []
+        except InputError as obstacle:  # it is too wide for the method, if `mean` can take it
+            as_mean = replace(settings, method=MEAN.name, uncertainty=False)
+            arrangement, obstacles = arrange(data, as_mean), [str(obstacle)]
+        with run.plan(data, arrangement, replace(settings, device="cpu"), scratch) as work:
+            scans = [scan(group).result() for group in work.groups]
+    for group, found in zip(work.groups, scans, strict=True):
+        try:
+            found.check(group.layout)
+        except InputError as obstacle:
+            obstacles.append(str(obstacle))
+    return Inspection.of(str(source), work, scans, obstacles)
+
+
+def _specify(
+    run: Run,
+    source: PathLike,
+    sink: Sink,
+    settings: Settings,
+    overwrite: bool,
+    given: Model | None,
+    shape: dict[str, bool],
+) -> tuple[JobSpec, Inputs]:
+    inputs, origin = run.locate(source, settings), run.place(source, "in")
+    digest = given.digest if given else None
+    request = request_for(origin, settings, digest, **shape, **asdict(run.reading))
+    check_apart(sink.path, [origin, *inputs.all])
+    if run.scratch_folder:
+        check_apart(run.scratch_folder / PREFIX, inputs.all)
+    return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder), inputs
+
+
+@contextmanager
+def _planned(
+    run: Run, inputs: Inputs, settings: Settings, model: Model | None, job: JobState | None = None
+) -> Iterator[Job]:
+    with nullcontext(job.scratch) if job else run.scratch() as scratch:
+        data = run.open(inputs, settings, scratch, model)
+        arrangement = arrange_like(data, settings, model) if model else arrange(data, settings)
+        if job and isinstance(job.spec.sink, DataSink):
+            job.spec.sink.check_source(data, outputs_of(*arrangement.layouts.values()))
+            names = possible_names(gap_rules(arrangement), arrangement.copied, asdict(settings))
+            job.nodes = names | {*data.groups}
+        with run.plan(data, arrangement, settings, scratch, job.journal if job else None) as work:
+            yield work
+
+
+def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
     """The job's model, saved where the workers load it."""
-    journal = attempt.journal
-    if given and attempt.replaces_work:  # the old output goes once the input is known to be sound
-        for number, layout in engine.layouts.items():
-            given.fits[number].screen(layout, engine.survey(number).screen)
+    journal = job.journal
+    if given and job.replaces_work:  # the old output goes once the input is known to be sound
+        for group in work.groups:
+            known = given.fits[group.number].statistics
+            scan(group).result().screening.check_beside(group.layout, known)
     if journal.has(MODEL):
         return given or model_file.load(journal.folder / MODEL)
-    model = given or fit_all(engine, only_for_gaps=True)
+    model = given or fit_model(work, only_for_gaps=True)
     journal.write(MODEL, model_file.dumps(model))
     return model
 
 
-def fill_and_commit(
-    engine: Engine, attempt: JobState, model: Model, destination: Destination, is_given: bool
+def _fill_and_commit(
+    work: Job, job: JobState, sink: DataSink, model: Model, is_given: bool
 ) -> dict[str, Any]:
-    """Pass 2 and the commit. Returns the summary's fields."""
-    output, request, source = attempt.order.output, attempt.order.request, engine.source
-    if isinstance(output, StoreSink):
-        attempt.begin(model_file.dumps(model))
-        tree = ZarrWriter(output.path, attempt.claim)
-    else:
-        tree = ZarrWriter(attempt.journal.folder / "store", attempt.claim)
-    tallies = engine.fill(model, attempt.journal.folder / MODEL, tree)
+    """Returns the summary's fields."""
+    source, writer = work.source, sink.writer(job, model)
+    create, fetch = (
+        writer.like(source),
+        partial(model_file.load_once, job.journal.folder / MODEL, model.decoder),
+    )
+    counts = {n: x.result() for n, x in fill(work, model, create, fetch).counts.items()}
+    for group in work.groups:
+        for spec in (output.spec(group.plan) for output in outputs_of(group.layout)):
+            has_gaps = spec.like in counts[group.number].with_gaps
+            if not has_gaps and (plain := without_implicit_markers(spec)):
+                create(plain)
+    copies = [
+        copied_spec(source.variables[name], work.settings) for name in work.arrangement.copied
+    ]
+    work.run.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
 
-    fingerprint = attempt.check_input()
-    summary = describe(engine, model) | describe_fill(engine.layouts, tallies)
-    summary["format"] = destination.kind
-    summary["devices"] = describe_devices(() if is_given else model.fits, tallies.values())
-    provenance = _provenance(model, engine.settings, summary, is_given)
-    if isinstance(output, FileSink):
-        provenance |= output.record(request, fingerprint, summary)
-    zarr_format = source.template(next(iter(source.variables))).metadata.zarr_format
-    tree.commit(source.groups | {"": source.groups[""] | provenance}, zarr_format)
-
-    if isinstance(output, StoreSink):
-        output.finish(attempt.claim, request, fingerprint, summary)
-    else:
-        filled, folder = open_store(tree.place), attempt.export_folder()
-        reporter = engine.workers.reporter
-        draft = destination.export(filled, source, engine.layouts, provenance, folder, reporter)
-        attempt.begin()
-        attempt.claim.check()
-        destination.publish(draft, provenance)
-    attempt.is_committed = True
-    return summary
-
-
-def describe(engine: Engine, model: Model) -> dict[str, Any]:
-    described = describe_model(Arrangement(engine.layouts, engine.copied), model)
-    return described | {"fits": [asdict(report) for report in described["fits"]]}
-
-
-def _provenance(
-    model: Model, settings: Settings, summary: dict[str, Any], is_given: bool
-) -> dict[str, Any]:
-    """Flat attributes of text and numbers, so that the output can go on to NetCDF."""
-    return {
-        "filler_format": FORMAT,
+    fingerprint = job.check_input()
+    summary = describe_model(work.arrangement, model) | describe_fill(
+        work.arrangement.layouts, counts
+    )
+    summary["format"] = sink.format.name
+    summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
+    provenance = {  # flat text and numbers, so that the output can go on to NetCDF
+        "filler_format": OUTPUT_FORMAT,
         "filler_version": __version__,
-        "filler_method": settings.method,
-        "filler_seed": settings.seed,
-        "filler_settings": json.dumps(write_settings(settings)),
+        "filler_method": work.settings.method,
+        "filler_seed": work.settings.seed,
+        "filler_settings": json.dumps(write_settings(work.settings)),
         "filler_model": "given" if is_given else "fitted",
         "filler_model_sha256": model.digest,
         "filler_fits": json.dumps(summary["fits"]),
     }
+    sink.commit(job, Result(work, writer, fingerprint, summary, provenance))
+    job.is_committed = True
+    return summary
+
+
+def _kept_model(sink: DataSink, digest: str) -> Model | None:
+    model = model_file.load(path) if (path := sink.model_path()) else None
+    return model if model and model.digest == digest else None
+
+
+def _same_model(work: Job, sink: DataSink, digest: str) -> Model:
+    """Where none is kept, a second fit serves only if it is the same. Means always are."""
+    model = fit_model(work, only_for_gaps=True)
+    if model.is_trained and model.digest != digest:
+        raise InputError(
+            f"The model that filled {sink.path} is not at {model_file.beside(sink.path)}, and a "
+            "second fit gave another. Pass --overwrite with --report, to fill it anew."
+        )
+    return model
+
+
+def _report(
+    page: Page, run: Run, work: Job, model: Model, summary: Summary, is_given: bool, output: AnyPath
+) -> None:
+    from filler_dist.evaluation.groups import judge_fill  # a slow import
+
+    opening = Opening(Settings(), TextOptions(), work.run.space, run.reporter)
+    found = judge_fill(work, model, summary, is_given, partial(open_input, [output], [], opening))
+    page.write(found, summary)

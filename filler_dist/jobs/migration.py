@@ -10,16 +10,16 @@ from functools import partial
 
 import numpy as np
 
+from filler_dist.blocks.block import Block
 from filler_dist.checkpoint.journal import MODEL, Journal, fit_name
 from filler_dist.checkpoint.stages import FOLDER, saved_results
-from filler_dist.checkpoint.state import DAMAGED, FINGERPRINT
 from filler_dist.display.progress import Reporter
-from filler_dist.executors.distributed import Engine
 from filler_dist.io import model_file
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid.climatology import GridStats
+from filler_dist.jobs.state import DAMAGED, FINGERPRINT
+from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.model.fit import Fit
-from filler_dist.source import Region, Values
+from filler_dist.pipeline.workload import Workload
+from filler_dist.source import Values
 from filler_dist.storage import objects
 
 # Of the input, and of this run: they hold under any rules.
@@ -29,16 +29,16 @@ Counted = tuple[list[int] | None, int]  # which blocks (None is all), and the ga
 
 
 def migrate(
-    journal: Journal, layouts: dict[int, Layout], start: Callable[[], Engine], reporter: Reporter
+    journal: Journal, layouts: dict[int, Layout], start: Callable[[], Workload], reporter: Reporter
 ) -> None:
     fits = _fits(journal, layouts)
     counted = {number: _counted(journal, number) for number in fits}
     is_alike = all(_has_columns(layouts.get(number), fit) for number, fit in fits.items())
-    if not journal.has(MODEL):  # nothing is filled yet, and pass 1 now gathers more
+    if not journal.has(MODEL):  # nothing is filled yet, and the scan now gathers more
         _clear(journal, keep={fit_name(n) for n, (blocks, _) in counted.items() if blocks is None})
     if is_alike and fits:
-        engine = start()
-        is_alike = all(_gaps(engine, n, blocks) == gaps for n, (blocks, gaps) in counted.items())
+        groups = {group.number: group for group in start().groups}
+        is_alike = all(_gaps(groups[n], blocks) == gaps for n, (blocks, gaps) in counted.items())
     if not is_alike:
         reporter.say("This release reads the input otherwise than the one that began the job.")
         reporter.say("Starting over.")
@@ -60,34 +60,33 @@ def _fits(journal: Journal, layouts: dict[int, Layout]) -> dict[int, Fit]:
 
 
 def _has_columns(layout: Layout | None, fit: Fit) -> bool:
-    if layout is None or bool(layout.cube) != fit.is_tiled:
+    if layout is None or layout.kind != fit.layout:
         return False
     ours, theirs = (
-        [(columns.shape, columns.words) for columns in each]
+        [(columns.shape, columns.categories) for columns in each]
         for each in ([part.columns for part in layout.parts], fit.columns)
     )
     return ours == theirs
 
 
 def _counted(journal: Journal, number: int) -> Counted:
-    """From a finished pass 1, or else from as much of pass 2 as there is."""
+    """From a finished scan, or else from as much of the fill as there is."""
     for name in (f"survey-{number}", f"statistics-{number}"):
         state = journal.recall(f"{FOLDER}/{name}")
         if state and state["done"] == state["total"]:
-            total = saved_results(journal, name)[1][0]
-            return None, int((total.survey if isinstance(total, GridStats) else total).gaps.sum())
-    blocks, tallies = saved_results(journal, f"fill-{number}")
-    return blocks, sum(int(tally.filled.sum()) + tally.left.total() for tally in tallies)
+            return None, int(saved_results(journal, name)[1][0].gaps.sum())
+    blocks, totals = saved_results(journal, f"fill-{number}")
+    return blocks, sum(int(counts.filled.sum()) + counts.left.total() for counts in totals)
 
 
-def _gaps(engine: Engine, number: int, blocks: list[int] | None) -> int:
-    regions = list(engine.plans[number].regions())
+def _gaps(group: PlannedGroup, blocks: list[int] | None) -> int:
+    regions = list(group.plan.regions())
     regions = regions if blocks is None else [regions[block] for block in blocks]
-    return sum(engine.read(number, partial(_count_gaps, engine.layouts[number]), regions))
+    return sum(group.run.sample(group.blocks, partial(_count_gaps, group.layout), regions).result())
 
 
-def _count_gaps(layout: Layout, region: Region, block: Values) -> int:
-    return int(np.count_nonzero(layout.to_rows(block).gaps))
+def _count_gaps(layout: Layout, block: Block, values: Values) -> int:
+    return int(np.count_nonzero(layout.to_rows(values).gaps))
 
 
 def _forget_blocks(journal: Journal) -> None:

@@ -4,22 +4,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any, Self
 
 from filler_dist.checkpoint.journal import FORMAT, Journal
 from filler_dist.cluster.clients import Cluster
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
-from filler_dist.executors.distributed import Engine
-from filler_dist.io import formats
-from filler_dist.io.formats import Inputs, TextOptions
-from filler_dist.io.inputs import find_inputs
+from filler_dist.executors.distributed import Distributed
+from filler_dist.io import model_file
+from filler_dist.io.base import Opening, TextOptions
+from filler_dist.io.formats import open_input
+from filler_dist.io.inputs import Inputs, find_inputs
 from filler_dist.jobs.migration import migrate
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.model.model import Model
+from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import Settings
 from filler_dist.source import Source
+from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathLike, PathResolver
 from filler_dist.storage.scratch import Scratch
 
@@ -55,6 +57,15 @@ class Run:
     def locate(self, source: PathLike, settings: Settings) -> Inputs:
         return find_inputs(source, settings.keep_missing, self.place)
 
+    def model(self, given: Any, target: AnyPath | None = None) -> Model:
+        """From a path or an `Imputer`."""
+        if hasattr(given, "fitted_model"):
+            return given.fitted_model()
+        path = self.place(given, "model")
+        if target and str(path) != str(target):  # an output may be filled again from its own model
+            check_apart(target, [path])
+        return model_file.load(path)
+
     def scratch(self) -> Scratch:
         """For a job that has no output to keep it in."""
         return Scratch.temporary(self.scratch_folder)
@@ -64,20 +75,29 @@ class Run:
     ) -> Source:
         self.cluster.check_device(settings.model_device)
         is_text = model.text_columns if model else {}
-        return formats.open_input(inputs, settings, self.reading, is_text, scratch, self.reporter)
+        opening = Opening(settings, self.reading, scratch, self.reporter, is_text, inputs.folders)
+        return open_input(inputs.files, inputs.mask, opening)
 
     @contextmanager
-    def engine(
+    def plan(
         self,
         source: Source,
         arrangement: Arrangement,
         settings: Settings,
         scratch: Scratch,
         journal: Journal | None = None,
-    ) -> Iterator[Engine]:
-        with self.cluster.connect(self.reporter, settings.model_device) as client:
-            workers = Workers(client, self.reporter, settings.model_device)
-            start = partial(Engine, source, arrangement, settings, workers, scratch, journal)
+        runs_model: bool = True,
+    ) -> Iterator[Workload[Distributed]]:
+        """On the cluster, for as long as the block runs."""
+        device = settings.model_device if runs_model else "cpu"
+        with self.cluster.connect(self.reporter, device) as client:
+            workers = Workers(client, self.reporter, device)
+
+            def plan() -> Workload[Distributed]:
+                with_torch = runs_model and settings.abilities.uses_torch
+                run = Distributed(source, workers, scratch, journal, with_torch)
+                return Workload.plan(source, arrangement, settings, run)
+
             if journal and journal.format < FORMAT:
-                migrate(journal, arrangement.layouts, start, self.reporter)
-            yield start()
+                migrate(journal, arrangement.layouts, plan, self.reporter)
+            yield plan()

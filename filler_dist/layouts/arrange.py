@@ -2,17 +2,17 @@
 
 import itertools
 import math
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from filler_dist.encoding.axes import Axes
 from filler_dist.encoding.categorical import CategoricalEncoding, Encoding
 from filler_dist.encoding.columns import Columns, other_columns
 from filler_dist.encoding.directions import NONE, Directions
-from filler_dist.encoding.masks import Mask, find_masks
+from filler_dist.encoding.masks import fitting_mask
 from filler_dist.encoding.numeric import (
     VALID_RANGE,
     MissingValueSpec,
@@ -21,13 +21,19 @@ from filler_dist.encoding.numeric import (
 )
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import Layout, Part
-from filler_dist.layouts.grid import choice
-from filler_dist.layouts.grid.cube import Cube
+from filler_dist.layouts.base import Choice, Layout
+from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.methods import METHODS
+from filler_dist.layouts.parts import Part, titles_of
+from filler_dist.layouts.rows import RowLayout
+from filler_dist.methods.base import Method
+from filler_dist.model.fit import Fit
+from filler_dist.model.model import Model
 from filler_dist.settings import Settings, flag, named_values
 from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+
+# Each takes what suits it of the variables that those before it have left.
+LAYOUTS: list[type[Layout]] = [GridLayout, RowLayout]
 
 
 class Arrangement(NamedTuple):
@@ -39,55 +45,89 @@ def arrange(source: Source, settings: Settings, excused: Settings | None = None)
     """Lay out an input that a model will be fitted to. `excused` options may have no effect."""
     chosen, copied = groups.choose(source, settings)
     builder = _Builder(source, settings)
-    pairs = [pair for family in chosen for pair in choice.split(family, source, settings)]
-    if settings.tile and not any(cube for _, cube in pairs):
+    choices = [choice for group in chosen for choice in _choose(group, source, settings)]
+    layouts = {number: builder.layout(choice) for number, choice in enumerate(choices)}
+    if settings.tile and not any(isinstance(x, GridLayout) for x in layouts.values()):
         raise InputError(
             "--tile needs a grid: a variable with two dimensions that are neither time nor among "
             "--sample-dims. Leave it out."
         )
-    layouts = {number: builder.layout(*pair) for number, pair in enumerate(pairs)}
     builder.check(list(layouts.values()), excused or Settings())
-    return Arrangement(layouts, copied)
+    return Arrangement(_with_flags_named(layouts), copied)
 
 
-def arrange_like(
-    source: Source,
-    settings: Settings,
-    fits: Sequence[tuple[Sequence[Columns], tuple[str, ...], bool]],
-    fitted_with: Settings,
-) -> Arrangement:
-    """Lay out an input as a model's was.
-
-    `fits` has each fit's columns, its sample dimensions, and whether it is tiled.
-    """
+def arrange_like(source: Source, settings: Settings, model: Model) -> Arrangement:
+    """Lay out an input as a model's was."""
     builder, layouts = _Builder(source, replace(settings, fit_rows=None)), {}
-    for number, (columns, sample_dims, is_tiled) in enumerate(fits):
-        if family := groups.match(source, settings, columns, () if is_tiled else sample_dims):
-            pair = (
-                choice.for_model(family, source, builder.settings) if is_tiled else (family, None)
-            )
-            layouts[number] = builder.layout(pair[0], pair[1], columns)
+    for number, fit in enumerate(model.fits):
+        if choice := layout_of(fit).match(fit, source, builder.settings):
+            layouts[number] = builder.layout(choice, fit.columns)
     if not layouts:
-        wanted = listing(c.name for columns, *_ in fits for c in columns)
+        wanted = listing(c.name for fit in model.fits for c in fit.columns)
         raise other_columns(f"it fills {wanted}, and the input has {listing(source.variables)}")
     # What the model remembers need not be here: new rows often have no label.
-    builder.check(list(layouts.values()), excused=fitted_with)
+    builder.check(list(layouts.values()), excused=model.settings)
     filled = {part.variable.name for layout in layouts.values() for part in layout.parts}
     copied = {
         name: "not in the model" if variable.role in (NUMBER, CATEGORY) else variable.role
         for name, variable in source.variables.items()
         if name not in filled
     }
-    return Arrangement(layouts, copied)
+    return Arrangement(_with_flags_named(layouts), copied)
 
 
-def _check_width(width: int, lead: Variable, method: str) -> None:
-    if width > (limit := METHODS[method].width):
-        other = "" if method == "mean" else ", or use --method mean"
+def arrange_as_recorded(
+    source: Source, settings: Settings, model: Model | None, fits: list[Any], is_given: bool
+) -> Arrangement:
+    """As a finished job did, whose summary has `fits`: roles may differ between releases."""
+    # Statistics that the model does not keep came from the steps of --fit-rows.
+    rescans = model is not None and any(layout_of(fit).rescans for fit in model.fits)
+    if model is None or (rescans and settings.fit_rows and not is_given):
+        filled = tuple(x for fit in fits for x in fit["variables"] if x in source.variables)
+        tile = settings.tile if any(fit["tiles"] for fit in fits) else 0
+        named = replace(settings, variables=filled, tile=tile)
+        layouts, copied = arrange(source, named, excused=named)
+    else:
+        layouts, copied = arrange_like(source, settings, model)
+    # The job has screened the input, by the rules of its own release.
+    return Arrangement({n: replace(x, is_screened=True) for n, x in layouts.items()}, copied)
+
+
+def layout_of(fit: Fit) -> type[Layout]:
+    for layout in LAYOUTS:
+        if layout.kind == fit.layout:
+            return layout
+    raise InputError(f"The model has the layout {fit.layout!r}. Upgrade filler-dist.")
+
+
+def _choose(group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
+    for layout in LAYOUTS:
+        for choice in layout.choose(group, source, settings) if group.variables else ():
+            yield choice
+            taken = {variable.name for variable in choice.variables.variables}
+            group = group._replace(variables=[v for v in group.variables if v.name not in taken])
+
+
+def _with_flags_named(layouts: dict[int, Layout]) -> dict[int, Layout]:
+    """In each folder of a store, the largest group gets the plain name for its discarded rows."""
+    named, taken = dict(layouts), set()
+    for number, layout in layouts.items():
+        if layout.discards:
+            lead = layout.parts[0].variable
+            plain = posixpath.join("" if layout.is_table else lead.group, "discarded")
+            name = f"{lead.name}_discarded" if plain in taken else plain
+            named[number] = replace(layout, discarded_name=name)
+            taken.add(name)
+    return named
+
+
+def _check_width(width: int, lead: Variable, method: Method) -> None:
+    if width > method.max_width:
+        other = ", or use --method mean" * method.learns
         other += ". guided and mean fill a grid of any size, in tiles" * (len(lead.dims) > 2)
         raise InputError(
-            f"A row has {width:,} features, and {method} takes at most {limit:,}. Make rows "
-            f"narrower by giving --sample-dims more of {listing(lead.dims)}{other}."
+            f"A row has {width:,} features, and {method.name} takes at most {method.max_width:,}. "
+            f"Make rows narrower by giving --sample-dims more of {listing(lead.dims)}{other}."
         )
 
 
@@ -96,53 +136,43 @@ class _Builder:
     source: Source
     settings: Settings
 
-    def layout(
-        self, family: VariableGroup, cube: Cube | None, fitted: Sequence[Columns] | None = None
-    ) -> Layout:
-        settings = self.settings
-        self._check_size(family)
-        parts = tuple(self._parts(family, fitted))
-        sizes = {dim: family.variables[0].sizes[dim] for dim in family.sample_dims}
+    def layout(self, choice: Choice, fitted: Sequence[Columns] | None = None) -> Layout:
+        settings, group = self.settings, choice.variables
+        self._check_size(group)
+        parts = tuple(self._parts(group, fitted))
+        sizes = {dim: group.variables[0].sizes[dim] for dim in group.sample_dims}
         label, label_columns = self._label(parts, sizes)
         has_levels = [np.full(p.columns.size, _has_levels(p)) for p in parts]
-        keeps = len(sizes) > 1 if settings.empty_rows is None else settings.empty_rows == "keep"
-        keeps = keeps and not cube  # which has rules of its own
-        keeps_places = keeps and len(sizes) > 1
         used = ~self._named(parts, *settings.ignore, settings.label)
         categorical = self._named(parts, *settings.categorical) | np.concatenate(has_levels)
-        layout = Layout(
-            parts,
+        return choice.make(
+            parts=parts,
             used=used,
             categorical=categorical,
             is_table=self.source.is_table,
             label=label,
             label_columns=label_columns,
             max_missing=settings.max_missing,
-            keeps_empty_rows=keeps,
-            keeps_empty_places=keeps_places,
-            time_dim=self._time_dim(family) if keeps_places else None,
             standardize=settings.standardize,
             uncertainty=settings.uncertainty,
-            cube=cube,
             fills_empty_rows=settings.empty_rows == "fill",
             directions=self._directions(parts, used & ~categorical),
         )
-        return layout if cube else replace(layout, fit_rows=self._fit_rows(layout))
 
     def _directions(self, parts: Sequence[Part], is_number: np.ndarray) -> Directions:
         names = self.settings.circular
         named = self._named(parts, *(name for name in names if name != NONE))
         if wrong := np.flatnonzero(named & ~is_number).tolist():
-            titles = Layout(tuple(parts), is_number, ~is_number).titles(wrong)
+            titles = titles_of(parts, wrong)
             raise InputError(
                 f"--circular names {listing(titles)}, which is no number to fill. Leave it out."
             )
         pairs = [(part.variable, part.columns) for part in parts]
         return Directions.of(pairs, named, is_number & (NONE not in names))
 
-    def _check_size(self, family: VariableGroup) -> None:
-        dims = family.sample_dims
-        for variable in family.variables:
+    def _check_size(self, group: VariableGroup) -> None:
+        dims = group.sample_dims
+        for variable in group.variables:
             if len(set(variable.dims)) < len(variable.dims):
                 raise InputError(f"{variable.name} has a dimension twice. Pass --ignore for it.")
             if not variable.size:
@@ -151,21 +181,23 @@ class _Builder:
                     f"{variable.name} has no {what}: its shape is {variable.shape}. "
                     "Check that the input was written in full."
                 )
-        rows = math.prod(family.variables[0].sizes[dim] for dim in dims)
-        width = sum(variable.size // rows for variable in family.variables)
-        _check_width(width, family.variables[0], self.settings.method)
+        rows = math.prod(group.variables[0].sizes[dim] for dim in dims)
+        width = sum(variable.size // rows for variable in group.variables)
+        _check_width(width, group.variables[0], self.settings.abilities)
 
-    def _parts(self, family: VariableGroup, fitted: Sequence[Columns] | None) -> Iterator[Part]:
+    def _parts(self, group: VariableGroup, fitted: Sequence[Columns] | None) -> Iterator[Part]:
         start = 0
-        for number, variable in enumerate(family.variables):
-            columns, order = Columns.of(variable, family.sample_dims, self.source), None
+        for number, variable in enumerate(group.variables):
+            columns, order = Columns.of(variable, group.sample_dims, self.source), None
             if fitted is not None:
                 order = columns.order_for(fitted[number])
                 columns = replace(fitted[number], name=variable.name)
             span = slice(start, start := start + columns.size)
             encoding = self._encoding(variable, columns)
-            keep = self._mask(self.settings.keep_missing, "keep_missing", variable.sizes)
-            yield Part(variable, columns, encoding, family.sample_dims, span, order, keep)
+            keep = fitting_mask(
+                self.settings.keep_missing, self.source, "--keep-missing", variable.sizes
+            )
+            yield Part(variable, columns, encoding, group.sample_dims, span, order, keep)
 
     def _encoding(self, variable: Variable, columns: Columns) -> Encoding:
         def claims(options: Sequence[str]) -> Iterator[MissingValueSpec]:
@@ -179,9 +211,9 @@ class _Builder:
             list(claims(self.settings.missing)),
             list(claims(self.settings.not_missing)),
         )
-        if columns.words is None:
+        if columns.categories is None:
             return NumericEncoding.of(variable, missing, cleared)
-        return CategoricalEncoding.of(variable, columns.words, missing, cleared)
+        return CategoricalEncoding.of(variable, columns.categories, missing, cleared)
 
     def _find(self, name: str, columns: Columns) -> np.ndarray:
         """Which of a variable's columns a name means. A variable's name wins over a label."""
@@ -213,24 +245,6 @@ class _Builder:
                     columns.size, bool
                 )
         return None, None
-
-    def _mask(self, name: str | None, option: str, sizes: dict[str, int]) -> Mask | None:
-        masks = find_masks(name, self.source, flag(option)) if name else []
-        return next((mask for mask in masks if mask.fits(sizes)), None)
-
-    def _fit_rows(self, layout: Layout) -> range | Mask | None:
-        if (chosen := self.settings.fit_range) is None:
-            return self._mask(self.settings.fit_rows, "fit_rows", layout.sizes)
-        if rows := range(layout.row_count)[chosen]:
-            return rows
-        raise InputError(
-            f"--fit-rows {self.settings.fit_rows} selects no rows. "
-            f"Choose a range within 0:{layout.row_count}."
-        )
-
-    def _time_dim(self, family: VariableGroup) -> str | None:
-        times = Axes(family.variables[0], self.source).time_dims
-        return next((dim for dim in family.sample_dims if dim in times), None)
 
     def check(self, layouts: list[Layout], excused: Settings) -> None:
         """Refuse an option that names nothing, or that no variable can take."""
@@ -280,7 +294,7 @@ class _Builder:
         uses = {
             "label": self.settings.label == excused.label or any(x.label for x in layouts),
             "keep_missing": any(part.keep for part in parts),
-            "fit_rows": any(layout.fit_rows or layout.cube for layout in layouts),
+            "fit_rows": any(x.fit_rows or isinstance(x, GridLayout) for x in layouts),
         }
         for option, is_used in uses.items():
             if (name := getattr(self.settings, option)) and not is_used:

@@ -1,64 +1,43 @@
-"""A layout turns a block of variables that are filled together into rows, and back."""
+"""The interface of a layout, and what all share: a block's variables as rows of features."""
 
 import math
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from filler_dist.encoding.categorical import Encoding
-from filler_dist.encoding.columns import Columns
-from filler_dist.encoding.directions import Component, Directions
+from filler_dist.blocks.block import Block
+from filler_dist.blocks.chunks import Shape
+from filler_dist.blocks.executor import Executor
+from filler_dist.blocks.passes import ArraySpec, Blocks, Later
+from filler_dist.blocks.plan import Budget, Plan
+from filler_dist.encoding.axes import is_time_name
+from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.parts import Part, Rows, titles_of
+from filler_dist.methods.base import Training
+from filler_dist.model.fit import Fit
+from filler_dist.model.model import Fitted
+from filler_dist.settings import Settings
+from filler_dist.source import Arrays, Source
+
+if TYPE_CHECKING:
+    from filler_dist.layouts.scan import ColumnStats
+
+from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.masks import Mask
-from filler_dist.layouts.grid.cube import Cube
 from filler_dist.source import Region, Values, Variable
-from filler_dist.stats.angles import Angles
 
 
 @dataclass(frozen=True)
-class Part:
-    """One variable's place in the rows."""
+class Layout(ABC):
+    """How a group of variables is cut into blocks, scanned, learned from and estimated."""
 
-    variable: Variable
-    columns: Columns
-    encoding: Encoding
-    sample_dims: tuple[str, ...]
-    span: slice
-    order: np.ndarray | None = None  # puts the stored columns in a model's order
-    keep: Mask | None = None  # cells that are never filled
+    kind: ClassVar[str]  # stored in a model
+    rescans: ClassVar[bool] = False  # its fills rest on statistics that each input gives anew
 
-    @property
-    def _axes(self) -> list[int]:
-        dims = self.variable.dims
-        rows = [dims.index(dim) for dim in self.sample_dims]
-        return rows + [axis for axis in range(len(dims)) if axis not in rows]
-
-    def flatten(self, values: np.ndarray) -> np.ndarray:
-        matrix = values.transpose(self._axes).reshape(-1, self.columns.size)
-        return matrix if self.order is None else matrix[:, self.order]
-
-    def unflatten(self, matrix: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        if self.order is not None:
-            matrix = matrix[:, np.argsort(self.order)]
-        axes = self._axes
-        return matrix.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
-
-
-class Rows(NamedTuple):
-    """A block as rows. The arrays may share memory with the block, so none is changed in place."""
-
-    stored: list[np.ndarray]  # each part's matrix
-    values: np.ndarray  # (n, d) physical values; NaN in gaps and in columns that are not used
-    gaps: np.ndarray  # (n, d)
-    kept: np.ndarray | None  # (n, d) cells under --keep-missing
-    discarded: np.ndarray  # (n,)
-    sizes: dict[str, int]  # the block's extent along each sample dimension
-
-
-@dataclass(frozen=True)
-class Layout:
     parts: tuple[Part, ...]
     used: np.ndarray  # (d,) false for a label and for ignored columns
     categorical: np.ndarray  # (d,)
@@ -73,10 +52,82 @@ class Layout:
     time_dim: str | None = None  # the sample dimension that "never" runs along
     standardize: bool = False
     uncertainty: bool = False
-    cube: Cube | None = None  # where it is filled in tiles
     fills_empty_rows: bool = False  # the user has asked for that
     is_screened: bool = False  # its values were screened before, so nothing in them is doubted
     directions: Directions = field(default_factory=Directions)
+    discarded_name: str = "discarded"
+
+    @classmethod
+    @abstractmethod
+    def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator["Choice"]:
+        """Those of a group's variables that this layout takes for a fit."""
+
+    @classmethod
+    @abstractmethod
+    def match(cls, fit: Fit, source: Source, settings: Settings) -> "Choice | None":
+        """An input's variables for a fit that was made with this layout, if it has them."""
+
+    @classmethod
+    @abstractmethod
+    def outline(cls, fit: Fit) -> tuple[str, str]:
+        """A title, and a phrase for what the fit takes."""
+
+    @abstractmethod
+    def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
+        """Blocks of whole storage units of every filled variable, so each unit has one writer."""
+
+    @abstractmethod
+    def sample_size(self, settings: Settings, room: Callable[[int], float]) -> int:
+        """Of the training sample, in any unit. `room` is `Executor.sample_room`."""
+
+    @abstractmethod
+    def scan(self, group: "PlannedGroup", sample_size: int) -> "Later[ColumnStats]": ...
+
+    @abstractmethod
+    def sample(
+        self, group: "PlannedGroup", scan: "Later[ColumnStats]", fit: Fit, size: int
+    ) -> Later[Any]: ...
+
+    @abstractmethod
+    def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit: ...
+
+    @abstractmethod
+    def context(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
+        """What a fill reads, halos included, and what estimates each block."""
+
+    def blocks(self, plan: Plan, arrays: Arrays) -> Blocks:
+        return Blocks(plan, self.inputs, arrays, partial(Block.at, self.sizes))
+
+    @classmethod
+    def tile_side(cls, fit: Fit) -> int | None:
+        return None
+
+    def describe(self) -> dict[str, Any] | None:
+        """A summary's `tiles`."""
+        return None
+
+    @property
+    def uses_scratch(self) -> bool:
+        return False
+
+    @property
+    def record_count(self) -> int:
+        """What a summary calls rows."""
+        return self.row_count
+
+    @property
+    def pooled_dims(self) -> tuple[str, ...]:
+        """The dimensions that a mean is taken along."""
+        return tuple(self.sizes)
+
+    def layer_dims(self, part: Part) -> list[str]:
+        """The dimensions of a variable that may hold layers."""
+        return [*part.sample_dims, *part.columns.dims]
+
+    def step_dim(self, part: Part, layer_dim: str) -> str | None:
+        """The dimension that those layers then run along."""
+        others = [dim for dim in (*part.sample_dims, *part.variable.dims) if dim != layer_dim]
+        return next(filter(is_time_name, others), others[0])
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -98,6 +149,11 @@ class Layout:
         return np.result_type(least, *{part.encoding.precision for part in self.parts})
 
     @property
+    def sampled_row_bytes(self) -> int:
+        """What one row takes of a sample's budget, with its key and number."""
+        return self.width * self.precision.itemsize + 16
+
+    @property
     def discards(self) -> bool:
         return self.label is not None or self.max_missing is not None
 
@@ -112,22 +168,8 @@ class Layout:
         """Whether a variable is written as z-scores."""
         return self.standardize and not self.categorical[part.span].all()
 
-    def output_dtype(self, part: Part) -> np.dtype:
-        dtype = part.variable.dtype
-        return np.result_type(dtype, np.float32) if self.is_scaled(part) else dtype
-
-    def has_std(self, part: Part) -> bool:
-        """Whether a variable gets standard deviations. Categories have none."""
-        return self.uncertainty and not self.categorical[part.span].all()
-
-    def std_dtype(self, part: Part) -> np.dtype:
-        dtype = part.variable.dtype
-        return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize > 4 else np.float32)
-
     def titles(self, columns: Iterable[int]) -> list[str]:
-        starts = [part.span.start for part in self.parts]
-        places = ((self.parts[np.searchsorted(starts, c, "right") - 1], c) for c in columns)
-        return [part.columns.title(column - part.span.start) for part, column in places]
+        return titles_of(self.parts, columns)
 
     def names(self, chosen: np.ndarray) -> list[str]:
         """Name a mask of columns briefly: a variable stands for all of its own."""
@@ -143,21 +185,6 @@ class Layout:
                 names += map(columns.title, np.flatnonzero(own).tolist())
         return names
 
-    def expanded(self, angles: Angles) -> "Layout":
-        """A cube's layout that reads each angle as its two components, as `Angles.expand` does."""
-        if not angles:
-            return self
-        parts: list[Any] = list(self.parts)
-        for column, turn in angles.turns.items():
-            angle, span = self.parts[column], slice(len(parts), len(parts) + 1)
-            cosine, sine = (Component(angle.encoding, turn, f) for f in (np.cos, np.sin))
-            parts.append(replace(parts[column], encoding=sine, span=span))
-            parts[column] = replace(parts[column], encoding=cosine)
-        used, categorical = map(angles.expand_mask, (self.used, self.categorical))
-        return replace(
-            self, parts=tuple(parts), used=used, categorical=categorical, directions=Directions()
-        )
-
     def positions(self, region: Region) -> np.ndarray:
         """The numbers of a region's rows in the whole data."""
         axes = [
@@ -169,9 +196,9 @@ class Layout:
         lead = self.parts[0].variable
         extent = dict(zip(lead.dims, block[lead.name].shape, strict=True))
         sizes = {dim: extent[dim] for dim in self.sizes}
-        stored = [part.flatten(block[part.variable.name]) for part in self.parts]
+        stored = {p.variable.name: p.flatten(block[p.variable.name]) for p in self.parts}
         precision = self.precision
-        decoded = [p.encoding.decode(m, precision) for p, m in zip(self.parts, stored, strict=True)]
+        decoded = [p.encoding.decode(stored[p.variable.name], precision) for p in self.parts]
         values, gaps = (_join(matrices) for matrices in zip(*decoded, strict=True))
         if not self.used.all():
             values = np.where(self.used, values, np.nan)
@@ -186,17 +213,6 @@ class Layout:
         elif self.fit_rows is not None:
             allowed &= self.fit_rows.spread(block, rows.sizes).ravel()
         return allowed
-
-    def empty_places(self, rows: Rows) -> np.ndarray:
-        """(n, d) the cells of variables that are never observed at their row's place."""
-        blank = np.zeros(rows.gaps.shape, bool)
-        for part in self.parts:
-            never = np.reshape(rows.gaps[:, part.span].all(axis=1), [*rows.sizes.values()])
-            if self.time_dim is not None:
-                always = never.all(axis=part.sample_dims.index(self.time_dim), keepdims=True)
-                never = np.broadcast_to(always, never.shape)
-            blank[:, part.span] = never.reshape(-1, 1)
-        return blank
 
     def _kept(self, block: Values) -> np.ndarray | None:
         if not any(part.keep for part in self.parts):
@@ -223,5 +239,78 @@ class Layout:
         return discarded
 
 
+class Choice(NamedTuple):
+    variables: VariableGroup
+    make: Callable[..., Layout]  # from the fields that all layouts have
+
+
+@dataclass
+class PlannedGroup:
+    """A group of variables, laid out and planned for an executor."""
+
+    number: int  # of its fit in the model
+    layout: Layout
+    plan: Plan
+    source: Source
+    settings: Settings
+    executor: Executor
+    intact: frozenset[int] | None = None  # as in `ColumnStats`, once this run has scanned it
+
+    @cached_property
+    def run(self) -> Executor:
+        return self.executor.suited_to(self._arrays.values())
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        specs = [ArraySpec(v.name, replace(v, attrs={}), v.name) for v in self.layout.inputs]
+        arrays = self.run.staged(f"input-{self.number}", self.plan, specs, self._arrays)
+        return self.layout.blocks(self.plan, arrays)
+
+    @cached_property
+    def _arrays(self) -> Arrays:
+        return {v.name: self.source.arrays[v.name] for v in self.layout.inputs}
+
+
 def _join(matrices: "list[np.ndarray] | tuple[np.ndarray, ...]") -> np.ndarray:
     return matrices[0] if len(matrices) == 1 else np.concatenate(matrices, axis=1)
+
+
+class Estimated(NamedTuple):
+    """Both arrays broadcast to a block's rows."""
+
+    values: np.ndarray
+    std: np.ndarray | None = None  # where the layout has `uncertainty`
+    device: str = ""  # that a model ran on
+    is_merged: bool = False  # the values are the rows themselves, with fills within bounds
+
+
+@dataclass(frozen=True)
+class BlockImputer(ABC):
+    """A fit, as it applies to one block."""
+
+    layout: Any
+    fitted: Fitted
+    block: Any
+    gathered: Values  # with the halo
+
+    @property
+    def fit(self) -> Fit:
+        return self.fitted.fit
+
+    @property
+    def is_screened(self) -> bool:
+        return bool(self.layout.is_screened)
+
+    @abstractmethod
+    def reasons_to_leave(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
+        """Masks of the gaps that stay. A gap is counted under the first that has it."""
+
+    @abstractmethod
+    def estimate(self, rows: Rows, todo: np.ndarray) -> Estimated: ...
+
+    @abstractmethod
+    def standard(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and the spread that make z-scores of a variable's columns."""
+
+
+MakeImputer = Callable[[Layout, Fitted, Block, Values], BlockImputer]

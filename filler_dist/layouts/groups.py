@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from filler_dist.blocks.chunks import MOST_CELLS
 from filler_dist.encoding.columns import Columns, counterparts, other_columns
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError, listing
 from filler_dist.settings import Settings
-from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.source import CATEGORY, MOST_CELLS, NUMBER, Source, Variable
 
 
 class VariableGroup(NamedTuple):
@@ -93,10 +92,11 @@ def _reason_to_copy(
     if named and variable.name not in named:
         return "not named by --var" if variable.role in (NUMBER, CATEGORY) else variable.role
     if variable.name in named or among(*settings.categorical):
-        if not variable.dims or not (variable.is_numeric or variable.words is not None):
+        if not variable.dims or not (variable.is_numeric or variable.categories is not None):
             raise InputError(
                 f"{variable.name} ({variable.role}) cannot be filled: only numbers, and categories "
-                f"with at most {MAX_CATEGORIES} levels, can. Leave it out of --var and --categorical."
+                f"with at most {MAX_CATEGORIES} levels, can. Leave it out of --var and "
+                "--categorical."
             )
         return None
     return None if variable.role in (NUMBER, CATEGORY) else variable.role

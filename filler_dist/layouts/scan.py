@@ -1,38 +1,40 @@
-"""Pass 1: count the gaps, and gather the statistics and the sample that a fit needs."""
+"""The scan: count the gaps, and gather the statistics and the sample that a fit needs."""
 
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
+from filler_dist.blocks.block import Block
+from filler_dist.blocks.records import Fields, Record
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError
 from filler_dist.layouts.base import Layout
 from filler_dist.layouts.screening import Screening
-from filler_dist.methods import METHODS
-from filler_dist.settings import Settings
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
-from filler_dist.stats.sampling import Quota, Reservoir
-from filler_dist.stats.skips import Crosstab
+from filler_dist.stats.sampling import KeyedRows, Quota, Reservoir, Sample
+from filler_dist.stats.skips import Crosstab, Levels
 from filler_dist.stats.statistics import Statistics
 
 SAMPLE_BYTES = 256_000_000
 
 
 @dataclass(frozen=True)
-class ColumnStats:
+class ColumnStats(Record):
+    kind = "survey"
+
     # Of all rows:
     gaps: np.ndarray  # (d,)
     discarded: int
-    screen: Screening
+    screening: Screening
     # Of the rows that the fit may see:
     rows: int
     statistics: Statistics
     levels: dict[int, Counter[float]]  # for each column of categories
     whole: np.ndarray  # (d,) a table's columns that hold only whole numbers
-    pool: Reservoir
+    reservoir: Reservoir
     # The first row of each block that has no gap and no discarded row.
     intact: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     # Of the cosines and sines of `Layout.directions`, in the rows that the fit may see.
@@ -40,9 +42,10 @@ class ColumnStats:
     crosstab: Crosstab = field(default_factory=Crosstab)  # of a table, in all rows
 
     @classmethod
-    def of(cls, layout: Layout, block: Values, positions: np.ndarray, quota: Quota) -> Self:
-        rows = layout.to_rows(block)
-        allowed = layout.may_fit(block, rows, positions)
+    def of(cls, layout: Layout, block: Block, gathered: Values, quota: Quota) -> Self:
+        stored, positions = block.crop(layout.inputs, gathered), layout.positions(block.region)
+        rows = layout.to_rows(stored)
+        allowed = layout.may_fit(stored, rows, positions)
         gaps, discarded = column_counts(rows.gaps), int(np.count_nonzero(rows.discarded))
         intact = positions[: 0 if discarded or gaps.any() else 1].copy()
         values, sees_all = rows.values, allowed.all()
@@ -50,14 +53,14 @@ class ColumnStats:
             values, positions = values[allowed], positions[allowed]
         with np.errstate(invalid="ignore", over="ignore"):  # of values that the screen refuses
             statistics = Statistics.of(values)
-        screen = Screening.of_rows(layout, rows, statistics if sees_all else None)
+        screening = Screening.of_rows(layout, rows, statistics if sees_all else None)
         whole = np.zeros(layout.width, bool)
         if layout.is_table:
             whole = column_counts(values > np.floor(values)) == 0
         return cls(
             gaps,
             discarded,
-            screen,
+            screening,
             len(values),
             statistics,
             {int(c): _count_levels(values[:, c]) for c in np.flatnonzero(layout.categorical)},
@@ -68,11 +71,11 @@ class ColumnStats:
             Crosstab.of(rows.values, rows.gaps) if layout.is_table else Crosstab(),
         )
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(
+    def merge(self, other: Self) -> "ColumnStats":
+        return ColumnStats(
             self.gaps + other.gaps,
             self.discarded + other.discarded,
-            self.screen.merge(other.screen),
+            self.screening.merge(other.screening),
             self.rows + other.rows,
             self.statistics.merge(other.statistics),
             {
@@ -81,20 +84,75 @@ class ColumnStats:
                 for column, counts in self.levels.items()
             },
             self.whole & other.whole,
-            self.pool.merge(other.pool),
+            self.reservoir.merge(other.reservoir),
             np.concatenate([self.intact, other.intact]) if len(other.intact) else self.intact,
             self.components.merge(other.components),
             self.crosstab.merge(other.crosstab),
         )
 
+    def sample(self) -> Sample:
+        return self.reservoir.sample()
+
+    def can_learn(self, has_decoder: bool) -> bool:
+        """Whether there are rows to train on, and columns that could inform each other."""
+        if has_decoder:
+            return len(self.reservoir) > 0
+        return len(self.reservoir) > 1 and (self.statistics.count > 0).sum() > 1
+
+    def has_work(self) -> bool:
+        """False only if no gap can be filled."""
+        return bool(self.gaps[self.statistics.count > 0].any())
+
+    def to_record(self) -> tuple[Fields, Fields]:
+        (header, arrays), quota = self.screening.to_record(), self.reservoir.quota
+        header |= {
+            "discarded": self.discarded,
+            "rows": self.rows,
+            "levels": [[column, list(counts.items())] for column, counts in self.levels.items()],
+            "quota": [quota.size, quota.seed, quota.limit],
+            "pieces": len(self.reservoir.pieces),
+            "crosstab": [*self.crosstab.columns],
+        }
+        arrays |= {"gaps": self.gaps, "whole": self.whole, "intact": self.intact}
+        arrays |= self.statistics.to_arrays("statistics") | self.components.to_arrays("components")
+        for number, piece in enumerate(self.reservoir.pieces):
+            arrays |= {f"{number}.{name}": x for name, x in piece._asdict().items()}
+        for column, levels in self.crosstab.columns.items():
+            arrays |= {f"crosstab.{column}.{name}": x for name, x in levels._asdict().items()}
+        if quota.column_limits is not None:
+            arrays["column_limits"] = quota.column_limits
+        return header, arrays
+
+    @classmethod
+    def from_record(cls, header: Fields, arrays: Fields) -> "ColumnStats":
+        def read(kind: Any, prefix: object) -> Any:
+            return kind(*(arrays[f"{prefix}.{name}"] for name in kind._fields))
+
+        quota = replace(Quota(*header["quota"]), column_limits=arrays.get("column_limits"))
+        return ColumnStats(
+            arrays["gaps"],
+            header["discarded"],
+            Screening.from_record(header, arrays),
+            header["rows"],
+            Statistics.from_arrays("statistics", arrays),
+            {column: Counter(dict(counts)) for column, counts in header["levels"]},
+            arrays["whole"],
+            Reservoir(quota, tuple(read(KeyedRows, n) for n in range(header["pieces"]))),
+            arrays["intact"],
+            Statistics.from_arrays(
+                "components", Statistics.empty(0).to_arrays("components") | arrays
+            ),
+            Crosstab({c: read(Levels, f"crosstab.{c}") for c in header.get("crosstab", ())}),
+        )
+
     def check(self, layout: Layout) -> None:
         """Refuse what is ambiguous, or leaves nothing to fit."""
-        self.screen.check(layout)
+        self.screening.check(layout)
         for column, counts in self.levels.items():
             if len(counts) > MAX_CATEGORIES:
                 raise InputError(
-                    f"{layout.titles([column])[0]} has more than {MAX_CATEGORIES} levels, the limit "
-                    "for a category. Leave it out of --categorical."
+                    f"{layout.titles([column])[0]} has more than {MAX_CATEGORIES} levels, the "
+                    "limit for a category. Leave it out of --categorical."
                 )
         if not self.rows:
             raise InputError(
@@ -102,21 +160,6 @@ class ColumnStats:
                 "discarded, and the rest lie outside --fit-rows. "
                 "Check --label, --max-missing and --fit-rows."
             )
-
-
-def row_bytes(layout: Layout) -> int:
-    """What one row takes of the sample's budget, with its key and number."""
-    return layout.width * layout.precision.itemsize + 16
-
-
-def first_quota(layout: Layout, settings: Settings, default_bytes: int = SAMPLE_BYTES) -> Quota:
-    rows = (settings.sample_size or default_bytes) // row_bytes(layout)
-    most = METHODS[settings.method].training_rows
-    if most and rows < 2:
-        raise InputError(
-            f"--sample-size must hold two rows at least, of {row_bytes(layout):,} bytes each."
-        )
-    return Quota(min(rows, most), settings.seed)
 
 
 def _count_levels(column: np.ndarray) -> Counter[float]:

@@ -1,26 +1,9 @@
-"""The mathematics: NumPy and torch only, behind the interface in `base`.
+"""The imputation methods: NumPy and torch only, behind the interface in `base`."""
 
-A method that learns is a module with `train` and `load`, imported on first use: torch is slow
-to import, and `mean` does without it.
-"""
+from filler_dist.methods.base import Method
+from filler_dist.methods.filler import Filler
+from filler_dist.methods.guided import Guided
+from filler_dist.methods.mean import Mean
 
-from importlib import import_module
-from types import ModuleType
-from typing import NamedTuple
-
-
-class Limits(NamedTuple):
-    width: int  # features in a row
-    training_rows: int
-
-
-METHODS = {
-    "guided": Limits(width=2**16, training_rows=2**20),
-    # Each training row has a place of its own to learn: more rows would each get too few steps.
-    "filler": Limits(width=2**16, training_rows=2**16),
-    "mean": Limits(width=2**21, training_rows=0),
-}
-
-
-def module(method: str) -> ModuleType:
-    return import_module(f"{__name__}.{method}")
+MEAN = Mean()  # what every fit starts from, and what stands in where nothing can be learned
+METHODS: dict[str, Method] = {method.name: method for method in (Guided(), Filler(), MEAN)}

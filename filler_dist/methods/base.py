@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -75,20 +75,19 @@ class Schema:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """Training rows, in the data's order. Each has at least one observed cell."""
-
-    rows: np.ndarray
-    positions: np.ndarray  # ascending row numbers in the whole data
-
-
-@dataclass(frozen=True)
 class Holdout:
     """Observed cells that were blanked in the training rows, to judge a fit by."""
 
     index: np.ndarray  # (k,) which training rows lost cells
     truth: np.ndarray  # (k, d) the lost values, NaN elsewhere
     runs: tuple[int, ...] = ()  # the columns that lost whole runs of rows
+
+
+class OwnDecoder(NamedTuple):
+    """A user's generative model, for a method that has a latent plane."""
+
+    decoder: Any
+    embedding: Any
 
 
 @dataclass(frozen=True)
@@ -99,6 +98,15 @@ class Training:
     steps: int | None = None
     device: str = "cpu"
     progress: Progress = lambda done, total: None
+    own: OwnDecoder | None = None
+
+
+class Loading(NamedTuple):
+    """How to put weights to work."""
+
+    device: str = "cpu"
+    search: str = "atlas"
+    decoder: Any = None  # gives the architecture of an `OwnDecoder`
 
 
 @dataclass(frozen=True)
@@ -127,3 +135,28 @@ class StdPredictor(Predictor, Protocol):
 
     def with_std(self, rows: np.ndarray) -> Estimates:
         """The very same rows, and the estimates' standard deviations before calibration."""
+
+
+class Method:
+    """A way to fill rows. The rest of the package asks what it can do, and never for its name."""
+
+    name: ClassVar[str]
+    max_width: ClassVar[int] = 2**16  # features in a row
+    training_rows: ClassVar[int] = 2**20  # the most that it can use
+    uses_torch: ClassVar[bool] = False  # and so a GPU. Import it only in `train` and `load`.
+    has_std: ClassVar[bool] = False  # its predictor is a `StdPredictor`
+    has_latent_plane: ClassVar[bool] = False  # it searches one, which may be a user's own
+    fills_tiles: ClassVar[bool] = False  # if it learns, it is a `TileMethod`
+
+    @property
+    def learns(self) -> bool:
+        return self.training_rows > 0
+
+    def train(
+        self, rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
+    ) -> Weights:
+        """Fit on `rows`, from which the cells of `holdout` have been blanked."""
+        raise NotImplementedError
+
+    def load(self, weights: Weights, schema: Schema, loading: Loading) -> Predictor:
+        raise NotImplementedError

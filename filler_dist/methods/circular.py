@@ -23,8 +23,8 @@ def expand_schema(schema: Schema) -> Schema:
     )
 
 
-def expand_holdout(held: Holdout, schema: Schema) -> Holdout:
-    return replace(held, truth=schema.angles.expand(held.truth))
+def expand_holdout(holdout: Holdout, schema: Schema) -> Holdout:
+    return replace(holdout, truth=schema.angles.expand(holdout.truth))
 
 
 def collapse_validation(check: Validation, schema: Schema) -> Validation:

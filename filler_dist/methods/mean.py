@@ -1,12 +1,12 @@
 """Mean imputation: a gap gets its column's mean over the observed cells."""
 
-import numpy as np
-
-from filler_dist.methods.base import Schema
+from filler_dist.methods.base import Method
 
 
-def estimate(schema: Schema) -> np.ndarray:
-    """The (d,) float64 means; for a column of categories, its most frequent level."""
-    means = schema.statistics.mean.copy()
-    means[list(schema.levels)] = 0
-    return means
+class Mean(Method):
+    """The scan gives all that it needs."""
+
+    name = "mean"
+    max_width = 2**21
+    training_rows = 0
+    fills_tiles = True

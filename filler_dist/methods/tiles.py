@@ -1,23 +1,51 @@
-"""The interface between the tiled method and everything else.
+"""The interface between a method that fills tiles and everything else.
 
 A cube is (steps, variables, y, x), in physical units with NaN for a gap. Data with further
 dimensions, such as levels, is one cube for each of their positions: a layer. Layers share a model.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from filler_dist.methods.base import Estimates
+from filler_dist.methods.base import Estimates, Method, Training, Weights
+from filler_dist.methods.validation.scoring import Validation
+from filler_dist.stats.statistics import Statistics
 
 
 class Halo(NamedTuple):
     """All that a cell's estimate depends on. So any cut of a cube gives the same fill."""
 
     steps: int  # before and after its own
-    halo: int  # cells in each direction; a multiple of `stride`
+    cells: int  # in each direction; a multiple of `stride`
     stride: int  # its place matters only modulo this
+
+
+class Tiling(Protocol):
+    """What a method settles before it sees a window."""
+
+    @property
+    def tile(self) -> int:
+        """The side of a training tile."""
+
+    @property
+    def halo(self) -> Halo: ...
+
+    @property
+    def feature_halo(self) -> int:
+        """How far from a cell its features look."""
+
+    @property
+    def feature_count(self) -> int: ...
+
+    @property
+    def origins(self) -> tuple[float, ...]:
+        """For each variable, what the caller takes off its values, lest float32 blur them."""
+
+    def features(self, values: np.ndarray) -> np.ndarray:
+        """(t, v, h, w) to (t, f, v, h, w). The first feature is NaN exactly in the gaps."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +78,7 @@ class Window:
     backdrop: np.ndarray  # (t, v, h / stride, w / stride): each step's departure from that
 
 
-class CubePredictor(Protocol):
+class TilePredictor(Protocol):
     """Fitted weights on a device. Several threads may call it at once."""
 
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
@@ -59,3 +87,29 @@ class CubePredictor(Protocol):
         Both arrays are float32 in that mask's shape, and finite under it. The standard deviations
         are calibrated, and may be anything unless asked for. The caller keeps fills within bounds.
         """
+
+
+class TileMethod(Method, ABC):
+    fills_tiles = True
+
+    @abstractmethod
+    def choose_tiling(self, statistics: Statistics, tile: int | None) -> Tiling:
+        """From each variable's statistics, and any side that the user asks for."""
+
+    @abstractmethod
+    def tiling_of(self, weights: Weights) -> Tiling: ...
+
+    @abstractmethod
+    def train_tiles(
+        self, windows: list[Window], tiling: Any, statistics: Statistics, training: Training
+    ) -> tuple[Weights, Validation | None]:
+        """Fit on the windows' interiors, with a tiling of its own choice."""
+
+    @abstractmethod
+    def load_tiles(self, weights: Weights, device: str) -> TilePredictor: ...
+
+
+def for_tiles(method: Method) -> TileMethod:
+    if not isinstance(method, TileMethod):
+        raise TypeError(f"{method.name} learns and fills tiles, so it must be a TileMethod.")
+    return method

@@ -1,19 +1,22 @@
-"""What was learned about one family of variables."""
+"""What was learned about one group of variables."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from filler_dist import methods
 from filler_dist.encoding.columns import Columns
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.screening import Screening
-from filler_dist.methods import circular, mean
-from filler_dist.methods.base import Estimates, Field, Predictor, Schema, StdPredictor, Weights
-from filler_dist.methods.guided.grid.tiling import Tiling
+from filler_dist.methods import MEAN, METHODS, circular
+from filler_dist.methods.base import (
+    Estimates,
+    Field,
+    Loading,
+    Method,
+    Predictor,
+    Schema,
+    StdPredictor,
+    Weights,
+)
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.angles import Angles
 from filler_dist.stats.skips import Skip
@@ -21,6 +24,7 @@ from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Support
 
 STD_FACTORS = "std_factors"  # the calibration, among the weights of a method that gives a std
+ROWS, TILES = "rows", "tiles"  # the kinds of layout that the first model format knew
 GLANCE = 16  # columns, in which most rows show that they are not empty
 
 
@@ -32,20 +36,23 @@ class Fit:
     whole: np.ndarray  # (d,) columns that take only whole numbers
     # For each column of categories, its (level, count) pairs, most frequent first.
     levels: dict[int, list[tuple[float, int]]]
-    method: str = "mean"
+    method: str = MEAN.name
     weights: Weights = field(default_factory=Weights)
-    check: Validation | None = None
+    validation: Validation | None = None
     training_rows: int = 0
     device: str = "cpu"  # that trained it
-    is_tiled: bool = False  # then a column is a whole variable
+    layout: str = ROWS  # its kind
     angles: Angles = field(default_factory=Angles)  # their `statistics` are circular
     support: Support = field(default_factory=Support)  # the values that fills are rounded to
     skips: tuple[Skip, ...] = ()  # in the data that it was fitted to
 
     @property
-    def tiling(self) -> Tiling | None:
-        saved = self.weights.config.get("tiling")
-        return Tiling.from_json(saved) if saved else None
+    def abilities(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def is_trained(self) -> bool:
+        return self.abilities.learns
 
     @cached_property
     def schema(self) -> Schema:
@@ -75,7 +82,9 @@ class Fit:
     @cached_property
     def means(self) -> np.ndarray:
         """(1, d) each column's mean, or its most frequent level."""
-        return self._from_codes(mean.estimate(self.schema)[None])
+        means = self.schema.statistics.mean.copy()
+        means[list(self.levels)] = 0
+        return self._from_codes(means[None])
 
     @cached_property
     def mean_fills(self) -> np.ndarray:
@@ -85,7 +94,7 @@ class Fit:
     @cached_property
     def drift(self) -> np.ndarray:
         """(d,) how much harder each column's gaps are than its held-back cells."""
-        factors = self.check.drift if self.check else {}
+        factors = self.validation.drift if self.validation else {}
         return np.array([factors.get(column, 1.0) for column in range(self.schema.width)])
 
     @cached_property
@@ -104,27 +113,18 @@ class Fit:
     def has_own_decoder(self) -> bool:
         return bool(self.weights.config.get("own_decoder"))
 
-    def load(self, device: str, search: str, decoder: Any = None) -> Any:
-        """A `Predictor`, or for tiles a `CubePredictor`."""
-        if tiling := self.tiling:
-            return methods.module("guided.grid.model").load(self.weights, tiling, device)
-        predictor = self.load_expanded(device, search, decoder)
+    def load(self, loading: Loading) -> Predictor:
+        predictor = self.load_expanded(loading)
         return predictor if self.has_own_decoder else circular.around(predictor, self.schema)
 
-    def load_expanded(self, device: str, search: str, decoder: Any = None) -> Any:
+    def load_expanded(self, loading: Loading) -> Predictor:
         """The method's own predictor, of the rows that `expand` gives."""
-        options = {"search": search, "decoder": decoder} if self.method == "filler" else {}
         schema = self.schema if self.has_own_decoder else circular.expand_schema(self.schema)
-        return methods.module(self.method).load(self.weights, schema, device, **options)
+        return self.abilities.load(self.weights, schema, loading)
 
     def expand(self, codes: np.ndarray) -> np.ndarray:
         """A user's own decoder gives angles as they are, and any other gives their components."""
         return codes if self.has_own_decoder else self.angles.expand(codes)
-
-    def screen(self, layout: Layout, seen: Screening) -> None:
-        """Refuse undeclared markers in new data, judged by the fit's values as well as its own."""
-        known = Screening(Counter(), self.statistics.minimum, self.statistics.maximum)
-        seen.merge(known).check(layout)
 
     def to_codes(self, values: np.ndarray) -> np.ndarray:
         """Rows for a method: NaN for any level or column that the fit never saw."""

@@ -1,26 +1,27 @@
-"""A model: one fit for each family of variables, and the settings that it was fitted with."""
+"""A model: one fit for each group of variables, and the settings that it was fitted with."""
 
 import json
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from filler_dist.layouts.arrange import Arrangement, arrange_like
-from filler_dist.methods.base import Estimates, Predictor, StdPredictor
+from filler_dist.methods.base import Loading
 from filler_dist.methods.nn.devices import resolve_device
 from filler_dist.methods.nn.gpus import device_label
 from filler_dist.model import stored
 from filler_dist.model.fit import Fit
 from filler_dist.model.stored import Header, Tensors
 from filler_dist.settings import Settings
-from filler_dist.source import Source
+
+T = TypeVar("T")
 
 # A process holds each predictor once, however many tasks and threads use it.
 CACHED_PREDICTORS = 2
-_predictors: dict[tuple[str, int, str, str], Predictor] = {}
+_predictors: dict[tuple[str, int, str, str], Any] = {}
 _loading = threading.Lock()
 
 
@@ -31,48 +32,21 @@ class Model:
     table_columns: tuple[str, ...] = ()  # of the table that it was fitted to, filled or not
     # A user's own torch module. Its weights are in the fit; code is never saved.
     decoder: Any = field(default=None, compare=False)
+    # A cache of its own, in place of the process's.
+    predictors: dict[Any, Any] | None = field(default=None, compare=False, repr=False)
     # A loaded model keeps its stored form, and so its hash. A changed copy does not inherit it.
     _as_read: tuple[Header, Tensors] | None = field(
         default=None, init=False, compare=False, repr=False
     )
 
-    def arrange(self, source: Source, settings: Settings) -> Arrangement:
-        """Match an input's variables and columns to the model's."""
-        fits = [(fit.columns, fit.sample_dims, fit.is_tiled) for fit in self.fits]
-        return arrange_like(source, settings, fits, self.settings)
-
-    def estimate(
-        self, number: int, values: np.ndarray, cells: np.ndarray, settings: Settings
-    ) -> tuple[Estimates, str]:
-        """Estimates that cover `cells` and broadcast to (n, d), and the model's device, if any.
-
-        Their standard deviations are NaN unless the settings ask for them.
-        """
-        fit = self.fits[number]
-        if fit.method == "mean" or not cells.any():
-            return Estimates(fit.mean_fills, fit.mean_std), ""
-        predictor, device = self.predictor(number, settings)
-        wanted = np.asarray(cells.any(axis=1))
-        if settings.uncertainty:
-            assert isinstance(predictor, StdPredictor)  # Settings refuses the other methods
-            return fit.estimate_with_std(predictor, values, wanted), device
-        return Estimates(fit.estimate(predictor, values, wanted), fit.means * np.nan), device
-
-    def predictor(self, number: int, settings: Settings) -> tuple[Any, str]:
-        """A fit's weights, ready on this process's device; and that device."""
-        device, search = resolve_device(settings.device), settings.search
-        key = (self.digest, number, device, search)
-        with _loading:
-            predictor = _predictors.pop(key, None)
-            while len(_predictors) >= CACHED_PREDICTORS:
-                del _predictors[next(iter(_predictors))]  # the least recently used
-            _predictors[key] = predictor or self.fits[number].load(device, search, self.decoder)
-            return _predictors[key], device_label(settings.device)
-
     @property
     def text_columns(self) -> dict[str, bool]:
         """Whether each variable held text. A new table may be too short to tell."""
-        return {c.name: c.words is not None for fit in self.fits for c in fit.columns}
+        return {c.name: c.categories is not None for fit in self.fits for c in fit.columns}
+
+    @property
+    def is_trained(self) -> bool:
+        return any(fit.is_trained for fit in self.fits)
 
     @property
     def needs_decoder(self) -> bool:
@@ -106,3 +80,33 @@ class Model:
         model = cls(settings, tuple(fits), tuple(header["table"]), decoder)
         object.__setattr__(model, "_as_read", (header, tensors))
         return model
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """One of a model's fits, under the settings of the job that fills with it."""
+
+    model: Model
+    number: int
+    settings: Settings
+
+    @property
+    def fit(self) -> Fit:
+        return self.model.fits[self.number]
+
+    @property
+    def device(self) -> str:
+        """What a summary calls the device that the predictor is on."""
+        return device_label(self.settings.model_device)
+
+    def predictor(self, load: Callable[[Fit, Loading], T]) -> T:
+        """The fit's weights, ready on this process's device."""
+        device, search = resolve_device(self.settings.model_device), self.settings.search
+        key = self.model.digest, self.number, device, search
+        cached = _predictors if self.model.predictors is None else self.model.predictors
+        with _loading:
+            predictor = cached.pop(key, None)
+            while len(cached) >= CACHED_PREDICTORS:
+                del cached[next(iter(cached))]  # the least recently used
+            cached[key] = predictor or load(self.fit, Loading(device, search, self.model.decoder))
+            return cached[key]

@@ -16,7 +16,7 @@ from filler_dist.encoding.columns import Columns
 from filler_dist.errors import InputError, listing
 from filler_dist.methods.base import Weights
 from filler_dist.methods.validation.scoring import Validation
-from filler_dist.model.fit import Fit
+from filler_dist.model.fit import ROWS, TILES, Fit
 from filler_dist.settings import BEFORE, Settings
 from filler_dist.stats.angles import Angles
 from filler_dist.stats.skips import Skip
@@ -25,8 +25,6 @@ from filler_dist.stats.support import Resolution, Support
 
 Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
-
-STATISTICS = ("count", "mean", "squares", "minimum", "maximum")
 
 
 def write_settings(settings: Settings) -> Header:
@@ -52,20 +50,21 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "sample_dims": fit.sample_dims,
         "levels": fit.levels,
         "config": fit.weights.config,
-        "check": fit.check and _write_check(fit.check),
+        "check": fit.validation and _write_validation(fit.validation),
         "training_rows": fit.training_rows,
         "device": fit.device,
-        "tiled": fit.is_tiled,
+        "tiled": fit.layout == TILES,
     }
     since_format_2 = {
         "angles": fit.angles.turns,
         "values": fit.support.values,
         "resolutions": fit.support.resolutions,
         "skips": fit.skips,
+        "layout": fit.layout not in (ROWS, TILES) and fit.layout,
     }
     tensors = {
         "whole": fit.whole,
-        **{f"statistics.{name}": getattr(fit.statistics, name) for name in STATISTICS},
+        **fit.statistics.to_arrays("statistics"),
         **{f"weights.{name}": tensor for name, tensor in fit.weights.tensors.items()},
     }
     return header | {key: x for key, x in since_format_2.items() if x}, tensors
@@ -76,15 +75,15 @@ def read_fit(saved: Header, tensors: Tensors) -> Fit:
     return Fit(
         columns=tuple(map(_read_columns, saved["columns"])),
         sample_dims=tuple(saved["sample_dims"]),
-        statistics=Statistics(*(tensors[f"statistics.{name}"] for name in STATISTICS)),
+        statistics=Statistics.from_arrays("statistics", tensors),
         whole=tensors["whole"],
         levels=_by_column(saved["levels"]),
         method=saved["method"],
         weights=Weights(saved["config"], under("weights.", tensors)),
-        check=saved["check"] and _read_check(saved["check"]),
+        validation=saved["check"] and _read_validation(saved["check"]),
         training_rows=saved["training_rows"],
         device=saved["device"],
-        is_tiled=saved["tiled"],
+        layout=saved.get("layout", TILES if saved["tiled"] else ROWS),
         angles=Angles(_by_column(saved.get("angles", {}))),
         support=Support(
             _by_column(saved.get("values", {})),
@@ -117,29 +116,29 @@ def _write_columns(columns: Columns) -> Header:
         "dims": columns.dims,
         "shape": columns.shape,
         "labels": columns.labels,
-        "words": columns.words,
+        "words": columns.categories,
     }
 
 
 def _read_columns(saved: Header) -> Columns:
     labels = tuple(None if texts is None else tuple(texts) for texts in saved["labels"])
-    words = None if saved["words"] is None else tuple(saved["words"])
-    return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, words)
+    categories = None if saved["words"] is None else tuple(saved["words"])
+    return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, categories)
 
 
-def _write_check(check: Validation) -> Header:
+def _write_validation(validation: Validation) -> Header:
     return {
-        "cells": check.cells,
-        "error": check.error,
-        "mean_error": check.mean_error,
-        "unit": check.unit,
-        "columns": check.columns,
-        "drift": check.drift,
-        "coverage": check.coverage,
+        "cells": validation.cells,
+        "error": validation.error,
+        "mean_error": validation.mean_error,
+        "unit": validation.unit,
+        "columns": validation.columns,
+        "drift": validation.drift,
+        "coverage": validation.coverage,
     }
 
 
-def _read_check(saved: Header) -> Validation:
+def _read_validation(saved: Header) -> Validation:
     return Validation(
         cells=saved["cells"],
         error=saved["error"],

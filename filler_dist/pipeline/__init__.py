@@ -1,1 +1,1 @@
-"""What the two passes do to one block. Plain NumPy: neither Dask nor Zarr is known here."""
+"""Scan, fit, fill and verify, each written once, for any method, layout, executor and output."""

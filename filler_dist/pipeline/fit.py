@@ -1,109 +1,119 @@
-"""Fitting a family of variables on a cluster: from its survey, by a sample, to a worker's fit."""
+"""Scan and fit: from each group's statistics, by a sample, to a model."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
-from dask.utils import format_bytes
+import numpy as np
 
-from filler_dist.checkpoint.journal import fit_name
-from filler_dist.errors import InputError
-from filler_dist.executors.distributed import Engine
-from filler_dist.io import model_file
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid import windows
-from filler_dist.layouts.grid.layout import CubeStages
-from filler_dist.layouts.scan import SAMPLE_BYTES, first_quota, row_bytes
-from filler_dist.methods.base import Progress, Sample
-from filler_dist.model import tiled, training
+from filler_dist.blocks.passes import Later
+from filler_dist.encoding.numeric import NumericEncoding
+from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.scan import ColumnStats
+from filler_dist.methods.base import OwnDecoder, Progress, Training
+from filler_dist.methods.nn.devices import resolve_device
+from filler_dist.methods.nn.gpus import device_label, kind_of
+from filler_dist.methods.validation.holdout import TABLE_WIDTH
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
+from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import Settings
-from filler_dist.stats.angles import Angles
+from filler_dist.stats.support import Support
 
-TILED_WIDTH = 400  # a tiled fit takes about the memory of one to rows this wide
-
-
-def fit_all(engine: Engine, only_for_gaps: bool) -> Model:
-    """With `only_for_gaps`, data that has none is not trained on."""
-    fits = tuple(_fit_once(engine, number, only_for_gaps) for number in engine.layouts)
-    return Model(engine.settings, fits, engine.source.table_columns)
+MOST_SKIPS = 12
 
 
-def _fit_once(engine: Engine, number: int, only_for_gaps: bool) -> Fit:
-    journal, name = engine.journal, fit_name(number)
-    if journal and journal.has(name):
-        (fit,) = model_file.load(journal.folder / name).fits
-    else:
-        if cube := engine.cube(number):
-            fit = _fit_cube(engine, cube, only_for_gaps)
-        else:
-            fit = _fit_rows(engine, number, only_for_gaps)
-        if journal:
-            journal.write(name, model_file.dumps(Model(engine.settings, (fit,))))
-    if not (stage := engine.runner.stage("fit", number, 1)).done:
-        stage.add(None)
-    return fit
+def scan(group: PlannedGroup, sample_size: int = 0) -> Later[ColumnStats]:
+    found = group.layout.scan(group, sample_size)
+    group.intact = frozenset(found.then(attrgetter("intact")).result().tolist())
+    return found
 
 
-def _fit_rows(engine: Engine, number: int, only_for_gaps: bool) -> Fit:
-    layout = engine.layouts[number]
-    rows = engine.decide(f"sample-{number}", partial(_sample_rows, engine, layout))
-    survey = engine.survey(number, rows)
-    survey.check(layout)
-    fit = training.fit_means(layout, survey, rounds=engine.settings.method != "mean")
-    has_gaps = survey.gaps[survey.statistics.count > 0].any()
-    if not training.can_learn(survey) or (only_for_gaps and not has_gaps):
+def fit_model(
+    work: Workload,
+    *,
+    trains: bool = True,
+    only_for_gaps: bool = False,
+    own: OwnDecoder | None = None,
+) -> Model:
+    """Unless it `trains`, it has only statistics. With `only_for_gaps`, so has data without any."""
+    learns = trains and work.settings.abilities.learns
+
+    def fit(group: PlannedGroup) -> Model:
+        return Model(work.settings, (_fit(group, learns, only_for_gaps, own),))
+
+    fits = (work.run.keep(group.number, partial(fit, group)).fits[0] for group in work.groups)
+    return Model(work.settings, tuple(fits), work.source.table_columns, own and own.decoder)
+
+
+def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder | None) -> Fit:
+    layout, settings, run = group.layout, group.settings, group.run
+    choose = partial(layout.sample_size, settings, run.sample_room)
+    size = run.decide(f"sample-{group.number}", choose) if learns else 0
+    found = scan(group, size)
+    fit, has_work, can_learn = found.then(partial(_start, layout, learns, bool(own))).result()
+    if not (learns and can_learn) or (only_for_gaps and not has_work):
         return fit
-    sample = survey.pool.sample()
-    del survey  # its pieces would double the client's memory for as long as the fit runs
-    return _train(engine, number, partial(_on_rows, fit, engine.settings), sample)
+    sample = layout.sample(group, found, fit, size)
+    del found  # its rows would double the client's memory for as long as the fit runs
+    return run.train(group.number, partial(_train, layout, fit, settings, own), sample)
 
 
-def _fit_cube(engine: Engine, cube: CubeStages, only_for_gaps: bool) -> Fit:
-    settings = engine.settings
-    # The means come from the pass that the fill needs anyway.
-    census = cube.count(None, Angles())[1] if settings.method == "mean" else cube.survey()
-    fit, tiling = tiled.start(cube.layout, census, settings, only_for_gaps)
-    if tiling is None:
-        return fit
-    budget = engine.decide(f"sample-{cube.number}", partial(_sample_bytes, engine))
-    sample = cube.sample(tiling, fit.angles, budget, settings.seed)
-    return _train(engine, cube.number, partial(tiled.train, fit, tiling, settings), sample)
+def _start(
+    layout: Layout, learns: bool, has_decoder: bool, found: ColumnStats
+) -> tuple[Fit, bool, bool]:
+    found.check(layout)
+    return fit_means(layout, found, learns), found.has_work(), found.can_learn(has_decoder)
 
 
-def _train(engine: Engine, number: int, work: Callable[[Any, Progress], Fit], sample: Any) -> Fit:
-    engine.runner.stage("fit", number, 1)  # for `filler status`
-    threads = engine.decide("threads", engine.workers.training_threads)
-    return engine.workers.train(work, sample, threads)
+def _train(
+    layout: Layout,
+    fit: Fit,
+    settings: Settings,
+    own: OwnDecoder | None,
+    sample: Any,
+    progress: Progress,
+) -> Fit:
+    device = settings.model_device
+    training = Training(settings.seed, settings.steps, resolve_device(device), progress, own)
+    kind = kind_of(device_label(device))  # not which one, as the digest covers it
+    return replace(layout.train(fit, settings, sample, training), device=kind)
 
 
-def _on_rows(fit: Fit, settings: Settings, sample: Sample, progress: Progress) -> Fit:
-    return training.train(fit, sample, settings, progress)
+def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:
+    """The fit that `mean` needs, and that every other method starts from.
+
+    `mean` gives the mean itself. A fit that `rounds` gives only what each column can hold.
+    """
+    levels = {
+        column: sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
+        for column, counts in scan.levels.items()
+        if counts
+    }
+    columns, known = tuple(part.columns for part in layout.parts), scan.statistics
+    fit = Fit(columns, tuple(layout.sizes), known, scan.whole & rounds, levels, layout=layout.kind)
+    angles, components = layout.directions.confirm(scan.components, fit.bounds)
+    skips = scan.crosstab.skips(scan.gaps, layout.row_count, known.count > 0)
+    return replace(
+        fit,
+        statistics=angles.summarise(known, components, fit.bounds),
+        angles=angles,
+        support=Support.of(_discrete_columns(layout, scan) if rounds else ()),
+        skips=tuple(skips[:MOST_SKIPS]),
+    )
 
 
-def _sample_rows(engine: Engine, layout: Layout) -> int:
-    """The default sample shrinks to what a worker can train on. A chosen size is kept."""
-    if engine.settings.method == "mean":
-        return 0
-    room = engine.workers.sample_bytes(layout.width)
-    if room < 2 * row_bytes(layout):
-        raise InputError(
-            f"A worker has too little memory to train {engine.settings.method} on these rows. "
-            "Raise --memory-limit to 2GB, or use --method mean."
-        )
-    quota = first_quota(layout, engine.settings, int(min(SAMPLE_BYTES, room)))
-    if (size := min(quota.size, layout.row_count) * row_bytes(layout)) > room:
-        raise InputError(
-            f"A training sample of {format_bytes(size)} is more than a worker can train on. "
-            f"Lower --sample-size to {format_bytes(int(room))}, or raise --memory-limit."
-        )
-    return quota.size
-
-
-def _sample_bytes(engine: Engine) -> int:
-    room, chosen = int(engine.workers.sample_bytes(TILED_WIDTH)), engine.settings.sample_size
-    if room < (chosen or 1):
-        fix = f"Lower --sample-size to {format_bytes(room)}, or raise" if room > 0 else "Raise"
-        raise InputError(f"A worker has too little memory for this fit. {fix} --memory-limit.")
-    return chosen or min(windows.SAMPLE_BYTES, room)
+def _discrete_columns(layout: Layout, scan: ColumnStats) -> Iterator[tuple[int, np.ndarray]]:
+    """The sampled cells of a table's columns, and of integers that are no image or long row."""
+    sample = cache(scan.sample)  # its pieces depend on the blocks, and it does not
+    for part in layout.parts if len(scan.reservoir) else ():
+        rule, shape = part.written_as or part.encoding, part.columns.shape
+        if not isinstance(rule, NumericEncoding) or rule.is_packed:
+            continue
+        is_codes = rule.dtype.kind in "iu" and len(shape) < 2 and layout.width <= TABLE_WIDTH
+        for column in range(part.span.start, part.span.stop) if is_codes or not shape else ():
+            if not layout.categorical[column]:
+                cells = sample().rows[:, column]
+                yield column, cells.astype(rule.dtype if rule.dtype.kind == "f" else np.float64)

@@ -1,24 +1,59 @@
-"""Comparing an output with its input, block by block on the workers."""
+"""Verify: compare an output with its input, block by block, by the rules of the fill."""
 
-import itertools
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
+from typing import Self
 
 import numpy as np
 
+from filler_dist.blocks.block import Block
+from filler_dist.blocks.chunks import Index
+from filler_dist.blocks.passes import Pass, Ready, merge_all
 from filler_dist.blocks.plan import plan_copy
-from filler_dist.executors.distributed import Engine
-from filler_dist.executors.tasks import Arrays, read_block
-from filler_dist.io.zarr.chunks import Index, read
+from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.reader import storage_unit
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid.imputer import GridContext
-from filler_dist.pipeline.compare import Findings, compare_copied, compare_filled
-from filler_dist.pipeline.fill import Filling
-from filler_dist.source import Region, Source, Values, Variable
+from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.methods import MEAN
+from filler_dist.methods.base import Weights
+from filler_dist.model.model import Model
+from filler_dist.outputs import outputs_of
+from filler_dist.outputs.base import OutputVar
+from filler_dist.outputs.comparing import differing
+from filler_dist.outputs.extras import Discarded
+from filler_dist.outputs.values import CHANGED
+from filler_dist.pipeline.fill import Filling, estimate
+from filler_dist.pipeline.workload import Workload
+from filler_dist.source import Arrays, Region, Source, Values, Variable
 
-Names = dict[str, str]  # from the input's name of a variable to the output's of its counterpart
+
+@dataclass(frozen=True)
+class Findings:
+    observed: int = 0
+    filled: int = 0
+    left: Counter[str] = field(default_factory=Counter)
+    faults: Counter[str] = field(default_factory=Counter)  # cells, by what is wrong with them
+    first: dict[str, str] = field(default_factory=dict)  # where each fault first occurs
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(
+            self.observed + other.observed,
+            self.filled + other.filled,
+            self.left + other.left,
+            self.faults + other.faults,
+            other.first | self.first,
+        )
+
+    def note(self, fault: str, cells: np.ndarray, variable: Variable, region: Region) -> None:
+        if cells.any():
+            inside = np.unravel_index(cells.argmax(), cells.shape)
+            at = (
+                n + (span.start or 0)
+                for n, span in zip(inside, variable.index(region), strict=True)
+            )
+            self.faults[fault] += int(cells.sum())
+            self.first.setdefault(fault, f"{variable.name}[{', '.join(map(str, at))}]")
 
 
 @dataclass(frozen=True)
@@ -26,97 +61,137 @@ class Dropped:
     """The rows of a table that --drop-discarded left out."""
 
     bits: list[tuple[int, bytes]]  # for each block, its number of rows and a bit for each
-    starts: list[int]  # where each block begins in the output, and where the last ends
-
-    @property
-    def kept(self) -> int:
-        return self.starts[-1]
+    starts: dict[int, int]  # from where each block begins in the input to where in the output
+    kept: int
 
 
-def find_dropped(engine: Engine, output: Source) -> Dropped | None:
+def find_dropped(work: Workload, output: Source) -> Dropped | None:
     """A table with discarded rows either marks them, or has left them out."""
-    (number, layout), *_ = engine.layouts.items()
-    if not (output.is_table and layout.discards) or "discarded" in output.variables:
+    group = work.groups[0]
+    if not (output.is_table and group.layout.discards) or "discarded" in output.variables:
         return None
-    regions, bits, starts = list(engine.plans[number].regions()), [], [0]
-    for discarded in engine.read(number, partial(_discarded, layout), regions):
-        bits.append((len(discarded), np.packbits(discarded).tobytes()))
-        starts.append(starts[-1] + int((~discarded).sum()))
-    return Dropped(bits, starts)
+    regions, bits, starts, kept = list(group.plan.regions()), [], {}, 0
+    found = group.run.sample(group.blocks, partial(_discarded, group.layout), regions).result()
+    for start, packed, rows, own in found:
+        bits.append((rows, packed))
+        starts[start], kept = kept, kept + own
+    return Dropped(bits, starts, kept)
 
 
-def _discarded(layout: Layout, region: Region, block: Values) -> np.ndarray:
-    return layout.to_rows(block).discarded
+def find_flaws(work: Workload, output: Source, dropped: Dropped | None) -> list[str]:
+    """What rules out comparing cells."""
+    flaws, added = [], {x.name: x.variable for x in _expected(work.outputs, output, dropped)}
+    for name, variable in (work.source.variables | added).items():
+        if (found := output.variables.get(_key(work, output, name))) is None:
+            flaws.append(f"there is no {name}")
+        elif output.is_table and found.size != (rows := dropped.kept if dropped else variable.size):
+            which = " that are not discarded" if dropped else ""
+            return [f"it has {found.size:,} rows, and the input {rows:,}{which}"]
+        elif found.shape != variable.shape and not output.is_table:
+            flaws.append(f"{name} has the shape {found.shape}, and in the input {variable.shape}")
+    return flaws
 
 
-def verify_family(
-    engine: Engine,
-    filling: Filling,
-    output: Source,
-    counterparts: dict[str, Names],
-    dropped: Dropped | None,
+def verify(work: Workload, model: Model, output: Source, dropped: Dropped | None) -> Findings:
+    """Which gaps get a value follows from the model. What value it would give does not matter."""
+    fits = (replace(fit, method=MEAN.name, weights=Weights()) for fit in model.fits)
+    model = replace(model, fits=tuple(fits), decoder=None)
+    findings = [_verify(work, group, model, output, dropped) for group in work.groups]
+    return merge_all([_verify_copies(work, output, dropped), *findings])
+
+
+def _verify(
+    work: Workload, group: PlannedGroup, model: Model, output: Source, dropped: Dropped | None
 ) -> Findings:
-    """`counterparts` has the values, masks and standard deviations, each under a label."""
+    outputs, specs, found = _expected(outputs_of(group.layout), output, dropped), [], {}
+    for one in outputs:
+        key = _key(work, output, one.name)
+        variable, found[one.name] = (
+            replace(output.variables[key], name=one.name),
+            output.arrays[key],
+        )
+        specs.append(one.spec(group.plan)._replace(variable=variable, encoding=None))
+    if not dropped:
+        found = group.run.staged(f"output-{group.number}", group.plan, specs, found)
+    blocks, context = group.layout.context(group, model.fits[group.number])
+    filling = partial(
+        Filling, group.layout, outputs, Ready(model).result, group.number, work.settings
+    )
+    compare = partial(partial, _compare, found, dropped.starts if dropped else None)
+    task = Pass("verify", group.number, blocks, context.then(filling).then(compare))
+    return group.run.reduce(task).result()
 
-    def arrays(label: str, names: Names) -> Arrays:
-        variables = {n: replace(output.variables[key], name=n) for n, key in names.items()}
-        found = {name: output.arrays[key] for name, key in names.items()}
-        return found if dropped else engine.in_blocks(filling.number, label, variables, found)
 
-    plan, inputs = engine.plans[filling.number], engine.inputs(filling.number)
-    cube = engine.cube(filling.number)
-    fit = filling.model.fits[filling.number]
-    around, inputs = cube.surroundings(fit) if cube else (None, inputs)
-    task = _FilledTask(filling, inputs, [arrays(*pair) for pair in counterparts.items()], around)
-    starts = dropped.starts[:-1] if dropped else itertools.repeat(None)
-    items = zip(plan.regions(), starts, strict=False)
-    return reduce(Findings.merge, engine.runner.map("verify", task, items, len(plan.grid)))
+def _compare(
+    found: Arrays, starts: dict[int, int] | None, filling: Filling, block: Block, gathered: Values
+) -> Findings:
+    layout, region = filling.layout, block.region
+    stored = block.crop(layout.inputs, gathered)
+    if starts:
+        if not (kept := ~layout.to_rows(stored).discarded).any():
+            return Findings()
+        stored = {name: values[kept] for name, values in stored.items()}
+        ((dim, span),) = region.items()
+        region = {dim: slice(starts[span.start], starts[span.start] + int(kept.sum()))}
+    filled = estimate(filling.imputer(block, gathered), stored, layout.to_rows(stored))
+    findings = Findings(int((~filled.rows.gaps).sum()), int(filled.todo.sum()), filled.left)
+    for output in filling.outputs:
+        matrix = output.to_matrix(
+            read(output.name, found[output.name], output.variable.index(region))
+        )
+        for fault, cells in output.faults(matrix, filled).items():
+            named = replace(output.variable, name=output.name.removesuffix(output.suffix))
+            findings.note(fault, output.to_array(cells, filled), named, region)
+    return findings
 
 
-def verify_copies(engine: Engine, output: Source, names: Names) -> Findings:
-    source = engine.source
+def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> Findings:
+    # Left to the cross-check: rows that have moved, and a column of dates, say, which is not
+    # staged alike from text and from Parquet.
+    source, names = work.source, () if dropped else work.arrangement.copied
+    is_converted = output.is_table and type(output.origin) is not type(source.origin)
+    variables = [
+        v for v in map(source.variables.__getitem__, names) if v.is_numeric or not is_converted
+    ]
 
     def items() -> Iterator[tuple[Variable, Index]]:
-        for name in names:
-            variable, unit = source.variables[name], storage_unit(source.template(name))
-            yield from ((variable, x) for x in plan_copy(variable, unit, unit, engine.budget))
+        for variable in variables:
+            unit = storage_unit(source.template(variable.name))
+            yield from ((variable, x) for x in plan_copy(variable, unit, unit, work.run.budget))
 
-    task = _CopiedTask({n: (source.arrays[n], output.arrays[key]) for n, key in names.items()})
-    results = engine.runner.map("verify", task, items(), sum(1 for _ in items()))
+    pairs = {
+        v.name: (source.arrays[v.name], output.arrays[_key(work, output, v.name)])
+        for v in variables
+    }
+    results = work.run.map(
+        "verify", partial(_compare_copied, pairs), items(), sum(1 for _ in items())
+    )
     return reduce(Findings.merge, results, Findings())
 
 
-@dataclass(frozen=True)
-class _FilledTask:
-    filling: Filling
-    inputs: Arrays
-    outputs: list[Arrays]
-    around: GridContext | None
-
-    def __call__(self, item: tuple[Region, int | None]) -> Findings:
-        """A block of the input and, if discarded rows were dropped, its start in the output."""
-        (region, start), layout = item, self.filling.layout
-        variables = [part.variable for part in layout.parts]
-        filling, around = self.filling, self.around
-        block = read_block(self.inputs, around.counting.inputs if around else layout.inputs, region)
-        if start is not None:
-            if not (kept := ~layout.to_rows(block).discarded).any():
-                return Findings()
-            block = {name: values[kept] for name, values in block.items()}
-            region = dict.fromkeys(region, slice(start, start + int(kept.sum())))
-        return compare_filled(
-            around.filling(filling, around.frame(region), block) if around else filling,
-            region,
-            block,
-            *(read_block(x, (v for v in variables if v.name in x), region) for x in self.outputs),
-        )
+def _compare_copied(pairs: Arrays, item: tuple[Variable, Index]) -> Findings:
+    variable, index = item
+    ours, found = (read(variable.name, array, index) for array in pairs[variable.name])
+    findings, region = Findings(observed=ours.size), dict(zip(variable.dims, index, strict=True))
+    findings.note(CHANGED, differing(ours, found), variable, region)
+    return findings
 
 
-@dataclass(frozen=True)
-class _CopiedTask:
-    pairs: Arrays
+def _expected(outputs: list[OutputVar], output: Source, dropped: Dropped | None) -> list[OutputVar]:
+    """A table's file has some only on request."""
+    return [
+        one
+        for one in outputs
+        if not output.is_table
+        or one.name in output.variables
+        or (one.in_tables and not (dropped and isinstance(one, Discarded)))
+    ]
 
-    def __call__(self, item: tuple[Variable, Index]) -> Findings:
-        variable, index = item
-        ours, found = (read(variable.name, array, index) for array in self.pairs[variable.name])
-        return compare_copied(variable, dict(zip(variable.dims, index, strict=True)), ours, found)
+
+def _key(work: Workload, output: Source, name: str) -> str:
+    return name if output.is_table else work.source.key(name)
+
+
+def _discarded(layout: Layout, block: Block, gathered: Values) -> tuple[int, bytes, int, int]:
+    discarded, (span,) = layout.to_rows(gathered).discarded, block.inner.values()
+    return span.start, np.packbits(discarded).tobytes(), len(span), int((~discarded).sum())

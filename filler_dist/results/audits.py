@@ -9,7 +9,7 @@ from filler_dist.checkpoint.stages import StageProgress
 from filler_dist.display import html
 from filler_dist.display.text import Printed, count, facts, printable
 from filler_dist.errors import listing
-from filler_dist.pipeline.compare import Findings
+from filler_dist.pipeline.verify import Findings
 
 
 class Audit(Printed):

@@ -7,17 +7,18 @@ from typing import Any, Self
 from filler_dist.display.text import count
 from filler_dist.errors import listing
 from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid.cube import Cube
+from filler_dist.methods import METHODS
 from filler_dist.methods.validation.calibration import Z
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.model.fit import Fit
+from filler_dist.outputs.extras import Std
 
 NOTABLE_DRIFT = 1.25
 
 
 @dataclass(frozen=True)
 class FitReport:
-    """One family of variables, and how well its fit did on cells that were held back."""
+    """One group of variables, and how well its fit did on cells that were held back."""
 
     variables: list[str]
     method: str
@@ -30,16 +31,16 @@ class FitReport:
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
-        check = describe_validation(fit.check, layout.titles) if fit.check else None
+        check = describe_validation(fit.validation, layout.titles) if fit.validation else None
         variables, dims = [part.variable.name for part in layout.parts], [*layout.sizes]
-        has_std = any(map(layout.has_std, layout.parts))
-        side = fit.tiling.tile if fit.tiling else None
-        tiles = describe_cube(layout.cube) | {"side": side} if layout.cube else None
-        rows = fit.training_rows
-        return cls(variables, fit.method, dims, layout.width, rows, check, has_std, tiles)
+        has_std = any(Std.applies(layout, part) for part in layout.parts)
+        tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
+        return cls(
+            variables, fit.method, dims, layout.width, fit.training_rows, check, has_std, tiles
+        )
 
     def __str__(self) -> str:
-        return "" if self.method == "mean" else ". ".join(self._sentences())
+        return ". ".join(self._sentences()) if METHODS[self.method].learns else ""
 
     def _sentences(self) -> Iterator[str]:
         side = self.tiles and self.tiles["side"]
@@ -84,16 +85,6 @@ def describe_validation(
     errors = by_title(check.columns).items()
     columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
     return asdict(check) | {"columns": columns, "drift": by_title(check.drift)}
-
-
-def describe_cube(cube: Cube) -> dict[str, Any]:
-    return {
-        "plane": list(cube.plane),
-        "steps": cube.step_dim,
-        "layers": cube.layer_dims,
-        "wraps": cube.period is not None,
-        "reason": cube.reason,
-    }
 
 
 def tile_text(tiles: dict[str, Any]) -> str:

@@ -10,13 +10,13 @@ from filler_dist.blocks.plan import Plan
 from filler_dist.display import html
 from filler_dist.display.text import Printed, count, facts, figure, printable, table
 from filler_dist.errors import listing
-from filler_dist.layouts.arrange import Arrangement
 from filler_dist.layouts.base import Layout
 from filler_dist.layouts.scan import ColumnStats
-from filler_dist.model.training import fit_means
-from filler_dist.results.fits import describe_cube, tile_text
+from filler_dist.pipeline.fit import fit_means
+from filler_dist.pipeline.workload import Workload
+from filler_dist.results.fits import tile_text
 from filler_dist.results.summary import gap_facts, gap_rules
-from filler_dist.source import CATEGORY, NUMBER, Source
+from filler_dist.source import CATEGORY, NUMBER
 
 SHOWN_COLUMNS = 60  # of more, the text shows the first few
 VARIABLE = ("variable", "shape", "dtype", "chunks", "role")
@@ -35,17 +35,10 @@ class Inspection(Printed):
     obstacles: list[str]  # what would stop `impute`
 
     @classmethod
-    def of(
-        cls,
-        name: str,
-        source: Source,
-        arrangement: Arrangement,
-        plans: dict[int, Plan],
-        surveys: dict[int, ColumnStats],
-        obstacles: list[str],
-    ) -> Self:
-        rules, layouts = gap_rules(arrangement), arrangement.layouts.items()
-        columns = [column for n, layout in layouts for column in _columns(layout, surveys[n])]
+    def of(cls, name: str, work: Workload, scans: list[ColumnStats], obstacles: list[str]) -> Self:
+        source, arrangement = work.source, work.arrangement
+        rules, pairs = gap_rules(arrangement), list(zip(work.groups, scans, strict=True))
+        columns = [column for group, scan in pairs for column in _columns(group.layout, scan)]
         roles = arrangement.copied | {column["name"]: column["role"] for column in columns}
         variables = [
             {
@@ -60,7 +53,7 @@ class Inspection(Printed):
             }
             for variable in source.variables.values()
         ]
-        described = [_plan(layout, plans[n], surveys[n]) for n, layout in layouts]
+        described = [_plan(group.layout, group.plan, scan) for group, scan in pairs]
         return cls(name, source.is_table, variables, columns, described, obstacles)
 
     def _repr_html_(self) -> str:
@@ -97,41 +90,41 @@ class Inspection(Printed):
         yield from (("To settle", obstacle) for obstacle in self.obstacles)
 
 
-def _columns(layout: Layout, survey: ColumnStats) -> list[dict[str, Any]]:
-    means, seen = fit_means(layout, survey).means[0], survey.statistics.count > 0
+def _columns(layout: Layout, scan: ColumnStats) -> list[dict[str, Any]]:
+    means, seen = fit_means(layout, scan).means[0], scan.statistics.count > 0
     columns = []
     for part in layout.parts:
         for column in range(part.span.start, part.span.stop):
             typical: Any = float(means[column]) if seen[column] else None
-            if part.columns.words and seen[column]:
-                typical = part.columns.words[int(typical)]
+            if part.columns.categories and seen[column]:
+                typical = part.columns.categories[int(typical)]
             is_category = layout.categorical[column]
-            role = CATEGORY if is_category else "whole number" if survey.whole[column] else NUMBER
+            role = CATEGORY if is_category else "whole number" if scan.whole[column] else NUMBER
             role = role if seen[column] else "never observed"
             columns.append(
                 {
                     "name": part.columns.title(column - part.span.start),
                     "role": role if layout.used[column] else "not used",
-                    "gaps": int(survey.gaps[column]),
+                    "gaps": int(scan.gaps[column]),
                     "most_frequent" if is_category else "mean": typical,
                 }
             )
     return columns
 
 
-def _plan(layout: Layout, plan: Plan, survey: ColumnStats) -> dict[str, Any]:
+def _plan(layout: Layout, plan: Plan, scan: ColumnStats) -> dict[str, Any]:
     return {
         "variables": [part.variable.name for part in layout.parts],
         "sample_dims": list(plan.dims),
         "rows": layout.row_count,
         "features": layout.width,
-        "gaps": int(survey.gaps.sum()),
-        "discarded_rows": survey.discarded,
+        "gaps": int(scan.gaps.sum()),
+        "discarded_rows": scan.discarded,
         "blocks": len(plan.grid),
-        "block_shape": list(plan.grid.steps),
+        "block_shape": list(plan.grid.chunks),
         "block_bytes": plan.block_bytes,
         "staged": plan.staged_chunks is not None,
-        "tiles": layout.cube and describe_cube(layout.cube),
+        "tiles": layout.describe(),
     }
 
 

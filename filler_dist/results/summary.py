@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -134,13 +134,13 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     for number, layout in arrangement.layouts.items():
         fit = model.fits[number]
         seen = fit.statistics.count > 0
-        if fit.method != "mean":
+        if fit.is_trained:
             lists["informed_by"] += layout.names(seen & layout.used)
         lists["never_observed"] += layout.names(~seen & layout.used)
         lists["mean_columns"] += layout.titles(fit.mean_columns)
         lists["circular"] += layout.names(np.isin(np.arange(layout.width), fit.angles.columns))
         lists["blank_at"] += (_describe_skip(skip, layout) for skip in fit.skips)
-        lists["fits"].append(FitReport.of(layout, fit))
+        lists["fits"].append(asdict(FitReport.of(layout, fit)))
     return lists | {
         "method": model.settings.method,
         "model_sha256": model.digest,
@@ -149,28 +149,28 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     }
 
 
-def describe_fill(layouts: dict[int, Layout], tallies: dict[int, FillCounts]) -> dict[str, Any]:
-    """The fields of a summary that follow from pass 2."""
-    pairs = [(layouts[number], tally) for number, tally in tallies.items()]
-    left = sum((tally.left for _, tally in pairs), Counter[str]())
-    filled = sum(int(tally.filled.sum()) for _, tally in pairs)
-    lead, lead_tally = pairs[0]
+def describe_fill(layouts: dict[int, Layout], totals: dict[int, FillCounts]) -> dict[str, Any]:
+    """The fields of a summary that follow from the fill."""
+    pairs = [(layouts[number], counts) for number, counts in totals.items()]
+    left = sum((counts.left for _, counts in pairs), Counter[str]())
+    filled = sum(int(counts.filled.sum()) for _, counts in pairs)
+    lead, lead_counts = pairs[0]
     return {
-        "rows": len(lead.cube.times) if lead.cube else lead.row_count,
+        "rows": lead.record_count,
         "cells": sum(layout.row_count * layout.width for layout, _ in pairs),
         "gaps": filled + left.total(),
         "filled": filled,
         "left": dict(left),
-        "discarded_rows": lead_tally.discarded,
+        "discarded_rows": lead_counts.discarded,
         "mostly_filled": [name for pair in pairs for name in _mostly_filled(*pair)],
         "standardized": lead.standardize,
     }
 
 
-def describe_devices(fitted: Iterable[Fit], tallies: Iterable[FillCounts] = ()) -> list[str]:
+def describe_devices(fitted: Iterable[Fit], totals: Iterable[FillCounts] = ()) -> list[str]:
     """What the model ran on. A fit records only the kind of its device."""
-    used = {device for tally in tallies for device in tally.devices if device}
-    trained_on = {fit.device for fit in fitted if fit.method != "mean"}
+    used = {device for counts in totals for device in counts.devices if device}
+    trained_on = {fit.device for fit in fitted if fit.is_trained}
     return sorted(used | (trained_on - set(map(kind_of, used)))) or ["cpu"]
 
 
@@ -188,7 +188,7 @@ def gap_facts(rules: dict[str, list[str]]) -> Iterator[tuple[str, str]]:
 
 def _describe_skip(skip: Skip, layout: Layout) -> dict[str, Any]:
     columns = layout.parts[skip.column].columns  # a table's variables are its columns
-    level = columns.words[int(skip.level)] if columns.words else skip.level
+    level = columns.categories[int(skip.level)] if columns.categories else skip.level
     blank = layout.titles(skip.blank)
     return {"blank": blank, "column": columns.name, "level": level, "rows": skip.rows}
 
@@ -200,8 +200,8 @@ def _skip_text(blank: list[str], column: str, level: object, rows: int) -> str:
     )
 
 
-def _mostly_filled(layout: Layout, tally: FillCounts) -> list[str]:
-    share = tally.filled / max(1, layout.row_count - tally.discarded)
+def _mostly_filled(layout: Layout, counts: FillCounts) -> list[str]:
+    share = counts.filled / max(1, layout.row_count - counts.discarded)
     for part in layout.parts:
         if len(part.columns.shape) > 1:  # an image is judged as a whole
             share[part.span] = share[part.span].mean()

@@ -1,12 +1,12 @@
 """What a notebook shows for an imputer and for a summary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from filler_dist.display import html
-from filler_dist.display.text import count, figure
+from filler_dist.display.text import figure
 from filler_dist.encoding.columns import Columns
-from filler_dist.errors import listing
+from filler_dist.layouts.arrange import layout_of
 from filler_dist.model.fit import Fit
 from filler_dist.results.fits import FitReport, describe_validation
 
@@ -34,32 +34,30 @@ def imputer(estimator: Any) -> str:
 
 
 def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
-    names, width = [columns.name for columns in fit.columns], len(fit.whole)
-    features = f"{count(width, 'feature')} of {listing(names)}"
-    if fit.is_tiled:
-        yield "Tiles", f"of {listing(names)} over {listing(fit.sample_dims[-2:])}"
-    else:
-        yield "Rows", f"along {listing(fit.sample_dims)}, each with {features}"
-    check = None
-    if fit.check:
-        places = [*_places(fit)]
-        check = describe_validation(
-            fit.check, lambda at: [places[n][0].title(places[n][1]) for n in at]
-        )
-    dims, has_std = [*fit.sample_dims], fit.method == "guided"
-    tiles = {"side": fit.tiling.tile} if fit.tiling else None
-    report = FitReport(names, fit.method, dims, width, fit.training_rows, check, has_std, tiles)
+    def titles(numbers: Iterable[int]) -> list[str]:
+        return [columns.title(i) for columns, i in map(places.__getitem__, numbers)]
+
+    layout, places = layout_of(fit), [*_places(fit)] if fit.validation else []
+    yield layout.outline(fit)
+    check = describe_validation(fit.validation, titles) if fit.validation else None
+    names, tiles = [columns.name for columns in fit.columns], {"side": layout.tile_side(fit)}
+    sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
+    report = FitReport(names, fit.method, *sizes, check, fit.abilities.has_std, tiles)
     yield "Fit", str(report) or "each column's mean"
 
 
 def _table(fit: Fit) -> html.HtmlTable:
-    errors = fit.check.columns if fit.check else {}
+    errors = fit.validation.columns if fit.validation else {}
 
     def rows() -> Iterator[list[str]]:
         for column, (columns, i) in enumerate(_places(fit)):
             observed, typical = int(fit.statistics.count[column]), float(fit.means[0, column])
             shown = (
-                "" if not observed else columns.words[int(typical)] if columns.words else typical
+                ""
+                if not observed
+                else columns.categories[int(typical)]
+                if columns.categories
+                else typical
             )
             judged = [f"{x:.3g}" for x in errors[column]] if column in errors else ["", ""]
             yield [columns.title(i), f"{observed:,}", figure(shown), *(judged if errors else ())]

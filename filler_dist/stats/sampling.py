@@ -9,10 +9,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from filler_dist.methods.base import Sample
-
 NO_LIMIT = np.iinfo(np.uint64).max
 SLAB_CELLS = 2**20
+RESERVED_PART = 4  # one part in so many
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows, in the data's order. Each has at least one observed cell."""
+
+    rows: np.ndarray
+    positions: np.ndarray  # ascending row numbers in the whole data
 
 
 def row_keys(positions: np.ndarray, seed: int) -> np.ndarray:
@@ -84,7 +91,9 @@ class Reservoir:
         keys = np.concatenate([piece.keys for piece in self.pieces])
         observed = np.concatenate([~np.isnan(piece.rows) for piece in self.pieces])
         order, size = keys.argsort(), self.quota.size
-        chosen, column_limits = _reserve(keys, order, observed, size // (4 * observed.shape[1]))
+        chosen, column_limits = _reserve(
+            keys, order, observed, size // (RESERVED_PART * observed.shape[1])
+        )
         # Until the end, a reserved row may yet lose its place, so it takes none from the others.
         others = order[~chosen[order]][: size - chosen.sum()] if final else order[:size]
         chosen[others] = True

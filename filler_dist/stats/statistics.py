@@ -1,5 +1,6 @@
 """NaN-aware column statistics in float64, which can be merged block by block."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,7 @@ from filler_dist.stats.kernels import SLAB_CELLS, column_counts, column_range, f
 
 # Rows are summarised a tile at a time. A tile is read several times, so it stays in cache.
 TILE_ROWS, TILE_COLUMNS = 1020, 2048
+STORED = ("count", "mean", "squares", "minimum", "maximum")  # the fields, in files
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,13 @@ class Statistics:
             np.minimum(self.minimum, other.minimum),
             np.maximum(self.maximum, other.maximum),
         )
+
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        return {f"{prefix}.{name}": x for name, x in zip(STORED, vars(self).values(), strict=True)}
+
+    @classmethod
+    def from_arrays(cls, prefix: str, arrays: Mapping[str, np.ndarray]) -> Self:
+        return cls(*(arrays[f"{prefix}.{name}"] for name in STORED))
 
     @property
     def std(self) -> np.ndarray:

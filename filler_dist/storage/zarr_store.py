@@ -14,6 +14,16 @@ from filler_dist.storage import objects, web
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import retried_async
+from filler_dist.storage.web import is_web
+
+JOB_FOLDER = ".filler"
+JOB_MODEL = f"{JOB_FOLDER}/model.safetensors"
+ROOT_FILES = ("zarr.json", ".zarray", ".zgroup")
+METADATA_FILES = (*ROOT_FILES, ".zattrs", ".zmetadata")
+
+
+def can_list(place: AnyPath) -> bool:
+    return not is_web(place)
 
 
 class PathStore(Store):
@@ -27,10 +37,10 @@ class PathStore(Store):
     supports_partial_writes = False
 
     def __init__(
-        self, place: AnyPath, *, writable: bool = False, claim: Lease | None = None
+        self, place: AnyPath, *, writable: bool = False, lease: Lease | None = None
     ) -> None:
         super().__init__(read_only=not writable)
-        self.place, self.claim = place, claim
+        self.place, self.lease = place, lease
         self._reader: Store
         if isinstance(place, Path):
             self._reader = LocalStore(place, read_only=True)
@@ -87,9 +97,13 @@ class PathStore(Store):
 
     def write(self, place: AnyPath, data: bytes | memoryview) -> None:
         self._check_writable()
-        (self.claim.write if self.claim else objects.write)(place, data)
+        (self.lease.write if self.lease else objects.write)(place, data)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
-        checks = [self.claim.check_lately] if self.claim else []
+        checks = [self.lease.check_lately] if self.lease else []
         await asyncio.to_thread(objects.remove, self.place, [key], *checks)
+
+
+def is_store(path: AnyPath) -> bool:
+    return any(objects.describe(path / name) for name in ROOT_FILES)

@@ -5,20 +5,16 @@ from functools import partial
 
 import numpy as np
 
-from filler_dist.evaluation.candidates import MEAN, Fitted, OwnMethod, with_baselines
+from filler_dist.evaluation.candidates import OwnMethod, OwnModel, with_baselines
 from filler_dist.evaluation.design import Design
-from filler_dist.evaluation.grid.candidates import Lineup
+from filler_dist.evaluation.fill_report import JobModel
+from filler_dist.evaluation.grid.candidates import in_tiles
 from filler_dist.evaluation.grid.experiment import GridExperiment
 from filler_dist.evaluation.grid.sample import GridSample
 from filler_dist.evaluation.grid.sampling import SubCubes
 from filler_dist.evaluation.results import Fills, GroupResult
-from filler_dist.evaluation.sampling import OnCluster
-from filler_dist.executors.distributed import Engine
-from filler_dist.executors.tasks import ReadTask
-from filler_dist.io.formats import Inputs, TextOptions, open_input
-from filler_dist.layouts.base import Layout
-from filler_dist.settings import Settings
-from filler_dist.storage.paths import AnyPath
+from filler_dist.layouts.base import PlannedGroup
+from filler_dist.source import Source
 
 UNSEEN = "The job's own model was scored, in steps outside --fit-rows, which it never saw."
 TWIN = (
@@ -34,44 +30,32 @@ GIVEN = (
 REFILLED = "The output holds z-scores, so the real gaps were filled again, from the sample alone."
 
 
-def assess(
-    site: OnCluster,
-    number: int,
-    excerpt: GridSample,
-    job: Fitted,
-    is_foreign: bool,
-    output: AnyPath,
-) -> GroupResult:
-    """`is_foreign` says that the job's model was not fitted to this input."""
-    settings, method, engine = job.settings, job.learned.method, site.engine
-    protocol = GIVEN if is_foreign else TWIN if excerpt.may_fit.all() else UNSEEN
-    needs_twin = protocol is TWIN and method != MEAN
-    entrants = with_baselines(method, OwnMethod(settings) if needs_twin else job)
-    design, reporter = Design(seed=settings.seed), engine.workers.reporter
-    family = GridExperiment(excerpt, entrants, design, site.train, reporter).run()
+def report(group: PlannedGroup, sample: GridSample, job: JobModel) -> GroupResult:
+    settings, (fit,) = group.settings, job.model.fits
+    protocol = GIVEN if job.is_foreign else TWIN if sample.may_fit.all() else UNSEEN
+    needs_twin = protocol is TWIN and fit.is_trained
+    candidates = with_baselines(
+        fit.method, OwnMethod(settings) if needs_twin else OwnModel(job.model)
+    )
+    result = GridExperiment(sample, candidates, Design(seed=settings.seed), group.run).run()
 
     if settings.standardize:
-        refilled = Lineup.of({method: job}, excerpt).ready[method](excerpt.values).values
-        filled = np.where(excerpt.to_fill, refilled, excerpt.values)
+        refilled = in_tiles(sample, job.model, sample.values).values
+        filled = np.where(sample.to_fill, refilled, sample.values)
     else:
-        filled = _written(engine, engine.layouts[number], excerpt, output)
-    real = Fills.of(np.isnan(excerpt.values) & ~np.isnan(filled), method, filled)
+        filled = _written(group, sample, job.open_output())
+    real = Fills.of(np.isnan(sample.values) & ~np.isnan(filled), fit.method, filled)
     return replace(
-        family,
-        protocol=family.protocol if method == MEAN else protocol,
-        notes=family.notes + ([REFILLED] if real and settings.standardize else []),
-        exhibits=replace(family.exhibits, real=real),
+        result,
+        protocol=protocol if fit.is_trained else result.protocol,
+        notes=result.notes + ([REFILLED] if real and settings.standardize else []),
+        plot_data=replace(result.plot_data, real=real),
     )
 
 
-def _written(engine: Engine, layout: Layout, excerpt: GridSample, output: AnyPath) -> np.ndarray:
+def _written(group: PlannedGroup, sample: GridSample, output: Source) -> np.ndarray:
     """The sample's rows in the output. The job had more to go on than the sample holds."""
-    reporter, regions = engine.workers.reporter, excerpt.regions
-    source = open_input(
-        Inputs([output], []), Settings(), TextOptions(), {}, engine.scratch, reporter
-    )
-    layout = replace(layout, parts=tuple(replace(part, keep=None) for part in layout.parts))
-    arrays = {variable.name: source.arrays[variable.name] for variable in layout.inputs}
-    task = ReadTask(layout, arrays, partial(SubCubes.of, layout))
-    pieces = engine.runner.map("sample", task, regions, len(regions))
-    return np.concatenate([piece.values for piece in pieces]).reshape(excerpt.values.shape)
+    layout = replace(group.layout, parts=tuple(replace(p, keep=None) for p in group.layout.parts))
+    blocks = layout.blocks(group.plan, {v.name: output.arrays[v.name] for v in layout.inputs})
+    pieces = group.run.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
+    return np.concatenate([piece.values for piece in pieces]).reshape(sample.values.shape)

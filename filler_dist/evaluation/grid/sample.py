@@ -4,18 +4,24 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
 from filler_dist.display.text import count
 from filler_dist.encoding.columns import Columns
 from filler_dist.evaluation.charts import Chart
-from filler_dist.evaluation.grid.sampling import SubCubes
+from filler_dist.evaluation.decoded import Decoded
+from filler_dist.evaluation.grid.sampling import draw
 from filler_dist.evaluation.sample import EvaluationSample
-from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.grid.cube import Cube
-from filler_dist.source import Region, Source
+from filler_dist.layouts.grid.layout import GridLayout
+from filler_dist.layouts.parts import Part
+from filler_dist.layouts.rows import RowLayout
+from filler_dist.settings import Settings
+from filler_dist.source import Region
+from filler_dist.stats.angles import Angles
 from filler_dist.stats.statistics import Statistics
 
 DIMS = "layer", "step", "y", "x"
@@ -35,12 +41,12 @@ class GridSample(EvaluationSample):
     pairs = "patches"
 
     @classmethod
-    def join(cls, source: Source, layout: Layout, pieces: list[SubCubes]) -> Self:
-        assert layout.cube
-        whole, frames = layout.cube, [layout.cube.frame(piece.region) for piece in pieces]
+    def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
+        layout, source, pieces = cast(GridLayout, group.layout), group.source, draw(group, settings)
+        whole, blocks = layout.cube, [layout.cube.block(piece.region) for piece in pieces]
         values = np.concatenate([piece.values for piece in pieces])
         layers, steps, _, *plane = values.shape
-        first = list(frames[0].axes[0])
+        first = list(blocks[0].axes[0])
         cube = replace(
             whole,
             sizes=dict(zip(DIMS, (layers, steps, *plane), strict=True)),
@@ -54,7 +60,7 @@ class GridSample(EvaluationSample):
         return cls(
             _as_images(layout, cube),
             rows,
-            np.concatenate([np.tile(frame.axes[0], len(frame.layers)) for frame in frames]),
+            np.concatenate([np.tile(block.axes[0], len(block.layers)) for block in blocks]),
             in_play & np.isnan(rows),
             in_play & ~np.isnan(rows),
             np.tile(cube.counted, layers),
@@ -73,7 +79,7 @@ class GridSample(EvaluationSample):
 
     def by_cell(self, rows: np.ndarray) -> np.ndarray:
         """(n, d) rows as a cube's own: one for each cell, with a column for each variable."""
-        return self.cube.frame({}).as_rows(self.stacked(rows))
+        return self.cube.block({}).as_rows(self.stacked(rows))
 
     def reachable(self, gappy: np.ndarray) -> np.ndarray:
         """(n, d) where `impute` would fill a gap of these rows, but for --keep-missing."""
@@ -131,8 +137,14 @@ class GridSample(EvaluationSample):
         ends = zip((corner[dim] for dim in self.whole.plane), self.cube.shape[2:], strict=True)
         return self.chart.within(*(slice(start, start + length) for start, length in ends))
 
-    def suits(self, pattern: str) -> bool:
-        return pattern != "dependent" and super().suits(pattern)
+    @staticmethod
+    def may_suit(pattern: str, layout: Layout) -> bool:
+        return pattern != "dependent"
+
+    def decoded(self, rows: np.ndarray) -> Decoded:
+        size = self.layout.parts[0].columns.size
+        turns = {column // size: turn for column, turn in self.schema.angles.turns.items()}
+        return Decoded.of_cube(self.layout, self.cube, rows, Angles(turns))
 
     def draw(self, pattern: str, rate: float, seed: list[int]) -> np.ndarray:
         if pattern != "own":
@@ -150,7 +162,7 @@ class GridSample(EvaluationSample):
         dims = self.whole.layer_dims
         return [
             {dim: span.start for dim, span in inner.items()} | dict(zip(dims, layer, strict=True))
-            for inner in (self.whole.frame(region).inner for region in self.regions)
+            for inner in (self.whole.block(region).inner for region in self.regions)
             for layer in itertools.product(*(inner[dim] for dim in dims))
         ]
 
@@ -181,4 +193,4 @@ def _as_images(layout: Layout, cube: Cube) -> Layout:
 
     used = np.ones(layout.width * cube.shape[2] * cube.shape[3], bool)
     directions = layout.directions.repeated(cube.shape[2] * cube.shape[3])
-    return Layout(tuple(parts()), used, categorical=~used, directions=directions)
+    return RowLayout(tuple(parts()), used, categorical=~used, directions=directions)

@@ -1,9 +1,8 @@
 """Which parts of a cube make the sample: all of it, or sub-cubes of one shape that hold data."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from dask.utils import format_bytes
@@ -11,8 +10,10 @@ from dask.utils import format_bytes
 from filler_dist.blocks.chunks import Shape
 from filler_dist.errors import InputError
 from filler_dist.evaluation.sample import DEFAULT_CELLS, check_size
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid.cube import Cube
+from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.grid.cube import Cube, GridBlock
+from filler_dist.layouts.grid.layout import GridLayout
+from filler_dist.settings import Settings
 from filler_dist.source import Region, Values
 
 # Steps and side, from the best to the smallest. The side grows where there are few steps.
@@ -30,40 +31,38 @@ class SubCubes(NamedTuple):
     kept: np.ndarray  # the same shape: under --keep-missing
 
     @classmethod
-    def of(cls, layout: Layout, region: Region, block: Values) -> Self:
-        assert layout.cube
-        rows, frame = layout.to_rows(block), layout.cube.frame(region)
+    def of(cls, layout: Layout, block: GridBlock, values: Values) -> Self:
+        rows = layout.to_rows(values)
         kept = np.zeros_like(rows.gaps) if rows.kept is None else rows.kept
-        return cls(region, frame.as_cube(rows.values), frame.as_cube(kept))
+        return cls(block.region, block.as_cube(rows.values), block.as_cube(kept))
 
     @property
     def observed(self) -> float:
         return float((~np.isnan(self.values) & ~self.kept).mean())
 
 
-Read = Callable[[Callable[[Region, Values], SubCubes], list[Region]], list[SubCubes]]
-
-
-def draw(
-    layout: Layout, read: Read, sample_size: int | None, seed: int, tile: int | None
-) -> list[SubCubes]:
+def draw(group: PlannedGroup, settings: Settings) -> list[SubCubes]:
     """Chunks play no part, and no more than twice the sample is ever held."""
-    assert layout.cube
-    cube, work = layout.cube, partial(SubCubes.of, layout)
+    layout = cast(GridLayout, group.layout)
+    cube, sample_size = layout.cube, settings.sample_size
+
+    def read(regions: list[Region]) -> list[SubCubes]:
+        return group.run.sample(group.blocks, partial(SubCubes.of, layout), regions).result()
+
     cell_bytes = layout.width * layout.precision.itemsize
     if sample_size:
         check_size(min(sample_size, layout.row_count * cell_bytes))
     room = sample_size // cell_bytes if sample_size else DEFAULT_CELLS // layout.width
     if layout.row_count <= room:
-        return read(work, [cube.frame({}).region])
+        return read([cube.block({}).region])
 
-    size = _size(cube, room, tile)
+    size = _size(cube, room, settings.tile)
     if not (wanted := room // math.prod(size)):
         least = format_bytes(math.prod(size) * cell_bytes)
         raise InputError(f"The smallest sample of this grid takes {least}. Raise --sample-size.")
-    regions, best = _candidates(cube, size, seed), list[SubCubes]()
+    regions, best = _candidates(cube, size, settings.seed), list[SubCubes]()
     for done, start in enumerate(range(0, len(regions), wanted), 1):
-        found = best + read(work, regions[start : start + wanted])
+        found = best + read(regions[start : start + wanted])
         # Beyond that share, the sample must not favour clear skies.
         best = sorted(found, key=lambda piece: -min(piece.observed, ENOUGH_DATA))[:wanted]
         if best[-1].observed >= ENOUGH_DATA or (done >= ROUNDS and best[0].observed):

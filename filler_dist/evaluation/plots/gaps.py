@@ -20,23 +20,23 @@ SHARES = LinearSegmentedColormap.from_list("gaps", ["#fbf8f1", canvas.GAP, "#7a3
 
 def gap_map(result: Result) -> Figure:
     """The share of gaps by row and column, or by pixel. Grey is what stays missing."""
-    excerpt = canvas.family_of(result).exhibits.excerpt
-    figure, axes = _by_pixel(excerpt) if excerpt.images else _by_column(excerpt)
-    ticks = _ticks(len(excerpt.values), 4 if excerpt.images else 6)
-    axes.set_xticks(ticks + 0.5, [f"{number:,}" for number in excerpt.positions[ticks]])
-    is_whole = len(excerpt.areas) == 1 and len(excerpt.values) == excerpt.total_rows
-    axes.set_xlabel(excerpt.noun if is_whole else f"sampled {excerpt.noun}")
+    sample = canvas.family_of(result).plot_data.sample
+    figure, axes = _by_pixel(sample) if sample.images else _by_column(sample)
+    ticks = _ticks(len(sample.values), 4 if sample.images else 6)
+    axes.set_xticks(ticks + 0.5, [f"{number:,}" for number in sample.positions[ticks]])
+    is_whole = len(sample.areas) == 1 and len(sample.values) == sample.total_rows
+    axes.set_xlabel(sample.noun if is_whole else f"sampled {sample.noun}")
     return canvas.finished(figure)
 
 
-def _by_pixel(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
+def _by_pixel(sample: EvaluationSample) -> tuple[Figure, Axes]:
     """A map for each variable and area, and last the rows' axes."""
-    each = ((part, rows) for rows in excerpt.areas for part in excerpt.images)
+    each = ((part, rows) for rows in sample.areas for part in sample.images)
     maps = []
     for part, rows in islice(each, MOST_MAPS):
-        shares = _share(excerpt.to_fill[rows].sum(axis=0), excerpt.may_hide[rows].sum(axis=0))
-        image = excerpt.picture(part, rows[0], shares)[..., 0]
-        maps.append((part.variable.name, excerpt.chart_at(part, rows[0]), image))
+        shares = _share(sample.to_fill[rows].sum(axis=0), sample.may_hide[rows].sum(axis=0))
+        image = sample.picture(part, rows[0], shares)[..., 0]
+        maps.append((part.variable.name, sample.chart_at(part, rows[0]), image))
     aspect, across = grids.aspect_of(maps[0][1]), min(ACROSS, len(maps) + 1)
     down, height = len(maps) // across + 1, min(MAP_HEIGHT, aspect * (canvas.WIDTH / across - 0.7))
     figure, grid = canvas.panels(down, across, down * (max(height, 1) + 0.5) + 0.25)
@@ -49,10 +49,10 @@ def _by_pixel(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
     figure.colorbar(shown, ax=grid[:, 0], location="left", format=_percent(), label="gaps")
 
     axes, *spare = grid.flat[len(maps) :]
-    by_row = np.nan_to_num(_binned(excerpt, np.arange(excerpt.layout.width), columns_shown=1)[0])
-    edges = np.linspace(0, len(excerpt.values), len(by_row) + 1)
+    by_row = np.nan_to_num(_binned(sample, np.arange(sample.layout.width), columns_shown=1)[0])
+    edges = np.linspace(0, len(sample.values), len(by_row) + 1)
     axes.stairs(by_row, edges, fill=True, color=canvas.GAP)
-    axes.set_title(f"gaps in each {excerpt.noun}", size="medium")
+    axes.set_title(f"gaps in each {sample.noun}", size="medium")
     axes.set_ylim(0, 1.1 * by_row.max() or 1)
     axes.yaxis.set_major_formatter(_percent())
     canvas.open_frame(axes)
@@ -61,19 +61,19 @@ def _by_pixel(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _by_column(excerpt: EvaluationSample) -> tuple[Figure, Axes]:
-    used = np.flatnonzero(excerpt.layout.used)
+def _by_column(sample: EvaluationSample) -> tuple[Figure, Axes]:
+    used = np.flatnonzero(sample.layout.used)
     is_named = len(used) <= NAMED_COLUMNS
     figure, ((axes,),) = canvas.panels(1, 1, 1.2 + 0.17 * len(used) if is_named else 4)
-    extent = (0, len(excerpt.values), len(used) - 0.5, -0.5)
-    shares, palette = _binned(excerpt, used, MOST_COLUMNS), SHARES.with_extremes(bad=canvas.STAYS)
+    extent = (0, len(sample.values), len(used) - 0.5, -0.5)
+    shares, palette = _binned(sample, used, MOST_COLUMNS), SHARES.with_extremes(bad=canvas.STAYS)
     shown = axes.imshow(
         shares, palette, aspect="auto", interpolation="none", clim=(0, 1), extent=extent
     )
     figure.colorbar(shown, format=_percent(), label="gaps")
     ticks = _ticks(len(used), len(used) if is_named else 12)
-    totals = _share(excerpt.to_fill.sum(axis=0), excerpt.may_hide.sum(axis=0))[used[ticks]]
-    names = zip(excerpt.layout.titles(used[ticks]), totals, strict=True)
+    totals = _share(sample.to_fill.sum(axis=0), sample.may_hide.sum(axis=0))[used[ticks]]
+    names = zip(sample.layout.titles(used[ticks]), totals, strict=True)
     axes.set_yticks(ticks, [_with_share(name, share) for name, share in names])
     return figure, axes
 
@@ -83,7 +83,7 @@ def _share(gaps: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return gaps / (gaps + observed)
 
 
-def _binned(excerpt: EvaluationSample, columns: np.ndarray, columns_shown: int) -> np.ndarray:
+def _binned(sample: EvaluationSample, columns: np.ndarray, columns_shown: int) -> np.ndarray:
     """(columns, rows) shares of gaps, in no more bins than a figure has pixels."""
 
     def total(cells: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ def _binned(excerpt: EvaluationSample, columns: np.ndarray, columns_shown: int) 
             cells = np.add.reduceat(cells, np.arange(count) * cells.shape[axis] // count, axis, int)
         return cells.T
 
-    return _share(total(excerpt.to_fill[:, columns]), total(excerpt.may_hide[:, columns]))
+    return _share(total(sample.to_fill[:, columns]), total(sample.may_hide[:, columns]))
 
 
 def _percent() -> FuncFormatter:

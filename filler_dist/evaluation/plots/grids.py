@@ -17,7 +17,7 @@ from filler_dist.evaluation.plots import canvas, images
 from filler_dist.evaluation.plots.canvas import Result
 from filler_dist.evaluation.results import Fills, GroupResult
 from filler_dist.evaluation.sample import EvaluationSample
-from filler_dist.layouts.base import Part
+from filler_dist.layouts.parts import Part
 
 MOST_PIXELS = 700  # along a side; a larger map is thinned
 WIDE = 0.7  # below this aspect, two maps fill the page's width
@@ -43,18 +43,18 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
     By default, of the first variable, in the trial that the verdict rests on.
     """
     family = canvas.family_of(result)
-    excerpt, part = family.exhibits.excerpt, _part(family, variable)
-    trials = {t.pattern: t for t in family.trials if (t.pattern, t.rate) in family.exhibits.hidden}
+    sample, part = family.plot_data.sample, _part(family, variable)
+    trials = {t.pattern: t for t in family.trials if (t.pattern, t.rate) in family.plot_data.hidden}
     if not (trial := trials.get(pattern or family.lead.pattern)):
         raise InputError(f"Choose from the patterns that were tried: {listing(trials)}.")
-    fills = family.exhibits.hidden[trial.pattern, trial.rate]
+    fills = family.plot_data.hidden[trial.pattern, trial.rate]
     (at,) = _typical(fills, part, 1)
     row, cells = int(fills.index[at]), fills.cells[at]
-    truth = excerpt.values[row]
+    truth = sample.values[row]
     hidden = fills.hidden[at]
-    marks = {LAND: np.isnan(truth), GAP: excerpt.to_fill[row], HIDDEN: hidden}
+    marks = {LAND: np.isnan(truth), GAP: sample.to_fill[row], HIDDEN: hidden}
 
-    used = family.exhibits.real.rows if family.exhibits.real else {}
+    used = family.plot_data.real.rows if family.plot_data.real else {}
     names = list(dict.fromkeys([*used, *trial.ranking]))[:METHODS_SHOWN]
     misses = {name: np.where(cells, fills.rows[name][at] - truth, np.nan) for name in names}
     reach = images.scale_of(np.abs([miss[part.span] for miss in misses.values()]), 0.02).vmax or 1
@@ -62,32 +62,32 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
     errors = ScalarMappable(Normalize(-reach, reach), ERRORS)
     pairs = [
         (
-            Panel(_title("true", excerpt, row), row, truth, values, marks),
+            Panel(_title("true", sample, row), row, truth, values, marks),
             Panel("gappy", row, np.where(hidden, np.nan, truth), values, marks),
         )
     ]
-    coast = {LAND: np.isnan(truth) & ~excerpt.to_fill[row]}
+    coast = {LAND: np.isnan(truth) & ~sample.to_fill[row]}
     for name, miss in misses.items():
         title = canvas.short(name)
         filled = Panel(f"filled by {title}", row, fills.rows[name][at], values, marks)
         pairs.append((filled, Panel(f"{title}'s error", row, miss, errors, coast)))
     scales = {_quantity(part): values, _quantity(part, "fill less truth"): errors}
-    return _sheet(excerpt, part, pairs, scales)
+    return _sheet(sample, part, pairs, scales)
 
 
 def real_maps(result: Result, variable: str | None = None) -> Figure:
     """Steps with gaps of their own, before and after a job filled them."""
     family = canvas.family_of(result)
-    if not (fills := family.exhibits.real):
+    if not (fills := family.plot_data.real):
         raise InputError("Only the report of an impute job has real gaps filled.")
-    excerpt, part, (filled,) = family.exhibits.excerpt, _part(family, variable), fills.rows.values()
+    sample, part, (filled,) = family.plot_data.sample, _part(family, variable), fills.rows.values()
     shown, pairs = _typical(fills, part, REAL_STEPS), []
     values = ScalarMappable(images.scale_of(filled[shown, part.span]), VALUES)
     for at, row in zip(shown, fills.index[shown].tolist(), strict=True):
         marks = {LAND: np.isnan(filled[at]), GAP: fills.cells[at]}
-        before = Panel(_title("before", excerpt, row), row, excerpt.values[row], values, marks)
+        before = Panel(_title("before", sample, row), row, sample.values[row], values, marks)
         pairs.append((before, Panel("after", row, filled[at], values, marks)))
-    return _sheet(excerpt, part, pairs, {_quantity(part): values})
+    return _sheet(sample, part, pairs, {_quantity(part): values})
 
 
 def show(axes: Axes, chart: Chart, image: np.ndarray, **options: Any) -> Any:
@@ -119,7 +119,7 @@ def _ticks(axis: Axis, order: slice) -> tuple[np.ndarray, list[str]]:
 
 
 def _part(family: GroupResult, variable: str | None) -> Part:
-    parts = {part.variable.name: part for part in family.exhibits.excerpt.images}
+    parts = {part.variable.name: part for part in family.plot_data.sample.images}
     if not (part := parts.get(variable or next(iter(parts), ""))):
         raise InputError(f"Maps need a variable whose rows are images or grids: {listing(parts)}.")
     return part
@@ -131,8 +131,8 @@ def _typical(fills: Fills, part: Part, count: int) -> np.ndarray:
     return np.unique(some[images.typical(counts[some], count)])
 
 
-def _title(what: str, excerpt: EvaluationSample, row: int) -> str:
-    return f"{what}, at {canvas.short(where, 44)}" if (where := excerpt.title(row)) else what
+def _title(what: str, sample: EvaluationSample, row: int) -> str:
+    return f"{what}, at {canvas.short(where, 44)}" if (where := sample.title(row)) else what
 
 
 def _quantity(part: Part, name: str | None = None) -> str:
@@ -141,12 +141,12 @@ def _quantity(part: Part, name: str | None = None) -> str:
 
 
 def _sheet(
-    excerpt: EvaluationSample,
+    sample: EvaluationSample,
     part: Part,
     pairs: list[tuple[Panel, Panel]],
     scales: dict[str, ScalarMappable],
 ) -> Figure:
-    chart = excerpt.chart_at(part, pairs[0][0].row)
+    chart = sample.chart_at(part, pairs[0][0].row)
     is_wide = (aspect := aspect_of(chart)) < WIDE or len(pairs) == 1
     down, across = (len(pairs), 2) if is_wide else (2, len(pairs))
     side = min(canvas.WIDTH / across - 0.45, 4 / aspect)
@@ -156,14 +156,14 @@ def _sheet(
     seen = set()
     for line, pair in zip(grid if is_wide else grid.T, pairs, strict=True):
         for axes, (title, row, cells, scale, marks) in zip(line, pair, strict=True):
-            image = excerpt.picture(part, row, cells)[..., 0]
+            image = sample.picture(part, row, cells)[..., 0]
             colours = scale.to_rgba(image)[..., :3]
             colours[np.isnan(image)] = to_rgb(MARKS[GAP])
             for name, marked in marks.items():
-                where = np.isnan(image) & excerpt.picture(part, row, marked)[..., 0]
+                where = np.isnan(image) & sample.picture(part, row, marked)[..., 0]
                 colours[where] = to_rgb(MARKS[name])
                 seen |= {name} if where.any() else set()
-            show(axes, excerpt.chart_at(part, row), colours)
+            show(axes, sample.chart_at(part, row), colours)
             axes.set_title(title, size="medium")
     label = {"color": canvas.QUIET, "size": "small"}
     grid[-1, 0].set_xlabel(canvas.short(chart.across.name), **label)

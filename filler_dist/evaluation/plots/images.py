@@ -30,33 +30,33 @@ class Strip(NamedTuple):
 def pictures(result: Result, variable: str | None = None) -> Figure:
     """For each pattern, one row: true, with cells hidden, and as each method filled it."""
     family = canvas.family_of(result)
-    excerpt, strips = family.exhibits.excerpt, []
-    for number, ((pattern, rate), fills) in enumerate(family.exhibits.hidden.items()):
-        at = typical(fills.cells.sum(axis=1), len(family.exhibits.hidden))[number]
-        truth, cells = excerpt.values[fills.index[at]], fills.hidden[at]
+    sample, strips = family.plot_data.sample, []
+    for number, ((pattern, rate), fills) in enumerate(family.plot_data.hidden.items()):
+        at = typical(fills.cells.sum(axis=1), len(family.plot_data.hidden))[number]
+        truth, cells = sample.values[fills.index[at]], fills.hidden[at]
         rows = {"true": truth, "gappy": np.where(cells, np.nan, truth)}
         # With the space, a method may be called "true".
         rows |= {f"{name} ": fills.rows[name][at] for name in family.lead.ranking}
         title = "own" if pattern == "own" else f"{pattern} {phrases.percent(rate)}"
         strips.append(Strip(title, rows, cells, truth[None]))
-    return _sheet(excerpt, strips, variable)
+    return _sheet(sample, strips, variable)
 
 
 def real_pictures(result: Result, variable: str | None = None) -> Figure:
     """Rows with gaps of their own, before and after a job filled them."""
-    exhibits = canvas.family_of(result).exhibits
-    if exhibits.excerpt.is_grid:
+    plot_data = canvas.family_of(result).plot_data
+    if plot_data.sample.is_grid:
         raise InputError("A grid has maps in place of these pictures. Use real_maps.")
-    if not (fills := exhibits.real):
+    if not (fills := plot_data.real):
         raise InputError("Only the report of an impute job has real gaps filled.")
-    excerpt, (filled,) = exhibits.excerpt, fills.rows.values()
+    sample, (filled,) = plot_data.sample, fills.rows.values()
     shown = np.unique(typical(fills.cells.sum(axis=1), REAL_ROWS))
     index, strips = fills.index[shown], []
-    names = [excerpt.title(row) for row in index.tolist()]
-    for title, rows in (("gappy", excerpt.values[index]), ("filled", filled[shown])):
+    names = [sample.title(row) for row in index.tolist()]
+    for title, rows in (("gappy", sample.values[index]), ("filled", filled[shown])):
         named = dict(zip(names, rows, strict=True))
-        strips.append(Strip(title, named, fills.cells[shown], excerpt.values[index]))
-    return _sheet(excerpt, strips, variable)
+        strips.append(Strip(title, named, fills.cells[shown], sample.values[index]))
+    return _sheet(sample, strips, variable)
 
 
 def typical(gaps: np.ndarray, count: int) -> np.ndarray:
@@ -71,13 +71,13 @@ def scale_of(values: np.ndarray, tail: float = 0.002) -> Normalize:
     return Normalize(low, high, clip=True)
 
 
-def _sheet(excerpt: EvaluationSample, strips: list[Strip], variable: str | None) -> Figure:
-    parts = [part for part in excerpt.images if variable in (None, part.variable.name)]
+def _sheet(sample: EvaluationSample, strips: list[Strip], variable: str | None) -> Figure:
+    parts = [part for part in sample.images if variable in (None, part.variable.name)]
     if not parts:
-        names = listing(part.variable.name for part in excerpt.images)
+        names = listing(part.variable.name for part in sample.images)
         raise InputError(f"Pictures need a variable whose rows are images or grids: {names}.")
     parts, across = parts[:MOST_VARIABLES], len(strips[0].rows)
-    aspect = float(np.clip(excerpt.chart_at(parts[0], 0).aspect, 0.25, 2))
+    aspect = float(np.clip(sample.chart_at(parts[0], 0).aspect, 0.25, 2))
     side = min((canvas.WIDTH - LABEL_WIDTH) / across, PANEL_HEIGHT / aspect)
     down = len(parts) * len(strips)
     figure, grid = canvas.panels(
@@ -89,11 +89,11 @@ def _sheet(excerpt: EvaluationSample, strips: list[Strip], variable: str | None)
             scale = scale_of(known[:, part.span])
             each = np.broadcast_to(gaps, (len(rows), gaps.shape[-1]))
             for axes, row, cells in zip(line, rows.values(), each, strict=True):
-                image, is_gap = (excerpt.picture(part, 0, x) for x in (row, cells))
-                _show(axes, image, is_gap, scale, excerpt.is_grid)
+                image, is_gap = (sample.picture(part, 0, x) for x in (row, cells))
+                _show(axes, image, is_gap, scale, sample.is_grid)
                 axes.set_box_aspect(aspect)
             name = canvas.short(part.variable.name)
-            label = f"{name}\n{title}" if len(excerpt.images) > 1 else title
+            label = f"{name}\n{title}" if len(sample.images) > 1 else title
             line[0].set_ylabel(label, rotation=0, ha="right", va="center")
     for axes, name in zip(grid[0], strips[0].rows, strict=True):
         axes.set_title(canvas.short(name))

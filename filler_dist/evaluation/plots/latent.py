@@ -20,7 +20,7 @@ BOX = canvas.OWN_COLOURS["filler"]
 
 def latent_map(result: Result) -> Figure:
     """Where `filler` puts the rows, and the shrinking boxes of the paper's search for one."""
-    if not (search := canvas.family_of(result).exhibits.latent):
+    if not (search := canvas.family_of(result).plot_data.latent):
         raise InputError("Only filler has a latent map. Evaluate with it among the methods.")
     figure, ((rows, plane, errors),) = canvas.panels(1, 3, 3.9, width_ratios=[1, 1.15, 0.55])
     classes = np.unique(search.labels.astype(str))

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
+from filler_dist.evaluation.results import BASELINE
 from filler_dist.evaluation.scorecard import Column, columns_of
 
 MOST_PANELS, ACROSS = 12, 4
@@ -19,16 +20,16 @@ TAIL = 0.005  # at either end; it is counted in the outermost bin
 def distributions(result: Result, columns: Sequence[str] | None = None) -> Figure:
     """True and filled values, in the named columns or the twelve with the most gaps."""
     family = canvas.family_of(result)
-    exhibits, excerpt, colours = family.exhibits, family.exhibits.excerpt, canvas.colours(family)
-    fills = exhibits.real or exhibits.hidden[family.lead.pattern, family.lead.rate]
-    known = excerpt.values if exhibits.real else excerpt.values[fills.index]
-    counted = excerpt.may_hide if exhibits.real else fills.cells
+    plot_data, sample, colours = family.plot_data, family.plot_data.sample, canvas.colours(family)
+    fills = plot_data.real or plot_data.hidden[family.lead.pattern, family.lead.rate]
+    known = sample.values if plot_data.real else sample.values[fills.index]
+    counted = sample.may_hide if plot_data.real else fills.cells
     # The mean's one value would dwarf every other.
-    shown = {name: rows for name, rows in fills.rows.items() if name != "mean"} or fills.rows
+    shown = {name: rows for name, rows in fills.rows.items() if name != BASELINE} or fills.rows
 
-    filled = {c.name: c for c in columns_of(excerpt) if fills.cells[:, c.span].any()}
+    filled = {c.name: c for c in columns_of(sample) if fills.cells[:, c.span].any()}
     if columns is None:
-        by_gaps = sorted(filled, key=lambda name: -excerpt.to_fill[:, filled[name].span].sum())
+        by_gaps = sorted(filled, key=lambda name: -sample.to_fill[:, filled[name].span].sum())
         columns = [name for name in filled if name in by_gaps[:MOST_PANELS]]
     columns = [columns] if isinstance(columns, str) else columns
     if not columns or not set(columns) <= set(filled):
@@ -48,7 +49,7 @@ def distributions(result: Result, columns: Sequence[str] | None = None) -> Figur
         axes.spines[["top", "right", "left"]].set_visible(False)
     for axes in grid.flat[len(columns) :]:
         axes.remove()
-    names = ["observed" if exhibits.real else "true", *shown]
+    names = ["observed" if plot_data.real else "true", *shown]
     canvas.legend(figure, dict(zip(names, handles, strict=True)))
     return canvas.finished(figure)
 
@@ -93,7 +94,7 @@ def _levels(
     colours: dict[str, str],
 ) -> list[object]:
     levels, counts = np.unique(np.concatenate([truth, *series.values()]), return_counts=True)
-    levels, words = levels[np.argsort(-counts)[:MOST_LEVELS]], column.part.columns.words
+    levels, categories = levels[np.argsort(-counts)[:MOST_LEVELS]], column.part.columns.categories
     places, width = np.arange(len(levels)), 0.7 / len(series)
 
     def shares(values: np.ndarray) -> np.ndarray:
@@ -103,7 +104,9 @@ def _levels(
     for number, (name, values) in enumerate(series.items()):
         beside = places + (number - (len(series) - 1) / 2) * width
         handles.append(axes.bar(beside, shares(values), 0.5 * width, color=colours[name]))
-    names = [canvas.short(words[int(level)] if words else f"{level:g}") for level in levels]
+    names = [
+        canvas.short(categories[int(level)] if categories else f"{level:g}") for level in levels
+    ]
     axes.set_xticks(places, names)
     if max(map(len, names)) * len(names) > 30:
         axes.set_xticks(places, names, rotation=35, ha="right")

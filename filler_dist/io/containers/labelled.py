@@ -1,6 +1,6 @@
 """xarray objects and plain arrays as sources, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import dask.array as da
@@ -12,14 +12,9 @@ from filler_dist.encoding.numeric import NumericEncoding, default_fill, meant_dt
 from filler_dist.encoding.ranges import UNLIMITED, Range, without_range
 from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError
-from filler_dist.executors.serial import Result
-from filler_dist.io.zarr.metadata import (
-    STORAGE_ATTRIBUTES,
-    discarded_names,
-    scaled_attrs,
-    std_attrs,
-)
-from filler_dist.layouts.base import Layout
+from filler_dist.outputs.base import OutputVar
+from filler_dist.outputs.extras import Discarded, Std
+from filler_dist.outputs.values import STORAGE_ATTRIBUTES, Filled, scaled_attrs
 from filler_dist.source import NUMBER, UNNAMED, Source, UserType, Variable
 
 DECODING = ("scale_factor", "add_offset", "missing_value", "_Unsigned")
@@ -57,37 +52,35 @@ def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
     return with_categories(source, text)
 
 
-def restore(data: Any, layouts: dict[int, Layout], results: dict[int, Result]) -> Any:
+def restore(data: Any, outputs: Iterable[OutputVar], arrays: Mapping[Any, Any]) -> Any:
     """`data` with its variables filled. A Dataset also gains `discarded`, where rows can be."""
     dataset = as_dataset(data).copy()
     keys = {str(name): name for name in dataset.variables}
-    for number, layout in layouts.items():
-        for part in layout.parts:
-            name = part.variable.name
-            filled = dataset[keys[name]].variable.copy(data=results[number].values[name])
+    for output in outputs:
+        if isinstance(output, Discarded) and isinstance(data, xr.Dataset):
+            dataset[output.name] = output.variable.dims, arrays[output.key]
+        elif isinstance(output, Filled):
+            rule, key = output.part.encoding, keys[output.name]
+            filled = dataset[key].variable.copy(data=arrays[output.key])
             filled.encoding |= _marker_to_save_with(filled)
-            if isinstance(part.encoding, NumericEncoding) and part.encoding.range_is_set_aside:
+            if isinstance(rule, NumericEncoding) and rule.range_is_set_aside:
                 filled.attrs = without_range(filled.attrs)
-            if layout.is_scaled(part):
+            if output.layout.is_scaled(output.part):
                 stale = STORAGE_ATTRIBUTES | {"dtype"}
                 filled.attrs = scaled_attrs(filled.attrs)
                 filled.encoding = {k: v for k, v in filled.encoding.items() if k not in stale}
-            dataset[keys[name]] = filled
-    if isinstance(data, xr.Dataset):
-        for number, name in discarded_names(layouts).items():
-            dataset[name] = tuple(layouts[number].sizes), results[number].discarded
+            dataset[key] = filled
     return _like(data, dataset)
 
 
-def restore_std(data: Any, layouts: dict[int, Layout], results: dict[int, Result]) -> Any:
+def restore_std(data: Any, outputs: Iterable[OutputVar], arrays: Mapping[Any, Any]) -> Any:
     """The standard deviations, under the names and coordinates of their variables."""
     dataset = as_dataset(data)
     keys = {str(name): name for name in dataset.variables}
     deviations = xr.Dataset(coords=dataset.coords)
-    for number, layout in layouts.items():
-        for part in filter(layout.has_std, layout.parts):
-            key, std = keys[part.variable.name], results[number].std[part.variable.name]
-            deviations[key] = dataset[key].dims, std, std_attrs(layout, part)
+    for std in (output for output in outputs if isinstance(output, Std)):
+        key = keys[std.part.variable.name]
+        deviations[key] = dataset[key].dims, arrays[std.key], std.variable.attrs
     if not deviations and not isinstance(data, xr.Dataset):
         raise InputError("A category has no standard deviation. Leave out return_std.")
     return _like(data, deviations)

@@ -106,12 +106,12 @@ def _simple(column: pa.Array) -> pa.Array:
 
 def _gaps(column: pa.Array, origin: bytes | None, mark: str, terms: Terms) -> np.ndarray:
     gaps = _flags(column.is_null(nan_is_null=True))
-    words = {text.strip().lower() for text in terms.missing}
+    categories = {text.strip().lower() for text in terms.missing}
     if origin == TEXT:
         cleared = {text.strip().lower() for text in terms.not_missing}
-        words |= set(GAP_SPELLINGS) - cleared | {""}
-    if words and not _is_number(column):
-        gaps |= _flags(pc.is_in(pc.utf8_lower(unpadded(_text(column))), pa.array(words)))
+        categories |= set(GAP_SPELLINGS) - cleared | {""}
+    if categories and not _is_number(column):
+        gaps |= _flags(pc.is_in(pc.utf8_lower(unpadded(_text(column))), pa.array(categories)))
     if markers := numbers_in(terms.missing):
         precision = np.float32 if types.is_float32(column.type) else np.float64
         numbers = _numbers(column, mark)

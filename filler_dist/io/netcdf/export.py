@@ -20,16 +20,16 @@ from filler_dist.encoding.numeric import cast_marker
 from filler_dist.errors import InputError, JobError, StorageError
 from filler_dist.io.attributes import as_json
 from filler_dist.io.netcdf import user_types
-from filler_dist.io.zarr.metadata import enum_attrs, mask_name
+from filler_dist.io.zarr.metadata import enum_attrs
 from filler_dist.methods.base import Progress
-from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.source import Source, Variable
 
 REGION_CELLS = 2**22
 NOT_IN_STRINGS = re.compile("[\0\ud800-\udfff]")
 LIBRARY_ERRORS = (AttributeError, RuntimeError, TypeError, ValueError, OverflowError)
 
 
-def check_for_export(source: Source) -> None:
+def check_for_export(source: Source, added: list[Variable]) -> None:
     """Rehearse the file's header in memory, so that the library says now what it cannot hold."""
     with netCDF4.Dataset(uuid4().hex, "w", diskless=True, persist=False) as root:
         header = _Header(root, source, source.groups)
@@ -38,8 +38,8 @@ def check_for_export(source: Source) -> None:
             if not variable.user_type and (dtype.kind not in "biufOSTU" or dtype == np.float16):
                 raise InputError(f"NetCDF cannot hold {name}, of type {dtype}. Write Zarr.")
             header.add(replace(variable, name=key))
-            if variable.role in (NUMBER, CATEGORY) and mask_name(name) not in source.variables:
-                header.add(Variable(source.key(mask_name(name)), (), (), np.dtype(bool)))
+        for variable in added:
+            header.add(Variable(source.key(variable.name), (), (), variable.dtype))
     for variable in source.variables.values():
         if _datatype(variable.dtype) is str and not variable.user_type:
             _check_text(variable, source)

@@ -24,8 +24,8 @@ from filler_dist.errors import InputError, listing
 from filler_dist.io.netcdf.classic import check_length
 from filler_dist.io.netcdf.handles import UnreadableType, open_groups
 from filler_dist.io.netcdf.user_types import Carried, carried_dtype, types_of
-from filler_dist.io.zarr.metadata import STORAGE_ATTRIBUTES
 from filler_dist.io.zarr.reader import quiet_zarr
+from filler_dist.outputs.values import STORAGE_ATTRIBUTES
 from filler_dist.source import Source, UserType, Variable
 
 CHUNK_CELLS = 2**19

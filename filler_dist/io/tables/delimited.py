@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import NULL_ATTRS
 from filler_dist.errors import InputError, listing
-from filler_dist.io.formats import TextOptions
+from filler_dist.io.base import TextOptions
 from filler_dist.io.tables.numerals import EXACT_DIGITS, MARKS, Evidence, Style
 from filler_dist.io.tables.partitions import Keys, key_columns
 from filler_dist.io.tables.records import Record, TextFile, unnamed
@@ -111,7 +111,7 @@ class TextTable:
             if "" not in self.spellings[name]:
                 self.attrs[name] |= NULL_ATTRS
             settled = claimed(self.settings.missing, name)
-            for word, place in vocabulary.words.items():
+            for word, place in vocabulary.categories.items():
                 if word.lower() not in settled and (why := vocabulary.doubt(word, among_numbers)):
                     self.spellings[name].discard(word.lower())
                     vocabulary.gaps.discard(word)
@@ -206,7 +206,7 @@ class TextTable:
         if known is None and is_integer and column.leading_zeros and name not in settings.variables:
             return TEXT
         # In place of a marker such as -200 comes a mean, which is seldom whole.
-        takes_means = column.has_marker and settings.method == "mean"
+        takes_means = column.has_marker and not settings.abilities.learns
         is_complete = column.present == rows and not (
             takes_means and column.longest <= EXACT_DIGITS
         )
@@ -232,12 +232,12 @@ def _place(file: TextFile, record: Record) -> str:
 
 def _note_words(vocabulary: Vocabulary, file: TextFile, records: list[Record], place: int) -> None:
     """Find the gaps that may be values. R quotes its text, so a bare NA among it is none."""
-    for word in sorted((vocabulary.gaps & WORDS) - vocabulary.words.keys()):
+    for word in sorted((vocabulary.gaps & WORDS) - vocabulary.categories.keys()):
         for record in records:
             if record.cells[place].strip() == word and (
                 place not in file.quoted_columns or file.is_quoted(record, place)
             ):
-                vocabulary.words[word] = _place(file, record)
+                vocabulary.categories[word] = _place(file, record)
                 break
 
 

@@ -20,7 +20,7 @@ from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
 from filler_dist.errors import InputError
-from filler_dist.io.formats import TextOptions, suffix_of
+from filler_dist.io.base import TextOptions, suffix_of
 from filler_dist.io.tables.heading import Heading
 from filler_dist.io.tables.numerals import is_numeral
 

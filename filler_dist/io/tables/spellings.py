@@ -38,7 +38,9 @@ class Vocabulary:
 
     gaps: set[str] = field(default_factory=set)
     levels: set[str] = field(default_factory=set)
-    words: dict[str, str] = field(default_factory=dict)  # gaps that may be values, and their place
+    categories: dict[str, str] = field(
+        default_factory=dict
+    )  # gaps that may be values, and their place
 
     def add(self, gaps: pa.Array, values: pa.Array) -> None:
         self.gaps.update(gaps.unique().to_pylist())

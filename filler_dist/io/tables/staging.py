@@ -1,6 +1,6 @@
 """Tables in files, staged into Zarr one column to an array, so that there is one engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,18 +13,18 @@ from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import null_of
 from filler_dist.encoding.roles import INDEX, Profile, table_variables
 from filler_dist.errors import InputError
-from filler_dist.io.formats import TEXT, TextOptions
+from filler_dist.io.base import Opening, TextOptions
 from filler_dist.io.tables.delimited import TextTable
 from filler_dist.io.tables.parquet import ParquetTable
 from filler_dist.io.tables.partitions import keys_of
 from filler_dist.io.tables.spellings import GAP_SPELLINGS
 from filler_dist.settings import Settings
 from filler_dist.source import CATEGORY, Source, Variable
-from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import PathStore
+from filler_dist.tuning import tuning
 
 MAX_COLUMNS = 4096
-CHUNK_CELLS, MOST_CHUNK_ROWS = 2**22, 2**16
+CHUNK_CELLS = 2**22
 
 
 class Table(Protocol):
@@ -44,23 +44,21 @@ class Table(Protocol):
         """Its rows in those types, a bounded number at a time."""
 
 
-def stage(
-    files: list[Path],
-    kind: str,
-    settings: Settings,
-    reading: TextOptions,
-    is_text: dict[str, bool],
-    folder: AnyPath,
-    reporter: Reporter,
-    folders: Sequence[Sequence[str]],
-) -> Source:
-    """`folders` has, for each file, those between it and the one that the user named."""
-    keys = [keys_of(names) for names in folders] or [{} for _ in files]
-    table: Table = (
-        TextTable(files, keys, settings, reading, is_text)
-        if kind == TEXT
-        else ParquetTable(files, keys, is_text)
-    )
+def stage_text(files: list[Path], opening: Opening) -> Source:
+    table = TextTable(files, _keys(files, opening), opening.settings, opening.text, opening.is_text)
+    return _stage(table, files, opening)
+
+
+def stage_parquet(files: list[Path], opening: Opening) -> Source:
+    return _stage(ParquetTable(files, _keys(files, opening), opening.is_text), files, opening)
+
+
+def _keys(files: list[Path], opening: Opening) -> list[Any]:
+    return [keys_of(names) for names in opening.folders] or [{} for _ in files]
+
+
+def _stage(table: Table, files: list[Path], opening: Opening) -> Source:
+    folder, reporter = opening.scratch.new_folder(), opening.reporter
     if len(table.names) > MAX_COLUMNS:
         raise InputError(
             f"{files[0]} has {len(table.names):,} columns, and a table may have {MAX_COLUMNS:,}. "
@@ -70,7 +68,7 @@ def stage(
     if not rows:
         raise InputError(f"{files[0]} has no rows. Check that it was written in full.")
 
-    step = min(rows, MOST_CHUNK_ROWS, CHUNK_CELLS // len(dtypes))
+    step = min(rows, tuning().staged_rows, CHUNK_CELLS // len(dtypes))
     arrays = {
         name: zarr.create_array(
             PathStore(folder / str(place), writable=True),
@@ -85,8 +83,10 @@ def stage(
     variables = table_variables(profiles, dtypes, table.attrs)
     for name, variable in variables.items():
         if role := table.roles.get(name):
-            variable = replace(variable, role=role, words=variable.words if role == INDEX else None)
-        if name in table.doubts and _is_used(variable, settings, is_text):
+            variable = replace(
+                variable, role=role, categories=variable.categories if role == INDEX else None
+            )
+        if name in table.doubts and _is_used(variable, opening.settings, opening.is_text):
             raise InputError(table.doubts[name])
         variables[name] = replace(variable, blanks=table.blanks)
     return Source(variables, arrays, is_table=True, origin=table)
@@ -96,7 +96,7 @@ def for_output(
     source: Source, settings: Settings, reading: TextOptions
 ) -> tuple[Settings, TextOptions]:
     """How to read a table that was written from `source`, so that nothing is guessed anew."""
-    levels = ((v.name, str(word)) for v in source.variables.values() for word in v.words or ())
+    levels = ((v.name, str(word)) for v in source.variables.values() for word in v.categories or ())
     values = [f"{name}={word}" for name, word in levels if word.strip().lower() in GAP_SPELLINGS]
     table = source.origin
     if isinstance(table, TextTable):
@@ -130,7 +130,7 @@ def _copy(
 
 def _is_used(variable: Variable, settings: Settings, is_text: dict[str, bool]) -> bool:
     """Whether a column of text is filled, or is the label."""
-    if variable.words is None or variable.name in settings.ignore:
+    if variable.categories is None or variable.name in settings.ignore:
         return False
     if variable.name in (*settings.variables, *settings.categorical, settings.label):
         return True

@@ -9,39 +9,36 @@ import pyarrow.compute as pc
 from filler_dist.encoding.categorical import null_of
 from filler_dist.io.tables.filled import FilledTable
 from filler_dist.io.tables.parquet import BATCH_CELLS, ParquetTable
-from filler_dist.io.zarr.metadata import mask_name
 from filler_dist.source import Variable
 
 
-def batches(outcome: FilledTable) -> Iterator[pa.RecordBatch]:
+def batches(filled: FilledTable) -> Iterator[pa.RecordBatch]:
     start = 0
-    for batch in _originals(outcome):
+    for batch in _originals(filled):
         rows = slice(start, start := start + len(batch))
-        for part in outcome.layout.parts:
+        for part in filled.layout.parts:
             name = part.variable.name
-            place, values = batch.schema.get_field_index(name), outcome.column(name, rows)
-            if outcome.layout.is_scaled(part):
+            place, values = batch.schema.get_field_index(name), filled.column(name, rows)
+            if filled.layout.is_scaled(part):
                 batch = batch.set_column(place, name, pa.array(values, from_pandas=True))
-            elif (cells := outcome.column(mask_name(name), rows)).any():
+            elif (cells := filled.imputed(name, rows)).any():
                 merged = _merge(batch[name], cells, _from_store(values[cells], part.variable))
                 batch = batch.set_column(place, batch.schema.field(place), merged)
-        for name in outcome.added:
-            batch = batch.append_column(
-                name, pa.array(outcome.column(name, rows), from_pandas=True)
-            )
-        yield _only(batch, outcome.kept(rows))
+        for name in (output.name for output in filled.added):
+            batch = batch.append_column(name, pa.array(filled.column(name, rows), from_pandas=True))
+        yield _only(batch, filled.kept(rows))
 
 
-def _originals(outcome: FilledTable) -> Iterator[pa.RecordBatch]:
-    table, total = outcome.source.origin, outcome.layout.row_count
+def _originals(filled: FilledTable) -> Iterator[pa.RecordBatch]:
+    table, total = filled.source.origin, filled.layout.row_count
     if isinstance(table, ParquetTable):
         yield from (batch for batch in table.batches() if len(batch))
         return
-    variables = outcome.source.variables.values()
+    variables = filled.source.variables.values()
     step = BATCH_CELLS // len(variables)
     for start in range(0, total, step):
         rows = slice(start, min(start + step, total))
-        columns = [_from_store(outcome.column(v.name, rows), v) for v in variables]
+        columns = [_from_store(filled.column(v.name, rows), v) for v in variables]
         fields = (_field(v, column.type) for v, column in zip(variables, columns, strict=True))
         yield pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
 

@@ -12,7 +12,6 @@ from filler_dist.io.tables.delimited import BATCH_CELLS, TextTable
 from filler_dist.io.tables.filled import FilledTable
 from filler_dist.io.tables.numerals import SOMETIMES, Style
 from filler_dist.io.tables.records import BOM, Record, TextFile
-from filler_dist.io.zarr.metadata import mask_name
 
 STD_DIGITS = 4
 
@@ -26,10 +25,10 @@ class Edit(NamedTuple):
     keys: Sequence[str] = ()  # the cells that the file's folders add
 
 
-def write(table: TextTable, outcome: FilledTable, target: BinaryIO, delimiter: str) -> None:
-    first, edits = table.files[0], _edits(table, outcome)
+def write(table: TextTable, filled: FilledTable, target: BinaryIO, delimiter: str) -> None:
+    first, edits = table.files[0], _edits(table, filled)
     out = io.TextIOWrapper(target, first.encoding, newline="")
-    ending = "\n"
+    ending, added = "\n", [*table.keys, *(output.name for output in filled.added)]
     for number, file in enumerate(table.files):
         keys = table.key_cells(number)
         for record in file.records():
@@ -38,7 +37,7 @@ def write(table: TextTable, outcome: FilledTable, target: BinaryIO, delimiter: s
             elif file is not first and record.line < file.first_line:
                 continue
             else:
-                edit = Edit(True, [], _beside_data(file, record, [*table.keys, *outcome.added]))
+                edit = Edit(True, [], _beside_data(file, record, added))
             if not edit.kept:
                 continue
             text = _rewrite(file, record, edit, delimiter, first.quoted_columns)
@@ -75,32 +74,30 @@ def _field(text: str, delimiter: str, always: bool = False) -> str:
     return text
 
 
-def _edits(table: TextTable, outcome: FilledTable) -> Iterator[Edit]:
-    layout, step = outcome.layout, max(256, BATCH_CELLS // len(table.names))
+def _edits(table: TextTable, filled: FilledTable) -> Iterator[Edit]:
+    layout, step = filled.layout, max(256, BATCH_CELLS // len(table.names))
     places = {name: place for place, name in enumerate(table.names)}
-    marks = {std: table.styles[name].mark for std, name in outcome.deviations.items()}
+    marks = {x.name: table.styles[x.part.variable.name].mark for x in filled.added}
     for start in range(0, layout.row_count, step):
         rows = slice(start, min(start + step, layout.row_count))
         cells = defaultdict(list)
         for part in layout.parts:
             name = part.variable.name
-            values, style = outcome.column(name, rows), table.styles[name]
+            values, style = filled.column(name, rows), table.styles[name]
             if layout.is_scaled(part):
                 changed, style = np.arange(len(values)), Style(style.mark, exponents=SOMETIMES)
             else:
-                changed = np.flatnonzero(outcome.column(mask_name(name), rows))
+                changed = np.flatnonzero(filled.imputed(name, rows))
             for row, value in zip(changed.tolist(), values[changed].tolist(), strict=True):
                 cells[row].append((places[name], _text(value, style)))
-        added = [
-            _added_texts(outcome.column(name, rows), marks.get(name)) for name in outcome.added
-        ]
-        for row, kept in enumerate(outcome.kept(rows).tolist()):
+        added = [_added_texts(filled.column(name, rows), mark) for name, mark in marks.items()]
+        for row, kept in enumerate(filled.kept(rows).tolist()):
             yield Edit(kept, cells.get(row, []), [column[row] for column in added])
 
 
-def _added_texts(values: np.ndarray, mark: str | None) -> list[str]:
-    """Flags, or standard deviations with their column's decimal mark."""
-    if mark is None:
+def _added_texts(values: np.ndarray, mark: str) -> list[str]:
+    """Floats, such as standard deviations, get their column's decimal mark."""
+    if values.dtype.kind != "f":
         return list(map(str, values.tolist()))
     style = Style(mark, exponents=SOMETIMES)
     return [_text(float(f"{x:.{STD_DIGITS}g}"), style) if x else "0" for x in values.tolist()]

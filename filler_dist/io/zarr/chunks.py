@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import zarr
 
+from filler_dist.blocks.chunks import Index
 from filler_dist.errors import DamagedInput, JobError, StorageError
 from filler_dist.io.zarr.raw_copy import are_stored_alike, copy_raw
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage.zarr_store import PathStore
 
-Index = tuple[slice, ...]
 Write = Callable[[], None]
 
 WRITERS = 8  # a write mostly waits, for the disk to sync or the store to answer

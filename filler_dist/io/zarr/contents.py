@@ -3,17 +3,15 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from filler_dist.errors import InputError, listing
-from filler_dist.io.zarr.metadata import mask_name, std_name
-from filler_dist.io.zarr.reader import METADATA_FILES
-from filler_dist.io.zarr.writer import JOB_FOLDER
-from filler_dist.source import Source
+from filler_dist.outputs import possible_names
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import JOB_FOLDER, METADATA_FILES
 
 # What file browsers, Jupyter and network disks leave in any folder. Not all that is hidden: `.git`.
 LITTER = re.compile(
@@ -23,19 +21,9 @@ LITTER = re.compile(
 CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")
 
 
-def variables_written(filled: Iterable[str], copied: Iterable[str], uncertainty: bool) -> set[str]:
-    """Every variable that an output may have, by its name and by its key in a table's store."""
-    names = set(copied)
-    for name in filled:
-        flags = (f"{name}_discarded", posixpath.join(posixpath.dirname(name), "discarded"))
-        names |= {name, mask_name(name), "discarded", *flags, *[std_name(name)] * uncertainty}
-    return names | set(map(Source({}, {}, is_table=True).key, names))
-
-
 def variables_in(summary: dict[str, Any], options: dict[str, Any]) -> set[str]:
-    """The same, from what a finished output says of its job."""
-    uncertainty = bool(options.get("uncertainty"))
-    return variables_written(summary["gap_rules"], summary["copied"], uncertainty)
+    """Those that a finished output may have, from what it says of its job."""
+    return possible_names(summary["gap_rules"], summary["copied"], options)
 
 
 def is_litter(name: str) -> bool:

@@ -1,15 +1,15 @@
 """The arrays of an output: like the input's, and declared so that xarray reads what we meant."""
 
 import math
-import posixpath
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from filler_dist.blocks.passes import ArraySpec
 from filler_dist.encoding.numeric import (
     DEFAULT_FILL,
     NAT,
@@ -17,25 +17,12 @@ from filler_dist.encoding.numeric import (
     cast_marker,
     cast_or_none,
 )
-from filler_dist.encoding.ranges import RANGE_ATTRIBUTES, without_range
-from filler_dist.errors import InputError, listing
+from filler_dist.encoding.ranges import without_range
 from filler_dist.io.attributes import as_json, float_fill_value
 from filler_dist.io.zarr.reader import DIMENSIONS, quiet_zarr
-from filler_dist.layouts.base import Layout, Part
 from filler_dist.settings import Settings, named_values
-from filler_dist.source import Source, Variable
+from filler_dist.source import Variable
 
-# Attributes that describe stored values, and would be wrong for z-scores.
-STORAGE_ATTRIBUTES = {
-    "_FillValue",
-    "_Unsigned",
-    "actual_range",
-    "add_offset",
-    "missing_value",
-    "scale_factor",
-    "standard_name",
-    *RANGE_ATTRIBUTES,
-}
 # Encoding again with these would change observed values, or move a fill onto a marker.
 LOSSY_CODECS = {"astype", "bitround", "fixedscaleoffset", "quantize", "zfpy"}
 # Shuffled to its bits, a mask is an eighth of the size before any compression. That is smaller
@@ -44,88 +31,16 @@ FLAG_CODEC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
 BLOSC_BYTES = 2**31 - 17  # the most that Blosc takes at once
 
 
-class Target(NamedTuple):
-    """An array to create."""
+def without_implicit_markers(spec: ArraySpec) -> ArraySpec | None:
+    """For a variable in which no gap stays, unless that changes nothing.
 
-    variable: Variable
-    like: zarr.Array  # gives the format and codecs and, unless `chunks` does, the chunks
-    chunks: tuple[int, ...] | None = None
-
-
-def mask_name(name: str) -> str:
-    return f"{name}_imputed"
-
-
-def std_name(name: str) -> str:
-    return f"{name}_std"
-
-
-def discarded_names(layouts: dict[int, Layout]) -> dict[int, str]:
-    """A group's largest family gets the plain name."""
-    names: dict[int, str] = {}
-    for number, layout in layouts.items():
-        if layout.discards:
-            lead = layout.parts[0].variable
-            plain = posixpath.join("" if layout.is_table else lead.group, "discarded")
-            names[number] = f"{lead.name}_discarded" if plain in names.values() else plain
-    return names
-
-
-def check_names_are_free(source: Source, layouts: dict[int, Layout], masks: bool) -> None:
-    added = [mask_name(p.variable.name) for x in layouts.values() for p in x.parts if masks]
-    added += [std_name(p.variable.name) for x in layouts.values() for p in x.parts if x.has_std(p)]
-    added += discarded_names(layouts).values()
-    if taken := [name for name in added if name in source.variables or name in source.groups]:
-        raise InputError(
-            f"The input already has {listing(taken)}, which the output needs for itself. "
-            "Start from the original data, or rename it."
-        )
-
-
-def check_for_store(source: Source) -> None:
-    for name, variable in source.variables.items():
-        if variable.user_type and not variable.user_type.fits_zarr:
-            raise InputError(
-                f"Zarr cannot hold {name}, which has the {variable.user_type.kind} type "
-                f"{variable.user_type.name}. End the output in .nc."
-            )
-
-
-def targets_of(layout: Layout, part: Part, like: zarr.Array) -> list[Target]:
-    """A filled variable, its mask and, if asked for, its standard deviations."""
-    name, sizes = part.variable.name, part.variable.sizes
-    mask = flag_target(mask_name(name), sizes, like, f"whether the cell of {name} was filled")
-    std = [_std_target(layout, part, like)] if layout.has_std(part) else []
-    return [_filled_target(layout, part, like), mask, *std]
-
-
-def without_gaps(layout: Layout, source: Source, with_gaps: Container[str]) -> Iterator[Target]:
-    """Filled variables anew, with no declaration of a marker that the input left implicit.
-
-    Where no gap stays it is needless, and it would make xarray read integers as floats.
+    To declare such a marker is then needless, and would make xarray read integers as floats.
     """
-    for part in layout.parts:
-        name, encoding = part.variable.name, part.encoding
-        if isinstance(encoding, NumericEncoding) and name not in with_gaps:
-            explicit = tuple(m for m in encoding.markers if m.origin not in (DEFAULT_FILL, NAT))
-            if len(explicit) < len(encoding.markers):
-                plain = replace(part, encoding=replace(encoding, markers=explicit))
-                yield _filled_target(layout, plain, source.template(name))
-
-
-def _filled_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
-    variable, encoding = part.variable, part.encoding
-    if layout.is_scaled(part):
-        attrs, dtype = scaled_attrs(variable.attrs), layout.output_dtype(part)
-        variable = replace(variable, dtype=dtype, attrs=attrs, fill_value=np.nan)
-    elif isinstance(encoding, NumericEncoding):
-        variable = _declared(variable, encoding, like.metadata.zarr_format)
-    return Target(variable, like)
-
-
-def scaled_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in attrs.items() if name not in STORAGE_ATTRIBUTES}
-    return kept | ({"units": "1"} if "units" in kept else {})
+    if not isinstance(rule := spec.encoding, NumericEncoding):
+        return None
+    explicit = tuple(m for m in rule.markers if m.origin not in (DEFAULT_FILL, NAT))
+    is_same = len(explicit) == len(rule.markers)
+    return None if is_same else spec._replace(encoding=replace(rule, markers=explicit))
 
 
 def enum_attrs(variable: Variable) -> dict[str, Any]:
@@ -137,25 +52,7 @@ def enum_attrs(variable: Variable) -> dict[str, Any]:
     return {"flag_values": list(members.values()), "flag_meanings": meanings}
 
 
-def std_attrs(layout: Layout, part: Part) -> dict[str, Any]:
-    variable = part.variable
-    attrs = scaled_attrs(variable.attrs) if layout.is_scaled(part) else variable.attrs
-    units = {"units": attrs["units"]} if "units" in attrs else {}
-    return {"long_name": f"standard deviation of the fill of {variable.name}", **units}
-
-
-def _std_target(layout: Layout, part: Part, like: zarr.Array) -> Target:
-    name, dims, shape = std_name(part.variable.name), part.variable.dims, part.variable.shape
-    dtype, attrs = layout.std_dtype(part), std_attrs(layout, part)
-    return Target(Variable(name, dims, shape, dtype, attrs, fill_value=np.nan), like)
-
-
-def flag_target(name: str, sizes: dict[str, int], like: zarr.Array, meaning: str) -> Target:
-    shape = tuple(sizes.values())
-    return Target(Variable(name, tuple(sizes), shape, np.dtype(bool), {"long_name": meaning}), like)
-
-
-def copied_target(variable: Variable, like: zarr.Array, settings: Settings) -> Target:
+def copied_spec(variable: Variable, settings: Settings) -> ArraySpec:
     """Unchanged, except that zeros which are data must not start to read as gaps."""
     claims = named_values(settings.not_missing)
     cleared = any(
@@ -163,7 +60,7 @@ def copied_target(variable: Variable, like: zarr.Array, settings: Settings) -> T
     )
     if variable.fill_value == 0 and (cleared or not variable.masks_zero):
         variable = replace(variable, fill_value=None)
-    return Target(variable, like)
+    return ArraySpec(variable.name, variable, variable.name)
 
 
 def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -> Variable:
@@ -194,9 +91,11 @@ def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -
     return replace(variable, attrs=attrs, fill_value=fill_value)
 
 
-def create(objects: dict[str, Any], target: Target) -> zarr.Array:
+def create(objects: dict[str, Any], spec: ArraySpec, like: zarr.Array) -> zarr.Array:
     """Create an array in memory. Its metadata goes into `objects`."""
-    variable, like, chunks = target
+    variable, chunks = spec.variable, spec.chunks
+    if isinstance(spec.encoding, NumericEncoding):
+        variable = _declared(variable, spec.encoding, like.metadata.zarr_format)
     zarr_format, same_type = like.metadata.zarr_format, variable.dtype == like.dtype
     attrs, fill_value = _for_xarray(variable, zarr_format)
     if same_type and not variable.is_numeric:

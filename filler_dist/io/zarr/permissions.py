@@ -5,10 +5,9 @@ import posixpath
 from collections.abc import Iterable
 from pathlib import Path
 
-from filler_dist.io.zarr.reader import ROOT_FILES
-from filler_dist.io.zarr.writer import JOB_FOLDER
 from filler_dist.storage.access import Access
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES
 
 # By array or group: the access of its folder, and that of its files.
 Permissions = dict[str, list[Access]]

@@ -13,10 +13,10 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.storage import StorePath
 
-from filler_dist.blocks.chunks import Shape
-from filler_dist.io.zarr.reader import can_list, storage_unit
+from filler_dist.blocks.chunks import ChunkGrid, Shape
+from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
-from filler_dist.storage.zarr_store import PathStore
+from filler_dist.storage.zarr_store import PathStore, can_list
 
 MOST_LISTED = 2**18  # objects, or chunks in shards; of more, only some are asked for
 MOST_ASKED, AT_ONCE = 1024, 32
@@ -32,7 +32,7 @@ class Presence(NamedTuple):
 
     @classmethod
     def of(cls, array: zarr.Array) -> "Presence":
-        counts, store = _counts(array.shape, storage_unit(array)), array.store
+        counts, store = ChunkGrid(array.shape, storage_unit(array)).counts, array.store
         total = math.prod(counts)
         if isinstance(store, PathStore) and can_list(store.place) and total <= MOST_LISTED:
             places, found = _places(np.arange(total), counts), _listed(array, store, counts)
@@ -48,10 +48,6 @@ def spread(total: int, most: int) -> np.ndarray:
     if total <= most:
         return np.arange(total)
     return np.unique([0, *np.random.default_rng(0).integers(total, size=most - 2), total - 1])
-
-
-def _counts(shape: Shape, unit: Shape) -> Shape:
-    return tuple(-(-n // step) for n, step in zip(shape, unit, strict=True))
 
 
 def _places(numbers: np.ndarray, counts: Shape) -> np.ndarray:
@@ -81,7 +77,7 @@ def _ask(
 
 def _inside_shards(array: zarr.Array, shards: Presence) -> Presence:
     """A shard that is stored may still lack chunks, which its index tells."""
-    counts = _counts(storage_unit(array), array.chunks)
+    counts = ChunkGrid(storage_unit(array), array.chunks).counts
     inner = _places(np.arange(math.prod(counts)), counts)
     chosen = shards.written[
         spread(len(shards.written), max(2, min(MOST_ASKED, MOST_LISTED // len(inner))))
@@ -100,6 +96,6 @@ def _inside_shards(array: zarr.Array, shards: Presence) -> Presence:
 
     found = np.array(_ask(has_chunks, array, chosen), bool).ravel()
     places = (chosen[:, None] * counts + inner).reshape(-1, array.ndim)
-    is_inside = (places < _counts(array.shape, array.chunks)).all(axis=1)
+    is_inside = (places < ChunkGrid(array.shape, array.chunks).counts).all(axis=1)
     unwritten = np.concatenate([places[is_inside & ~found], shards.unwritten * counts])
     return Presence(places[is_inside & found], unwritten)

@@ -16,12 +16,9 @@ from filler_dist.errors import InputError
 from filler_dist.io.attributes import from_json
 from filler_dist.source import UNNAMED, Source, Variable
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.web import is_web
-from filler_dist.storage.zarr_store import PathStore
+from filler_dist.storage.zarr_store import ROOT_FILES, PathStore, can_list
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
-ROOT_FILES = ("zarr.json", ".zarray", ".zgroup")
-METADATA_FILES = (*ROOT_FILES, ".zattrs", ".zmetadata")
 
 
 @contextmanager
@@ -31,10 +28,6 @@ def quiet_zarr() -> Iterator[None]:
         warnings.filterwarnings("ignore", category=ZarrUserWarning)
         warnings.filterwarnings("ignore", message=".*does not have a Zarr V3 specification")
         yield
-
-
-def can_list(place: AnyPath) -> bool:
-    return not is_web(place)
 
 
 def open_store(path: AnyPath) -> Source:

@@ -13,13 +13,12 @@ from typing import Any, Self
 import numpy as np
 import zarr
 
+from filler_dist.blocks.chunks import Index
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.errors import InputError
 from filler_dist.io.zarr.presence import Presence, spread
-from filler_dist.layouts.base import Part
+from filler_dist.layouts.parts import Part
 from filler_dist.stats.kernels import column_range
-
-Index = tuple[slice, ...]
 
 FEWEST_CHUNKS, MOST_CHUNKS, SAMPLE_CELLS = 4, 64, 2**20
 COMMON = 0.05  # the share of zeros from which they belong to the data

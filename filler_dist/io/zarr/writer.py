@@ -1,6 +1,5 @@
 """A store that is being written. Its metadata stays in memory, so no part of it opens early."""
 
-import math
 import posixpath
 import string
 from typing import Any, Literal
@@ -8,29 +7,38 @@ from typing import Any, Literal
 import zarr
 from zarr.storage import StorePath
 
+from filler_dist.blocks.chunks import ChunkGrid
+from filler_dist.blocks.executor import Create
+from filler_dist.blocks.passes import ArraySpec
 from filler_dist.io.attributes import as_json
-from filler_dist.io.zarr.metadata import Target, create
-from filler_dist.io.zarr.reader import ROOT_FILES, quiet_zarr, storage_unit
+from filler_dist.io.zarr.metadata import create
+from filler_dist.io.zarr.reader import quiet_zarr, storage_unit
+from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.zarr_store import PathStore
+from filler_dist.storage.zarr_store import ROOT_FILES, PathStore
 
-JOB_FOLDER = ".filler"
-JOB_MODEL = f"{JOB_FOLDER}/model.safetensors"
 DIGITS = tuple(string.digits)  # in which the key of every chunk ends, but that of a scalar
 
 
 class ZarrWriter:
-    def __init__(self, place: AnyPath, claim: Lease | None = None) -> None:
-        self.place, self.claim = place, claim
+    def __init__(self, place: AnyPath, lease: Lease | None = None) -> None:
+        self.place, self.lease = place, lease
         self._metadata: dict[str, Any] = {}
 
-    def add(self, key: str, target: Target) -> zarr.Array:
+    def like(self, source: Source) -> Create:
+        """For arrays that are named and stored as those of an input are."""
+        return lambda spec: self.add(
+            source.key(spec.variable.name), spec, source.template(spec.like)
+        )
+
+    def add(self, key: str, spec: ArraySpec, like: zarr.Array) -> zarr.Array:
+        """`like` gives the format and the codecs."""
         own: dict[str, Any] = {}
-        metadata: Any = create(own, target).metadata
+        metadata: Any = create(own, spec, like).metadata
         self._metadata |= {f"{key}/{name}": content for name, content in own.items()}
-        store = StorePath(PathStore(self.place / key, writable=True, claim=self.claim))
+        store = StorePath(PathStore(self.place / key, writable=True, lease=self.lease))
         # With every chunk written, a lost one can be told from one that holds the fill value.
         return zarr.Array(zarr.AsyncArray(metadata, store, {"write_empty_chunks": True}))
 
@@ -45,7 +53,7 @@ class ZarrWriter:
             zarr.consolidate_metadata(self._metadata, zarr_format=zarr_format)
 
         def write(key: str) -> None:
-            put = self.claim.write if self.claim else objects.write
+            put = self.lease.write if self.lease else objects.write
             put(self.place / key, self._metadata[key].to_bytes())
 
         def turn(key: str) -> tuple[int, bool]:
@@ -57,14 +65,13 @@ class ZarrWriter:
 
 
 def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
-    """Which arrays that a Tree wrote lack some of their objects."""
+    """Which arrays that a `ZarrWriter` wrote lack some of their objects."""
 
     def is_whole(array: zarr.Array) -> bool:
         assert isinstance(array.store, PathStore)
         entries = objects.walk(array.store.place / array.path)
         found = sum(entry.name.endswith(DIGITS) or entry.name == "c" for entry in entries)
-        sizes = zip(array.shape, storage_unit(array), strict=True)
-        return found >= math.prod(-(-length // max(1, unit)) for length, unit in sizes)
+        return found >= len(ChunkGrid(array.shape, tuple(max(1, n) for n in storage_unit(array))))
 
     checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)
     return [name for name, whole in checks if not whole]

@@ -8,12 +8,11 @@ import numpy as np
 
 from filler_dist.encoding.axes import Axes
 from filler_dist.encoding.columns import other_columns
-from filler_dist.encoding.masks import find_masks
+from filler_dist.encoding.masks import find_masks, fitting_mask
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.methods import METHODS
-from filler_dist.settings import Settings, flag
+from filler_dist.settings import Settings
 from filler_dist.source import Source, Variable
 
 LEAST_SIDE, LEAST_PLANE = 16, 1024
@@ -22,46 +21,41 @@ WIDE_MEANS = 2**18  # up to this width, a model of means keeps them
 MOST_PLANES = 10**7  # a job holds some numbers for each step of each layer, and each line of a side
 
 
-def split(
-    family: VariableGroup, source: Source, settings: Settings
-) -> Iterator[tuple[VariableGroup, Cube | None]]:
-    """Take a family's cubes out of it. What is left stays together, as rows."""
+def cubes_in(
+    group: VariableGroup, source: Source, settings: Settings
+) -> Iterator[tuple[VariableGroup, Cube]]:
     alike: dict[frozenset[str], list[Variable]] = {}
-    for variable in family.variables:
+    for variable in group.variables:
         alike.setdefault(frozenset(variable.dims), []).append(variable)
-    rest = list(family.variables)
     for variables in alike.values():
         if cube := _chosen(variables, source, settings):
             yield VariableGroup(variables, tuple(cube.sizes)), cube
-            rest = [variable for variable in rest if frozenset(variable.dims) != cube.sizes.keys()]
-    if rest:
-        yield VariableGroup(rest, family.sample_dims), None
 
 
 def for_model(
-    family: VariableGroup, source: Source, settings: Settings
+    group: VariableGroup, source: Source, settings: Settings
 ) -> tuple[VariableGroup, Cube]:
     """The input of a tiled fit, whatever its shape."""
-    lead, *others = family.variables
+    lead, *others = group.variables
     cube = _outline(lead, source, settings, is_wanted=True)
     if cube is None or any(other.sizes != lead.sizes for other in others):
-        names = listing(variable.name for variable in family.variables)
+        names = listing(variable.name for variable in group.variables)
         raise other_columns(f"it fills tiles, and there is no one grid of {names}")
-    if option := _row_option(family.variables, source, settings):
+    if option := _row_option(group.variables, source, settings):
         raise InputError(f"{option} needs rows, and the model fills tiles. Leave it out.")
     cube = _completed(replace(cube, reason="as the model was fitted"), lead, source, settings)
-    return VariableGroup(family.variables, tuple(cube.sizes)), cube
+    return VariableGroup(group.variables, tuple(cube.sizes)), cube
 
 
 def _chosen(variables: list[Variable], source: Source, settings: Settings) -> Cube | None:
     lead = variables[0]
-    if settings.tile == 0 or settings.method == "filler" or not lead.size:
+    if settings.tile == 0 or not settings.abilities.fills_tiles or not lead.size:
         return None
     cube = _outline(lead, source, settings, is_wanted=bool(settings.tile))
     if cube is None or not (reason := _reason(cube, variables, source, settings)):
         return None
     if option := _row_option(variables, source, settings):
-        if settings.tile or _width(cube, variables) > METHODS[settings.method].width:
+        if settings.tile or _width(cube, variables) > settings.abilities.max_width:
             raise InputError(
                 f"{option} needs rows, and {lead.name} is filled in tiles ({reason}). Leave it out."
             )
@@ -102,10 +96,10 @@ def _reason(cube: Cube, variables: list[Variable], source: Source, settings: Set
         return "as --tile asks"
     if min(sides) < LEAST_SIDE or math.prod(sides) < LEAST_PLANE:
         return ""
-    if width > (WIDE_MEANS if settings.method == "mean" else METHODS[settings.method].width):
+    if width > (settings.abilities.max_width if settings.abilities.learns else WIDE_MEANS):
         return f"a step has {width:,} cells, too many for a row"
     enough = math.prod(sides) if Axes(variables[0], source).time else FEW_STEPS
-    if settings.method != "mean" and steps < enough:
+    if settings.abilities.learns and steps < enough:
         return "too few steps to learn from as rows"
     return ""
 
@@ -134,17 +128,15 @@ def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -
     """With what takes reading the coordinates and masks."""
     _check_size(cube, lead)
     axes = Axes(lead, source)
-    masks = (
-        find_masks(name, source, flag("keep_missing")) if (name := settings.keep_missing) else []
-    )
-    is_decided = settings.empty_rows == "fill" or any(mask.fits(cube.sizes) for mask in masks)
+    mask = fitting_mask(settings.keep_missing, source, "--keep-missing", cube.sizes)
+    is_decided = settings.empty_rows == "fill" or mask is not None
     return replace(
         cube,
         times=axes.times(cube.step_dim) if cube.step_dim else np.zeros(1),
         counted=_counted(cube, source, settings),
         period=axes.period(cube.plane[1]),
-        has_halo=settings.method != "mean",
-        fills_unseen=is_decided and settings.method != "mean",
+        has_halo=settings.abilities.learns,
+        fills_unseen=is_decided and settings.abilities.learns,
     )
 
 

@@ -1,4 +1,4 @@
-"""Pass 1 over a cube: each cell's statistics, which stay with their region, and small totals."""
+"""The scan of a cube: each cell's climatology, which stays with its region, and small totals."""
 
 import math
 from collections.abc import Sequence
@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from filler_dist.blocks.records import Fields
 from filler_dist.errors import InputError, listing
-from filler_dist.layouts.base import Layout, Rows
+from filler_dist.layouts.base import Layout
 from filler_dist.layouts.grid.coarse import CoarseField, patch_side
 from filler_dist.layouts.grid.cube import NO_HALO, Cube, GridBlock
+from filler_dist.layouts.parts import Rows
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.screening import Screening
-from filler_dist.methods.guided.grid.tiling import Tiling
-from filler_dist.methods.tiles import Halo, Moments
+from filler_dist.methods.tiles import Halo, Moments, Tiling
 from filler_dist.source import Region, Values, Variable
 from filler_dist.stats.kernels import column_counts
 from filler_dist.stats.sampling import Quota, Reservoir
@@ -25,28 +26,47 @@ if TYPE_CHECKING:
 
 CELLS = ".cells"  # no variable has this name
 LARGEST = 1e35  # sums of such values still fit in float32
+SPARSE = ("data", "indices", "indptr")
 MOMENTS = 3  # count, mean and standard deviation
 
 
-@dataclass(frozen=True)
-class GridStats:
-    """What the client learns. Its size does not follow the grid's."""
+@dataclass(frozen=True, kw_only=True)
+class GridStats(ColumnStats):
+    """What the client learns. A column is a variable, and the size does not follow the grid's."""
 
-    survey: ColumnStats  # of each variable
+    kind = "census"
+
     layers: Statistics  # (layers * variables,) of the first feature
     patches: "csr_array"  # (2, all patches): the sum and the count of the first feature in each
-    has_work: bool  # false only if no gap can be filled
+    is_open: bool  # false only if no gap can be filled
 
-    @property
-    def screen(self) -> Screening:
-        return self.survey.screen
+    def merge(self, other: Self) -> "GridStats":
+        return GridStats(
+            **vars(super().merge(other)),
+            layers=self.layers.merge(other.layers),
+            patches=self.patches + other.patches,
+            is_open=self.is_open or other.is_open,
+        )
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(
-            self.survey.merge(other.survey),
-            self.layers.merge(other.layers),
-            self.patches + other.patches,
-            self.has_work or other.has_work,
+    def can_learn(self, has_decoder: bool) -> bool:
+        return bool(self.statistics.count.sum() > 1)
+
+    def has_work(self) -> bool:
+        return self.is_open
+
+    def to_record(self) -> tuple[Fields, Fields]:
+        header, arrays = super().to_record()
+        header |= {"has_work": self.is_open, "patches": self.patches.shape}
+        arrays |= {f"patches.{name}": getattr(self.patches, name) for name in SPARSE}
+        return header, arrays | self.layers.to_arrays("layers")
+
+    @classmethod
+    def from_record(cls, header: Fields, arrays: Fields) -> "GridStats":
+        return cls(
+            **vars(super().from_record(header, arrays)),
+            layers=Statistics.from_arrays("layers", arrays),
+            patches=sparse([arrays[f"patches.{name}"] for name in SPARSE], header["patches"][1]),
+            is_open=header["has_work"],
         )
 
 
@@ -54,14 +74,14 @@ class GridStats:
 class PartialStats:
     """What some steps of one region add."""
 
-    survey: ColumnStats
+    columns: ColumnStats
     patches: "csr_array"
     cells: Statistics  # (layers * features * variables * y * x,)
     is_open: np.ndarray  # (layers, variables, y, x): it has a gap outside --keep-missing
 
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.survey.merge(other.survey),
+            self.columns.merge(other.columns),
             self.patches + other.patches,
             self.cells.merge(other.cells),
             self.is_open | other.is_open,
@@ -97,8 +117,8 @@ class Climatology:
         return [*self.layout.inputs, self.variable]
 
     @property
-    def fill_reach(self) -> Halo:
-        return self.tiling.reach if self.tiling else NO_HALO
+    def halo(self) -> Halo:
+        return self.tiling.halo if self.tiling else NO_HALO
 
     @property
     def edges(self) -> tuple[np.ndarray, np.ndarray]:
@@ -111,27 +131,27 @@ class Climatology:
     def patch_shape(self) -> tuple[int, ...]:
         return *self.cube.shape[:2], self.layout.width, *(len(ends) - 1 for ends in self.edges)
 
-    def frame(self, region: Region) -> GridBlock:
-        return self.cube.frame(region, Halo(0, self.tiling.rim if self.tiling else 0, 1))
+    def block(self, region: Region) -> GridBlock:
+        return self.cube.block(region, Halo(0, self.tiling.feature_halo if self.tiling else 0, 1))
 
-    def count(self, frame: GridBlock, gathered: Values) -> PartialStats:
+    def count(self, block: GridBlock, gathered: Values) -> PartialStats:
         layout = self.layout
-        rows = layout.to_rows({v.name: frame.crop(v, gathered[v.name]) for v in layout.inputs})
-        survey = self._survey(frame, rows)
-        features = frame.as_cube(rows.values)[:, :, None]  # (layers, steps, f, variables, y, x)
+        rows = layout.to_rows(block.crop(layout.inputs, gathered))
+        columns = self._columns(block, rows)
+        features = block.as_cube(rows.values)[:, :, None]  # (layers, steps, f, variables, y, x)
         if self.tiling:
-            _check_size(layout, survey.screen)
-            layers = window_values(layout, frame, gathered, self.tiling.origins)
-            own = np.stack([self.tiling.features(x)[..., *frame.inside[1:]] for x in layers])
+            _check_size(layout, columns.screening)
+            layers = window_values(layout, block, gathered, self.tiling.origins)
+            own = np.stack([self.tiling.features(x)[..., *block.inside[1:]] for x in layers])
             features = np.concatenate([own, features], axis=2) if layout.standardize else own
 
-        by_step = _counted(frame, features).swapaxes(0, 1)
+        by_step = _counted(block, features).swapaxes(0, 1)
         cells = Statistics.of(by_step.reshape(len(by_step), math.prod(by_step.shape[1:])))
-        todo = frame.as_cube(rows.gaps if rows.kept is None else rows.gaps & ~rows.kept)
+        todo = block.as_cube(rows.gaps if rows.kept is None else rows.gaps & ~rows.kept)
         is_open = np.asarray(todo.any(axis=1))
-        return PartialStats(survey, self._patches(frame, features[:, :, 0]), cells, is_open)
+        return PartialStats(columns, self._patches(block, features[:, :, 0]), cells, is_open)
 
-    def census(self, frame: GridBlock, count: PartialStats) -> GridStats:
+    def stats(self, block: GridBlock, count: PartialStats) -> GridStats:
         """`frame` has all the steps that were counted."""
         layers, variables = count.is_open.shape[:2]
         first = [
@@ -139,20 +159,25 @@ class Climatology:
             for x in vars(count.cells).values()
         ]
         seen = (first[0] > 0).reshape(count.is_open.shape)
-        may_be_seen = self.cube.fills_unseen or len(frame.axes[0]) < len(self.cube.times)
+        may_be_seen = self.cube.fills_unseen or len(block.axes[0]) < len(self.cube.times)
 
         own = Statistics(*(x.T for x in first)).pooled(layers * variables)
         nothing = Statistics.empty(self.cube.shape[0] * variables)
         every_layer = [x.copy() for x in vars(nothing).values()]
         for everywhere, here in zip(every_layer, vars(own).values(), strict=True):
-            everywhere.reshape(-1, variables)[frame.layers] = here.reshape(layers, variables)
-        has_work = bool((count.is_open & (seen | may_be_seen)).any())
-        return GridStats(count.survey, Statistics(*every_layer), count.patches, has_work)
+            everywhere.reshape(-1, variables)[block.layers] = here.reshape(layers, variables)
+        is_open = bool((count.is_open & (seen | may_be_seen)).any())
+        return GridStats(
+            **vars(count.columns),
+            layers=Statistics(*every_layer),
+            patches=count.patches,
+            is_open=is_open,
+        )
 
-    def stored(self, frame: GridBlock, cells: Statistics) -> np.ndarray:
+    def stored(self, block: GridBlock, cells: Statistics) -> np.ndarray:
         """A region of `variable`."""
-        moments = [x.reshape(len(frame.layers), -1) for x in (cells.count, cells.mean, cells.std)]
-        shape = [len(frame.inner[dim]) if dim != CELLS else -1 for dim in self.variable.dims]
+        moments = [x.reshape(len(block.layers), -1) for x in (cells.count, cells.mean, cells.std)]
+        shape = [len(block.inner[dim]) if dim != CELLS else -1 for dim in self.variable.dims]
         return np.stack(moments, axis=1, dtype=self.variable.dtype).reshape(shape)
 
     def moments(self, stored: np.ndarray) -> Moments:
@@ -166,29 +191,29 @@ class Climatology:
         count, mean, std = by_layer.swapaxes(0, 1).reshape(MOMENTS, -1)
         return Statistics(count, mean, count * std**2, mean, mean)
 
-    def backdrop(self, census: GridStats, for_training: bool) -> CoarseField:
-        cube, (sums, counts) = self.cube, census.patches.toarray().reshape(2, *self.patch_shape)
+    def coarse(self, stats: GridStats, for_training: bool) -> CoarseField:
+        cube, (sums, counts) = self.cube, stats.patches.toarray().reshape(2, *self.patch_shape)
         if for_training:
             counts[:, ~cube.counted] = 0
         return CoarseField.of(sums, counts, cube.times, cube.counted, self.edges, cube.period)
 
-    def _survey(self, frame: GridBlock, rows: Rows) -> ColumnStats:
-        by_step = rows.values.reshape(len(frame.layers), len(frame.axes[0]), -1)
-        values = _counted(frame, by_step).reshape(-1, self.layout.width)
+    def _columns(self, block: GridBlock, rows: Rows) -> ColumnStats:
+        by_step = rows.values.reshape(len(block.layers), len(block.axes[0]), -1)
+        values = _counted(block, by_step).reshape(-1, self.layout.width)
         return ColumnStats(
             gaps=column_counts(rows.gaps),
             discarded=0,
-            screen=Screening.of_rows(self.layout, rows),
+            screening=Screening.of_rows(self.layout, rows),
             rows=len(values),
             statistics=Statistics.of(values),
             levels={},
             whole=np.zeros(self.layout.width, bool),
-            pool=Reservoir(Quota(0, 0)),
+            reservoir=Reservoir(Quota(0, 0)),
             components=self.layout.directions.angles.statistics(values),
         )
 
-    def _patches(self, frame: GridBlock, values: np.ndarray) -> "csr_array":
-        size, (steps, *plane) = math.prod(self.patch_shape), frame.axes
+    def _patches(self, block: GridBlock, values: np.ndarray) -> "csr_array":
+        size, (steps, *plane) = math.prod(self.patch_shape), block.axes
         if not self.tiling:
             return sparse([np.zeros(0), np.zeros(0, int), np.zeros(3, int)], size)
         observed = ~np.isnan(values)
@@ -197,20 +222,20 @@ class Climatology:
             numbers, starts = np.unique(edges.searchsorted(span, "right") - 1, return_index=True)
             totals = [np.add.reduceat(x, starts, axis, np.float64) for x in totals]
             places.append(numbers)
-        axes = np.ix_(frame.layers, np.array(steps), np.arange(self.layout.width), *places)
+        axes = np.ix_(block.layers, np.array(steps), np.arange(self.layout.width), *places)
         index = np.ravel_multi_index(axes, self.patch_shape).ravel()
         data = np.concatenate([total.ravel() for total in totals])
         return sparse([data, np.tile(index, 2), np.arange(3) * len(index)], size)
 
 
-def _counted(frame: GridBlock, values: np.ndarray) -> np.ndarray:
+def _counted(block: GridBlock, values: np.ndarray) -> np.ndarray:
     """Of (layers, steps, ...), the steps that statistics may see."""
-    counted = frame.cube.counted[frame.axes[0]]
+    counted = block.cube.counted[block.axes[0]]
     return values if counted.all() else values[:, counted]
 
 
-def _check_size(layout: Layout, screen: Screening) -> None:
-    if (is_huge := np.maximum(-screen.low, screen.high) > LARGEST).any():
+def _check_size(layout: Layout, screening: Screening) -> None:
+    if (is_huge := np.maximum(-screening.low, screening.high) > LARGEST).any():
         raise InputError(
             f"{listing(layout.names(is_huge))} has values beyond {LARGEST:g}, the limit for tiles. "
             "If they mark gaps, name them with --missing. If not, pass --tile off."
@@ -225,12 +250,12 @@ def sparse(parts: list[np.ndarray], size: int) -> "csr_array":
 
 
 def window_values(
-    layout: Layout, frame: GridBlock, gathered: Values, origins: Sequence[float]
+    layout: Layout, block: GridBlock, gathered: Values, origins: Sequence[float]
 ) -> np.ndarray:
     """(layers, steps, variables, y, x) of the whole frame, with NaN beyond the cube's ends."""
-    steps, y, x = map(len, frame.outer)
-    values = np.full((len(frame.layers), steps, layout.width, y, x), np.nan, np.float32)
-    pairs = zip(frame.padding(), (steps, y, x), strict=True)
+    steps, y, x = map(len, block.extent)
+    values = np.full((len(block.layers), steps, layout.width, y, x), np.nan, np.float32)
+    pairs = zip(block.padding(), (steps, y, x), strict=True)
     present = [slice(before, length - after) for (before, after), length in pairs]
     for column, (part, origin) in enumerate(zip(layout.parts, origins, strict=True)):
         stored = part.flatten(gathered[part.variable.name])

@@ -1,16 +1,15 @@
-"""The geometry of a grid that is filled in tiles, and the margins that its blocks are read with."""
+"""The geometry of a grid that is filled in tiles, and the halos that its blocks are read with."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from filler_dist.blocks.block import Block, spans_of, within
 from filler_dist.methods.tiles import Halo
-from filler_dist.source import Region, Values, Variable
+from filler_dist.source import Region
 
-Read = Callable[[str, tuple[slice, ...]], np.ndarray]  # some cells of a variable, by its name
-NO_HALO = Halo(steps=0, halo=0, stride=1)
+NO_HALO = Halo(steps=0, cells=0, stride=1)
 
 
 @dataclass(frozen=True)
@@ -41,22 +40,17 @@ class Cube:
         height, width = (self.sizes[dim] for dim in self.plane)
         return math.prod(self.sizes[dim] for dim in self.layer_dims), len(self.times), height, width
 
-    def frame(self, region: Region, reach: Halo = NO_HALO) -> "GridBlock":
-        inner = {dim: range(n)[region.get(dim, slice(None))] for dim, n in self.sizes.items()}
-        return GridBlock(self, inner, reach)
+    def block(self, region: Region, halo: Halo = NO_HALO) -> "GridBlock":
+        widths = {self.step_dim or "": halo.steps} | dict.fromkeys(self.plane, halo.cells)
+        return GridBlock(self.sizes, spans_of(self.sizes, region), widths, self, halo.stride)
 
 
 @dataclass(frozen=True)
-class GridBlock:
-    """A region of a cube, and the margin around it. The margin may pass the cube's ends."""
+class GridBlock(Block):
+    """Along y and x, its halo starts and ends on a stride, and may go around the globe."""
 
     cube: Cube
-    inner: dict[str, range]
-    reach: Halo
-
-    @property
-    def region(self) -> Region:
-        return {dim: slice(span.start, span.stop) for dim, span in self.inner.items()}
+    stride: int
 
     @property
     def layers(self) -> np.ndarray:
@@ -73,17 +67,23 @@ class GridBlock:
         return self.inner[self.cube.step_dim] if self.cube.step_dim else range(1), y, x
 
     @property
-    def outer(self) -> tuple[range, range, range]:
-        """The same with the margin. Along y and x, it starts and ends on a stride."""
-        (steps, *plane), (context, halo, stride) = self.axes, self.reach
-        y, x = (range(s.start // stride * stride - halo, -(-s.stop // stride) * stride + halo)
-                for s in plane)  # fmt: skip
-        return range(steps.start - context, steps.stop + context), y, x
+    def extent(self) -> tuple[range, range, range]:
+        """The same with the halo."""
+        steps, halo = self.axes[0], self.halo[self.cube.step_dim or ""]
+        y, x = map(self.outer, self.cube.plane)
+        return range(steps.start - halo, steps.stop + halo), y, x
+
+    def outer(self, dim: str) -> range:
+        span, stride = super().outer(dim), self.stride if dim in self.cube.plane else 1
+        return range(span.start // stride * stride, -(-span.stop // stride) * stride)
+
+    def present(self, dim: str) -> range:
+        return self.outer(dim) if self._wraps(dim) else super().present(dim)
 
     @property
     def inside(self) -> tuple[slice, slice, slice]:
-        """Where the region lies in `outer`."""
-        steps, y, x = map(_within, self.axes, self.outer)
+        """Where the region lies in `extent`."""
+        steps, y, x = map(within, self.axes, self.extent)
         return steps, y, x
 
     def as_cube(self, rows: np.ndarray) -> np.ndarray:
@@ -95,51 +95,19 @@ class GridBlock:
         shape = len(self.layers), *map(len, self.axes), values.shape[2]
         return np.broadcast_to(np.moveaxis(values, 2, -1), shape).reshape(-1, shape[-1])
 
-    def slabs(self, length: int) -> Iterator["GridBlock"]:
-        """The region, this many steps at a time."""
-        steps, dim = self.axes[0], self.cube.step_dim
-        for start in range(0, len(steps), length):
-            yield replace(self, inner=self.inner | ({dim: steps[start:][:length]} if dim else {}))
-
-    def gather(self, variables: Iterable[Variable], read: Read) -> Values:
-        """All that exists of some variables in the frame, as it is stored."""
-        return {variable.name: self._gather(variable, read) for variable in variables}
-
     def runs(self, dim: str) -> list[slice]:
-        """The pieces of a dimension that are in the frame, in order. Only x can have several."""
-        span = dict(self._present()).get(dim, self.inner[dim])
-        if not self.cube.period or dim != self.cube.plane[1]:
-            return [slice(span.start, span.stop)]
-        places = np.array(span)
-        places[(places < 0) | (places >= self.cube.sizes[dim])] %= self.cube.period
+        if not (self._wraps(dim) and self.cube.period):
+            return super().runs(dim)
+        places = np.array(self.outer(dim))
+        places[(places < 0) | (places >= self.sizes[dim])] %= self.cube.period
         runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
         return [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
 
-    def _gather(self, variable: Variable, read: Read) -> np.ndarray:
-        region, x = {dim: self.runs(dim)[0] for dim in self.inner}, self.cube.plane[1]
-        runs = self.runs(x) if variable.sizes.get(x, 1) > 1 else [region[x]]
-        pieces = [read(variable.name, variable.index(region | {x: run})) for run in runs]
-        return np.concatenate(pieces, variable.dims.index(x)) if pieces[1:] else pieces[0]
-
-    def crop(self, variable: Variable, gathered: np.ndarray) -> np.ndarray:
-        """The region alone."""
-        inside = {dim: _within(self.inner[dim], span) for dim, span in self._present()}
-        return gathered[variable.index(inside)]
-
     def padding(self) -> list[tuple[int, int]]:
         """What `gather` lacks before and after, along the steps, y and x."""
-        pairs = zip(self._existing(), self.outer, strict=True)
+        found = (self.present(d) if d else range(1) for d in (self.cube.step_dim, *self.cube.plane))
+        pairs = zip(found, self.extent, strict=True)
         return [(there.start - outer.start, outer.stop - there.stop) for there, outer in pairs]
 
-    def _existing(self) -> list[range]:
-        pairs = zip(self.outer, self.cube.shape[1:], strict=True)
-        steps, y, x = (range(max(span.start, 0), min(span.stop, n)) for span, n in pairs)
-        return [steps, y, self.outer[-1] if self.cube.period else x]
-
-    def _present(self) -> list[tuple[str, range]]:
-        dims = self.cube.step_dim, *self.cube.plane
-        return [(dim, span) for dim, span in zip(dims, self._existing(), strict=True) if dim]
-
-
-def _within(part: range, whole: range) -> slice:
-    return slice(part.start - whole.start, part.stop - whole.start)
+    def _wraps(self, dim: str) -> bool:
+        return bool(self.cube.period) and dim == self.cube.plane[1]

@@ -1,166 +1,237 @@
-"""The stages that a cube adds to a job: its cells' statistics, and a sample of windows."""
+"""A cube that is filled in tiles. It has a row for each cell, and a column for each variable."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
-import zarr
+import numpy as np
+from dask.utils import format_bytes
 
-from filler_dist.blocks.chunks import Shape
-from filler_dist.blocks.plan import Plan
-from filler_dist.executors.runner import Runner, Work
-from filler_dist.executors.tasks import Arrays, FillTask
-from filler_dist.io.zarr.chunks import read, write
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats, PartialStats
+from filler_dist.blocks.block import Block
+from filler_dist.blocks.chunks import ChunkGrid, Shape
+from filler_dist.blocks.passes import ArraySpec, Blocks, Fold, Later, Pass, Ready, Work, Written
+from filler_dist.blocks.plan import Budget, Plan
+from filler_dist.encoding.directions import Component, Directions
+from filler_dist.errors import InputError, listing
+from filler_dist.layouts import groups
+from filler_dist.layouts.base import Choice, Layout, MakeImputer, PlannedGroup
+from filler_dist.layouts.grid import choice, windows
+from filler_dist.layouts.grid.climatology import CELLS, Climatology, PartialStats
 from filler_dist.layouts.grid.cube import Cube, GridBlock
 from filler_dist.layouts.grid.imputer import GridContext
-from filler_dist.layouts.grid.plan import deepened, depth
-from filler_dist.layouts.grid.windows import Windows, choose_regions
-from filler_dist.methods.guided.grid.tiling import Tiling
-from filler_dist.methods.tiles import Window
-from filler_dist.model.fit import Fit
-from filler_dist.pipeline.fill import Filled, Filling
-from filler_dist.source import Region, Values, Variable
+from filler_dist.layouts.grid.plan import deepened, depth, plan_cube
+from filler_dist.layouts.grid.windows import Windows
+from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.parts import Part
+from filler_dist.layouts.scan import ColumnStats
+from filler_dist.methods import circular
+from filler_dist.methods.base import Training
+from filler_dist.methods.tiles import Tiling, Window, for_tiles
+from filler_dist.model.fit import TILES, Fit
+from filler_dist.settings import Settings
+from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.stats.angles import Angles
 from filler_dist.stats.statistics import Statistics
 
-# A task of pass 1 reads this many cells at most. A long record is counted in spans, then merged.
-SPAN, SPAN_CELLS = ".span", 2**28
-CHUNK_SIDES = range(512, 127, -1)  # of the statistics, so that a margin reads little
+SPAN = ".span"  # a long record is scanned in spans, which are then merged
+CHUNK_SIDES = range(512, 127, -1)  # of the climatology, so that a halo reads little
+TILED_WIDTH = 400  # a fit takes about the memory of one to rows this wide
+SHIFTED = ("mean", "minimum", "maximum")  # like the values of a window
 
 
-@dataclass(frozen=True)
-class CubeStages:
-    number: int
-    layout: Layout
+@dataclass(frozen=True, kw_only=True)
+class GridLayout(Layout):
+    kind = TILES
+    rescans = True
+
     cube: Cube
-    plan: Plan
-    inputs: Arrays
-    runner: Runner
-    create: Callable[[str, Variable, Shape], zarr.Array]  # in scratch, from a label and chunks
 
-    def survey(self) -> GridStats:
-        """Pass 1 that stores nothing."""
-        task, spans = self._counter(Climatology(self.layout, self.cube, None), None), self._spans
-        stage = self.runner.stage("survey", self.number, len(spans.grid))
-        return self.runner.reduce(stage, task, spans.regions(), spans.task_bytes)
+    @classmethod
+    def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
+        for variables, cube in choice.cubes_in(group, source, settings):
+            yield Choice(variables, partial(cls, cube=cube))
 
-    def count(self, tiling: Tiling | None, angles: Angles) -> tuple[Climatology, GridStats, Arrays]:
-        """Pass 1 that stores the cells' statistics. The arrays are the inputs, with that store."""
-        counting = Climatology(self.layout.expanded(angles), self.cube, tiling)
-        name = f"{self.number}-angles" if angles else self.number  # `mean` has counted without
-        label = f"cells-{name}"
-        variable, places = counting.variable, deepened(self.cube, self.plan)
-        chunks = self._chunks(variable)
-        final = first = self.create(label, variable, chunks)
-        if (spans := len(self._spans.grid) // len(places.grid)) > 1:
-            by_span = replace(variable, dims=(SPAN, *variable.dims), shape=(spans, *variable.shape))
-            first = self.create(f"{label}-spans", by_span, (1, *chunks))
-        census = self._write("statistics", name, self._counter(counting, first), self._spans, first)
-        if spans > 1:
-            self._write("merge", name, MergeTask(counting, first, final), places, final)
-        return counting, census, self.inputs | {CELLS: final}
+    @classmethod
+    def match(cls, fit: Fit, source: Source, settings: Settings) -> Choice | None:
+        if not (group := groups.match(source, settings, fit.columns, ())):
+            return None
+        variables, cube = choice.for_model(group, source, settings)
+        return Choice(variables, partial(cls, cube=cube))
 
-    def sample(self, tiling: Tiling, angles: Angles, budget: int, seed: int) -> list[Window]:
-        counting, census, inputs = self.count(tiling, angles)
-        windows = Windows.of(counting, census, for_training=True)
-        regions = choose_regions(windows, census, budget, seed)
-        cuts = self.runner.map("sample", WindowTask(windows, inputs), regions, len(regions))
-        return [window for cut in cuts for window in cut]
+    @classmethod
+    def outline(cls, fit: Fit) -> tuple[str, str]:
+        names = listing(columns.name for columns in fit.columns)
+        return "Tiles", f"of {names} over {listing(fit.sample_dims[-2:])}"
 
-    def surroundings(self, fit: Fit) -> tuple[GridContext, Arrays]:
-        counting, census, inputs = self.count(fit.tiling, fit.angles)
-        census.survey.check(counting.layout)
-        return GridContext.of(counting, census), inputs
+    @classmethod
+    def tile_side(cls, fit: Fit) -> int | None:
+        return tiling.tile if (tiling := _tiling_of(fit)) else None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "plane": list(self.cube.plane),
+            "steps": self.cube.step_dim,
+            "layers": self.cube.layer_dims,
+            "wraps": self.cube.period is not None,
+            "reason": self.cube.reason,
+        }
 
     @property
-    def _spans(self) -> Plan:
-        return deepened(self.cube, self.plan, SPAN_CELLS)
+    def uses_scratch(self) -> bool:
+        return True
 
-    def _counter(self, counting: Climatology, cells: zarr.Array | None) -> "CountTask":
-        block, span = depth(self.cube, self.plan), depth(self.cube, self._spans)
-        return CountTask(counting, self.inputs, block, span, cells)
+    @property
+    def record_count(self) -> int:
+        return len(self.cube.times)
 
-    def _write(self, kind: str, name: object, task: Work, plan: Plan, cells: zarr.Array) -> Any:
-        stage = self.runner.stage(kind, name, len(plan.grid))
-        return self.runner.write(stage, task, plan.regions, plan.task_bytes, {CELLS: cells})
+    @property
+    def pooled_dims(self) -> tuple[str, ...]:
+        return (self.cube.step_dim,) if self.cube.step_dim else ()
 
-    def _chunks(self, cells: Variable) -> Shape:
+    def layer_dims(self, part: Part) -> list[str]:
+        return self.cube.layer_dims
+
+    def step_dim(self, part: Part, layer_dim: str) -> str | None:
+        return self.cube.step_dim
+
+    def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
+        return plan_cube(self, self.cube, units, budget)
+
+    def blocks(self, plan: Plan, arrays: Arrays) -> Blocks:
+        return Blocks(plan, self.inputs, arrays, self.cube.block)
+
+    def sample_size(self, settings: Settings, room: Callable[[int], float]) -> int:
+        """In bytes."""
+        most, chosen = room(TILED_WIDTH), settings.sample_size
+        if most < (chosen or 1):
+            fix = (
+                f"Lower --sample-size to {format_bytes(int(most))}, or raise"
+                if most >= 1
+                else "Raise"
+            )
+            raise InputError(f"A worker has too little memory for this fit. {fix} --memory-limit.")
+        return chosen or int(min(windows.SAMPLE_BYTES, most))
+
+    def scan(self, group: PlannedGroup, sample_size: int) -> Later[ColumnStats]:
+        if group.run.remembers and not self.cube.has_halo:  # a fill with means needs this very pass
+            return self._climatology(group, None, Angles())[1]
+        climatology = Climatology(self, self.cube, None)
+        return group.run.reduce(
+            self._pass("survey", group.number, group, climatology, climatology.stats)
+        )
+
+    def sample(
+        self, group: PlannedGroup, scan: Later[ColumnStats], fit: Fit, size: int
+    ) -> Later[list[list[Window]]]:
+        tiling = _choose_tiling(fit, group.settings)
+        climatology, later, blocks = self._climatology(group, tiling, fit.angles)
+        cutter = Windows.of(climatology, stats := later.result(), for_training=True)
+        regions = windows.choose_regions(cutter, stats, size, group.settings.seed)
+        return group.run.sample(blocks, cutter.cut, regions)
+
+    def train(
+        self, fit: Fit, settings: Settings, sample: list[list[Window]], training: Training
+    ) -> Fit:
+        tiling, known = _choose_tiling(fit, settings), fit.angles.expand_statistics(fit.statistics)
+        known = replace(known, **{end: getattr(known, end) - tiling.origins for end in SHIFTED})
+        cuts, method = [window for cut in sample for window in cut], for_tiles(settings.abilities)
+        weights, validation = method.train_tiles(cuts, tiling, known, training)
+        validation = validation and circular.collapse_validation(validation, fit.schema)
+        return replace(fit, method=method.name, weights=weights, validation=validation)
+
+    def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
+        climatology, stats, blocks = self._climatology(group, _tiling_of(fit), fit.angles)
+        return blocks, stats.then(partial(GridContext.of, climatology))
+
+    def _climatology(
+        self, group: PlannedGroup, tiling: Tiling | None, angles: Angles
+    ) -> tuple[Climatology, Later[Any], Blocks]:
+        """Store each cell's statistics. The blocks read them with the input, and a fill's halo."""
+        climatology, run = Climatology(self._expanded(angles), self.cube, tiling), group.run
+        label = f"{group.number}-angles" if angles else group.number
+        cells, places = climatology.variable, deepened(self.cube, group.plan)
+        final = first = ArraySpec(CELLS, cells, CELLS, self._chunks(cells, group.plan))
+        span = depth(self.cube, deepened(self.cube, group.plan, run.span_cells))
+        if (spans := -(-len(self.cube.times) // span)) > 1:
+            by_span = replace(cells, dims=(SPAN, *cells.dims), shape=(spans, *cells.shape))
+            first = ArraySpec(CELLS, by_span, CELLS, (1, *self._chunks(cells, group.plan)))
+        finish = partial(_store, climatology, span if spans > 1 else 0)
+        scratch = run.scratch(f"cells-{label}" + "-spans" * (spans > 1))
+        task = self._pass("statistics", label, group, climatology, finish)
+        stored, stats = run.write(task, [first], scratch)
+        if spans > 1:
+            grid = ChunkGrid((spans, *places.grid.shape), (spans, *places.grid.chunks))
+            plan = replace(places, dims=(SPAN, *places.dims), grid=grid)
+            fold = Fold(SPAN, 1, partial(_store_merged, climatology))
+            parts = Blocks(
+                plan, [first.variable], stored, partial(Block.at, {SPAN: spans} | self.sizes)
+            )
+            task = Pass("merge", label, parts, Ready(partial(_read_span, climatology)), fold)
+            stored, _ = run.write(task, [final], run.scratch(f"cells-{label}"))
+        at = partial(self.cube.block, halo=climatology.halo)
+        return (
+            climatology,
+            stats,
+            Blocks(group.plan, climatology.inputs, group.blocks.arrays | stored, at),
+        )
+
+    def _pass(
+        self, kind: str, label: object, group: PlannedGroup, climatology: Climatology, finish: Work
+    ) -> Pass:
+        spans = deepened(self.cube, group.plan, group.run.span_cells)
+        fold = Fold(self.cube.step_dim, depth(self.cube, group.plan), finish)
+        blocks = replace(group.blocks, plan=spans, at=climatology.block)
+        return Pass(kind, label, blocks, Ready(climatology.count), fold)
+
+    def _chunks(self, cells: Variable, plan: Plan) -> Shape:
         """Chunks that no two regions share."""
-        steps = cells.sizes | dict(zip(self.plan.dims, self.plan.grid.steps, strict=True))
+        steps = cells.sizes | plan.chunks
         for dim in self.cube.plane:
             step, length = steps[dim], cells.sizes[dim]
             sides = (side for side in CHUNK_SIDES if step == length or step % side == 0)
             steps[dim] = min(next(sides, step), length)
         return tuple(steps[dim] for dim in cells.dims)
 
-
-@dataclass(frozen=True)
-class CountTask:
-    """Reads a region, some steps at a time, and stores its cells' statistics."""
-
-    counting: Climatology
-    inputs: Arrays
-    steps: int
-    span: int  # the steps in a region
-    cells: zarr.Array | None
-
-    def __call__(self, region: Region) -> GridStats:
-        counting, whole = self.counting, self.counting.frame(region)
-        counts = (
-            counting.count(frame, gather(self.inputs, counting.layout.inputs, frame))
-            for frame in whole.slabs(self.steps)
-        )
-        total = reduce(PartialStats.merge, counts)
-        if self.cells is not None:
-            index, stored = counting.variable.index(region), counting.stored(whole, total.cells)
-            if self.cells.ndim > len(index):
-                number = whole.axes[0].start // self.span
-                index, stored = (slice(number, number + 1), *index), stored[None]
-            write(CELLS, self.cells, index, stored)
-        return counting.census(whole, total)
-
-
-@dataclass(frozen=True)
-class MergeTask:
-    counting: Climatology
-    by_span: zarr.Array
-    cells: zarr.Array
-
-    def __call__(self, region: Region) -> None:
-        counting, index = self.counting, self.counting.variable.index(region)
-        parts = (
-            counting.statistics(read(CELLS, self.by_span, (slice(n, n + 1), *index)))
-            for n in range(self.by_span.shape[0])
-        )
-        total = reduce(Statistics.merge, parts)
-        write(CELLS, self.cells, index, counting.stored(counting.frame(region), total))
-
-
-@dataclass(frozen=True)
-class WindowTask:
-    windows: Windows
-    inputs: Arrays
-
-    def __call__(self, region: Region) -> list[Window]:
-        frame = self.windows.frame(region)
-        return self.windows.cut(frame, gather(self.inputs, self.windows.counting.inputs, frame))
-
-
-@dataclass(frozen=True, kw_only=True)
-class CubeFillTask(FillTask):
-    """Reads a block with its margin, and writes only the block."""
-
-    around: GridContext
-
-    def _fill(self, filling: Filling, region: Region) -> Filled:
-        frame = self.around.frame(region)
-        return self.around.fill(
-            filling, frame, gather(self.inputs, self.around.counting.inputs, frame)
+    def _expanded(self, angles: Angles) -> Self:
+        """It reads each angle as its two components, as `Angles.expand` does."""
+        if not angles:
+            return self
+        parts: list[Any] = list(self.parts)
+        for column, turn in angles.turns.items():
+            angle, span = self.parts[column], slice(len(parts), len(parts) + 1)
+            cosine, sine = (Component(angle.encoding, turn, f) for f in (np.cos, np.sin))
+            parts.append(replace(parts[column], encoding=sine, span=span))
+            parts[column] = replace(parts[column], encoding=cosine)
+        used, categorical = map(angles.expand_mask, (self.used, self.categorical))
+        return replace(
+            self, parts=tuple(parts), used=used, categorical=categorical, directions=Directions()
         )
 
 
-def gather(arrays: Arrays, variables: Iterable[Variable], frame: GridBlock) -> Values:
-    return frame.gather(variables, lambda name, index: read(name, arrays[name], index))
+def _choose_tiling(fit: Fit, settings: Settings) -> Tiling:
+    known = fit.angles.expand_statistics(fit.statistics)
+    return for_tiles(settings.abilities).choose_tiling(known, settings.tile)
+
+
+def _tiling_of(fit: Fit) -> Tiling | None:
+    return for_tiles(fit.abilities).tiling_of(fit.weights) if fit.is_trained else None
+
+
+def _store(climatology: Climatology, span: int, block: GridBlock, total: PartialStats) -> Written:
+    """Where there are spans, of `span` steps, each has a place of its own."""
+    stored, stats = climatology.stored(block, total.cells), climatology.stats(block, total)
+    if not span:
+        return Written({CELLS: stored}, stats)
+    number = block.axes[0].start // span
+    return Written(
+        {CELLS: stored[None]}, stats, region=block.region | {SPAN: slice(number, number + 1)}
+    )
+
+
+def _read_span(climatology: Climatology, block: Block, gathered: Values) -> Statistics:
+    return climatology.statistics(gathered[CELLS])
+
+
+def _store_merged(climatology: Climatology, block: Block, total: Statistics) -> Written:
+    return Written({CELLS: climatology.stored(climatology.block(block.region), total)}, None)

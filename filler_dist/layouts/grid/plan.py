@@ -1,4 +1,4 @@
-"""Cutting a cube into blocks that are wide enough for their margins to cost little. No I/O."""
+"""Cutting a cube into blocks that are wide enough for their halos to cost little. No I/O."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,18 +10,19 @@ from filler_dist.layouts.base import Layout
 from filler_dist.layouts.grid.cube import NO_HALO, Cube
 from filler_dist.layouts.screening.versions import suspected_dims
 from filler_dist.methods.tiles import Halo
+from filler_dist.tuning import tuning
 
-BLOCK_CELLS = 2**23
-LEAST_SIDE, LEAST_STEPS = 256, 8
-WIDEST = Halo(steps=3, halo=64, stride=1)  # a plan is made before the fit
+LEAST_STEPS = 8
+WIDEST = Halo(steps=3, cells=64, stride=1)  # a plan is made before the fit
 STATISTICS_STEPS = 12  # the cells' statistics take as much memory as this many steps
 HALVINGS = 24
 
 
-def plan_cube(layout: Layout, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
+def plan_cube(
+    layout: Layout, cube: Cube, units: Mapping[str, Shape] | None, budget: Budget
+) -> Plan:
     """Blocks of whole storage units if those fit a task, and else of a staged copy's."""
-    assert layout.cube
-    cube, variables = layout.cube, [part.variable for part in layout.parts]
+    variables = [part.variable for part in layout.parts]
     dims, shape = tuple(cube.sizes), tuple(cube.sizes.values())
     own = [dict(zip(v.dims, units[v.name], strict=True)) for v in variables] if units else []
     unit = [min(math.lcm(*(sizes[dim] for sizes in own)), n) for dim, n in cube.sizes.items()]
@@ -30,7 +31,8 @@ def plan_cube(layout: Layout, units: Mapping[str, Shape] | None, budget: Budget)
     least = [n if dim in whole else 1 for dim, n in cube.sizes.items()]
     unit = list(map(max, unit, least))
 
-    for steps, staged_unit in _candidates(cube, unit, least, BLOCK_CELLS / layout.width):
+    most = tuning().grid_block_cells / layout.width
+    for steps, staged_unit in _candidates(cube, unit, least, most):
         size = _cells_held(cube, steps) * layout.width * layout.precision.itemsize
         if size * FILL_COPIES > budget.task_bytes:
             continue
@@ -47,12 +49,12 @@ def plan_cube(layout: Layout, units: Mapping[str, Shape] | None, budget: Budget)
 
 def depth(cube: Cube, plan: Plan) -> int:
     """The steps in a block."""
-    return plan.grid.steps[-3] if cube.step_dim else 1
+    return plan.grid.chunks[-3] if cube.step_dim else 1
 
 
 def deepened(cube: Cube, plan: Plan, cells: float = math.inf) -> Plan:
     """Runs of blocks along the steps, of at most this many cells."""
-    steps = list(plan.grid.steps)
+    steps = list(plan.grid.chunks)
     if cube.step_dim:
         steps[-3] *= int(max(1, min(cells / math.prod(steps), len(cube.times))))
     return replace(plan, grid=ChunkGrid(plan.grid.shape, tuple(steps)))
@@ -74,9 +76,8 @@ def _block(cube: Cube, unit: list[int], cells: float, cut: list[int] | None) -> 
     """About this many cells, in whole units; and the units, which may be `cut` to get there."""
     shape = tuple(cube.sizes.values())
     least = max(math.prod(unit[:-2]), min(LEAST_STEPS, len(cube.times)))
-    side = max(
-        math.isqrt(int(cells // least)), min(LEAST_SIDE, max(math.isqrt(int(cells)), WIDEST.halo))
-    )
+    least_side = min(tuning().grid_block_side, max(math.isqrt(int(cells)), WIDEST.cells))
+    side = max(math.isqrt(int(cells // least)), least_side)
     flat = [min(length, side) if cut else length for length in unit[-2:]]
     plane = [min(n, max(1, round(side / u)) * u) for u, n in zip(flat, shape[-2:], strict=True)]
     room, deep = cells / math.prod(plane), unit[:-2]
@@ -86,7 +87,7 @@ def _block(cube: Cube, unit: list[int], cells: float, cut: list[int] | None) -> 
 
 
 def _cells_held(cube: Cube, steps: Shape) -> int:
-    """A block's cells. Of its frame, a task holds a third as many copies."""
-    reach, layers = WIDEST if cube.has_halo else NO_HALO, steps[: len(cube.layer_dims)]
-    planes = math.prod(steps[:-2]) + math.prod(layers) * (2 * reach.steps + STATISTICS_STEPS)
-    return math.prod(steps) + planes * math.prod(n + 2 * reach.halo for n in steps[-2:]) // 3
+    """A block's cells. Of those with the halo, a task holds a third as many copies."""
+    halo, layers = WIDEST if cube.has_halo else NO_HALO, steps[: len(cube.layer_dims)]
+    planes = math.prod(steps[:-2]) + math.prod(layers) * (2 * halo.steps + STATISTICS_STEPS)
+    return math.prod(steps) + planes * math.prod(n + 2 * halo.cells for n in steps[-2:]) // 3

@@ -17,8 +17,7 @@ from filler_dist.layouts.grid.climatology import (
 )
 from filler_dist.layouts.grid.coarse import CoarseField
 from filler_dist.layouts.grid.cube import GridBlock
-from filler_dist.methods.guided.grid.tiling import Tiling
-from filler_dist.methods.tiles import Moments, Window
+from filler_dist.methods.tiles import Moments, Tiling, Window
 from filler_dist.source import Region, Values
 
 SAMPLE_BYTES = 192_000_000
@@ -28,55 +27,55 @@ DRAWS = 8  # for each window wanted, since some draws fall in the same one
 
 @dataclass(frozen=True)
 class Windows:
-    counting: Climatology
+    climatology: Climatology
     tiling: Tiling
     layers: Moments  # each (layers, variables)
-    backdrop: CoarseField
+    coarse: CoarseField
     for_training: bool  # then only the counted steps are seen
 
     @classmethod
-    def of(cls, counting: Climatology, census: GridStats, for_training: bool = False) -> Self:
-        assert counting.tiling
-        backdrop = counting.backdrop(census, for_training)
-        return cls(counting, counting.tiling, layer_moments(census), backdrop, for_training)
+    def of(cls, climatology: Climatology, stats: GridStats, for_training: bool = False) -> Self:
+        assert climatology.tiling
+        coarse = climatology.coarse(stats, for_training)
+        return cls(climatology, climatology.tiling, layer_moments(stats), coarse, for_training)
 
-    def frame(self, region: Region) -> GridBlock:
-        return self.counting.cube.frame(region, self.tiling.reach)
+    def block(self, region: Region) -> GridBlock:
+        return self.climatology.cube.block(region, self.tiling.halo)
 
-    def cut(self, frame: GridBlock, gathered: Values) -> list[Window]:
+    def cut(self, block: GridBlock, gathered: Values) -> list[Window]:
         """One for each layer of a frame."""
-        return list(self._windows(frame, gathered))
+        return list(self._windows(block, gathered))
 
-    def _windows(self, frame: GridBlock, gathered: Values) -> Iterator[Window]:
-        cube, stride, features = frame.cube, frame.reach.stride, self.tiling.feature_count
-        wanted, *plane = frame.outer
+    def _windows(self, block: GridBlock, gathered: Values) -> Iterator[Window]:
+        cube, stride, features = block.cube, block.stride, self.tiling.feature_count
+        wanted, *plane = block.extent
         steps = np.clip(wanted, 0, len(cube.times) - 1)
         exists = steps == wanted
         times, counted = np.where(exists, cube.times[steps], np.nan), exists & cube.counted[steps]
         y, x = (np.array(span[::stride]) + (stride - 1) / 2 for span in plane)
 
-        values = window_values(self.counting.layout, frame, gathered, self.tiling.origins)
+        values = window_values(self.climatology.layout, block, gathered, self.tiling.origins)
         if self.for_training:
             values[:, ~counted] = np.nan
         stored = gathered[CELLS].astype(np.float32, copy=False)
-        stored = np.pad(stored, [(0, 0)] * (stored.ndim - 2) + frame.padding()[1:])
-        cells = self.counting.moments(stored)[:, :features]
-        for n, layer in enumerate(frame.layers):
-            coarse = self.backdrop.at(layer, steps, y, x)
+        stored = np.pad(stored, [(0, 0)] * (stored.ndim - 2) + block.padding()[1:])
+        cells = self.climatology.moments(stored)[:, :features]
+        for n, layer in enumerate(block.layers):
+            coarse = self.coarse.at(layer, steps, y, x)
             yield Window(values[n], times, counted, cells[n], self.layers[layer], *coarse)
 
 
-def layer_moments(census: GridStats) -> Moments:
-    layers, variables = census.layers, len(census.survey.gaps)
+def layer_moments(stats: GridStats) -> Moments:
+    layers, variables = stats.layers, len(stats.gaps)
     return Moments(*(x.reshape(-1, variables) for x in (layers.count, layers.mean, layers.std)))
 
 
-def choose_regions(windows: Windows, census: GridStats, budget: int, seed: int) -> list[Region]:
+def choose_regions(windows: Windows, stats: GridStats, budget: int, seed: int) -> list[Region]:
     """The whole cube if it fits, else pieces where there is data. Chunks play no part."""
-    counting, cube = windows.counting, windows.counting.cube
+    climatology, cube = windows.climatology, windows.climatology.cube
     (layers, _, *plane), used = cube.shape, np.flatnonzero(cube.counted)
     first, steps = int(used[0]), int(used[-1] - used[0] + 1)
-    counts = census.patches.toarray()[1].reshape(counting.patch_shape)
+    counts = stats.patches.toarray()[1].reshape(climatology.patch_shape)
     counts[:, ~cube.counted] = 0
 
     def region(layer: int, corner: tuple[int, ...], size: tuple[int, ...]) -> Region:
@@ -88,8 +87,8 @@ def choose_regions(windows: Windows, census: GridStats, budget: int, seed: int) 
         return found | {dim: slice(start, start + length) for dim, start, length in spans if dim}
 
     def room_for(size: tuple[int, ...]) -> int:
-        t, y, x = map(len, windows.frame(region(0, (0, 0, 0), size)).outer)
-        return 4 * counting.layout.width * (t + MOMENTS * counting.feature_count) * y * x
+        t, y, x = map(len, windows.block(region(0, (0, 0, 0), size)).extent)
+        return 4 * climatology.layout.width * (t + MOMENTS * climatology.feature_count) * y * x
 
     seen = np.flatnonzero(counts.any(axis=(1, 2, 3, 4)))
     if len(seen) * room_for(whole := (steps, *plane)) <= budget:
@@ -109,7 +108,8 @@ def choose_regions(windows: Windows, census: GridStats, budget: int, seed: int) 
     drawn = rng.choice(odds.size, DRAWS * count, p=odds.ravel() / odds.sum())
     layer, step, *patches = np.unravel_index(drawn, (layers, *odds.shape[1:]))
     y, x = (
-        rng.integers(ends[n], ends[n + 1]) for n, ends in zip(patches, counting.edges, strict=True)
+        rng.integers(ends[n], ends[n + 1])
+        for n, ends in zip(patches, climatology.edges, strict=True)
     )
     corners = (np.stack([step - first, y, x], axis=1) // size * size + (first, 0, 0)).tolist()
     chosen = list(dict.fromkeys(zip(layer.tolist(), map(tuple, corners), strict=True)))[:count]

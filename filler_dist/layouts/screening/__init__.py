@@ -6,10 +6,12 @@ from typing import Self
 
 import numpy as np
 
+from filler_dist.blocks.records import Fields
 from filler_dist.encoding.numeric import NumericEncoding, doubted_range
 from filler_dist.encoding.ranges import UNLIMITED
 from filler_dist.errors import InputError, listing
-from filler_dist.layouts.base import Layout, Rows
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.parts import Rows
 from filler_dist.layouts.screening import markers, versions
 from filler_dist.layouts.screening.markers import Counts
 from filler_dist.stats.kernels import column_range
@@ -49,6 +51,19 @@ class Screening:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return type(self)(self.counts + other.counts, low, high)
 
+    def to_record(self) -> tuple[Fields, Fields]:
+        markers = [[*key, count] for key, count in self.counts.items()]
+        return {"markers": markers}, {"low": self.low, "high": self.high}
+
+    @classmethod
+    def from_record(cls, header: Fields, arrays: Fields) -> Self:
+        counts = Counts({(text, column): count for text, column, count in header["markers"]})
+        return cls(counts, arrays["low"], arrays["high"])
+
+    def check_beside(self, layout: Layout, known: Statistics) -> None:
+        """Judge new data by a fit's values as well as its own."""
+        self.merge(type(self)(Counts(), known.minimum, known.maximum)).check(layout)
+
     def check(self, layout: Layout) -> None:
         """Refuse all that is in doubt, at once."""
         if not self.counts:
@@ -80,8 +95,8 @@ def _check_size(layout: Layout, low: np.ndarray, high: np.ndarray) -> None:
 
 def _count_rejected(layout: Layout, rows: Rows) -> Counts:
     counts = Counts()
-    for part, stored in zip(layout.parts, rows.stored, strict=True):
-        rule, gaps = part.encoding, rows.gaps[:, part.span]
+    for part in layout.parts:
+        rule, stored, gaps = part.encoding, rows.stored[part.variable.name], rows.gaps[:, part.span]
         if (
             not isinstance(rule, NumericEncoding)
             or rule.valid == UNLIMITED

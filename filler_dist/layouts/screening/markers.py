@@ -10,7 +10,8 @@ import numpy as np
 
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.errors import listing
-from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.parts import Part
 from filler_dist.layouts.screening.codes import CONVENTIONAL, Code, Codes, is_far, standing_out
 from filler_dist.stats.kernels import column_range
 

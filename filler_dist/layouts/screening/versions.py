@@ -8,8 +8,9 @@ from shlex import quote
 
 import numpy as np
 
-from filler_dist.encoding.axes import is_time_name, may_hold_versions
-from filler_dist.layouts.base import Layout, Part, Rows
+from filler_dist.encoding.axes import may_hold_versions
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.parts import Part, Rows
 from filler_dist.layouts.screening.markers import Counts
 
 FEWEST_STEPS = 4
@@ -20,8 +21,7 @@ def suspected_dims(layout: Layout, part: Part) -> list[str]:
     """The dimensions of a variable that may hold versions, unless the user has decided."""
     if layout.fills_empty_rows or layout.is_table:
         return []
-    sizes, cube = part.variable.sizes, layout.cube
-    dims = (*part.sample_dims, *part.columns.dims) if not cube else cube.layer_dims
+    sizes, dims = part.variable.sizes, layout.layer_dims(part)
     left_alone = part.sample_dims if layout.keeps_empty_rows else ()
     return [
         dim
@@ -36,7 +36,7 @@ def count_turns(layout: Layout, rows: Rows) -> Counts:
     for part in layout.parts:
         sizes = rows.sizes | dict(zip(part.columns.dims, part.columns.shape, strict=True))
         for dim in suspected_dims(layout, part):
-            step_dim = _step_dim(layout, part, dim)
+            step_dim = layout.step_dim(part, dim)
             if not step_dim or step_dim not in sizes or sizes[dim] != part.variable.sizes[dim]:
                 continue
             first = step_dim, dim
@@ -52,7 +52,7 @@ def doubts(layout: Layout, counts: Counts) -> Iterator[str]:
             layers = range(part.variable.sizes[dim])
             *alone, together = (counts[f"{dim} {x}", part.span.start] for x in (*layers, TOGETHER))
             if not together and np.count_nonzero(alone) > 1 and sum(alone) >= FEWEST_STEPS:
-                yield _message(part.variable.name, dim, _step_dim(layout, part, dim))
+                yield _message(part.variable.name, dim, layout.step_dim(part, dim))
 
 
 def _turned(matrix: np.ndarray, sizes: dict[str, int], first: tuple[str, str]) -> np.ndarray:
@@ -71,13 +71,6 @@ def _turns(gaps: np.ndarray, kept: np.ndarray | None) -> list[tuple[object, int]
         if (has_values.sum(axis=1) > 1).any():
             return [(TOGETHER, 1)]
     return list(enumerate(has_values.sum(axis=0).tolist()))
-
-
-def _step_dim(layout: Layout, part: Part, layer_dim: str) -> str | None:
-    if layout.cube:
-        return layout.cube.step_dim
-    others = [dim for dim in (*part.sample_dims, *part.variable.dims) if dim != layer_dim]
-    return next(filter(is_time_name, others), others[0])
 
 
 def _message(name: str, dim: str, step_dim: str | None) -> str:

@@ -1,8 +1,4 @@
-"""FILLER (Mondal, Maitra and De, arXiv 2607.23295).
-
-A row's gaps are read off the decoding that is nearest to its observed cells, which a search of
-a decoder's two-dimensional latent plane finds.
-"""
+"""From rows to weights, and from weights to a predictor."""
 
 import copy
 from collections.abc import Sequence
@@ -20,7 +16,7 @@ from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.merging import BITS, Merger
 
 
-def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -> Weights:
+def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
     """Fit G-NeuroDAVIS, and chart its latent plane."""
     if (_unit_range(schema)[1] > np.finfo(rows.dtype).max).any():
         raise InputError(
@@ -35,7 +31,7 @@ def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -
     tensors = networks.export(decoder, "decoder.") | _plane(decoder, embedding, generator)
     weights = Weights({"seed": training.seed}, tensors)
     if any(part.is_spatial for part in schema.fields):
-        misses = load(weights, schema, training.device)(rows[held.index]) - held.truth
+        misses = load(weights, schema, training.device)(rows[holdout.index]) - holdout.truth
         weights.config["grains"] = quantisation.choose(misses, schema)
     return weights
 
@@ -72,7 +68,7 @@ def load(
     device: str,
     search: str = "atlas",
     decoder: nn.Module | None = None,
-) -> "Filler":
+) -> "FillerPredictor":
     """Put a search on `device`. `decoder` gives the architecture of one that `adopt` took."""
     low, span = _unit_range(schema)
     if decoder is None:
@@ -93,10 +89,10 @@ def load(
         else:
             chosen = AtlasSearch(network, plane["atlas"], plane.get("basis"))
             grains = weights.config.get("grains", [])
-    return Filler(chosen, low, span, schema, place, grains)
+    return FillerPredictor(chosen, low, span, schema, place, grains)
 
 
-class Filler:
+class FillerPredictor:
     """A search, between the data's units and the decoder's.
 
     It stays in float32. Its result is a choice among points, which that rounding alters only in a

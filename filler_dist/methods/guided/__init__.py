@@ -1,6 +1,47 @@
 """`guided`: FILLER's search for a latent point, in a wider space and with learned steps."""
 
-from filler_dist.methods.guided.model import train
-from filler_dist.methods.guided.predictor import load
+from typing import Any
 
-__all__ = ["load", "train"]
+import numpy as np
+
+from filler_dist.methods.base import Holdout, Loading, Predictor, Schema, Training, Weights
+from filler_dist.methods.guided.grid.tiling import GuidedTiling
+from filler_dist.methods.tiles import TileMethod, TilePredictor, Window
+from filler_dist.methods.validation.scoring import Validation
+from filler_dist.stats.statistics import Statistics
+
+
+class Guided(TileMethod):
+    name = "guided"
+    uses_torch = True
+    has_std = True
+
+    def train(
+        self, rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
+    ) -> Weights:
+        from filler_dist.methods.guided.model import train
+
+        return train(rows, holdout, schema, training)
+
+    def load(self, weights: Weights, schema: Schema, loading: Loading) -> Predictor:
+        from filler_dist.methods.guided.predictor import load
+
+        return load(weights, schema, loading.device)
+
+    def choose_tiling(self, statistics: Statistics, tile: int | None) -> GuidedTiling:
+        return GuidedTiling.choose(statistics, tile)
+
+    def tiling_of(self, weights: Weights) -> GuidedTiling:
+        return GuidedTiling.from_json(weights.config["tiling"])
+
+    def train_tiles(
+        self, windows: list[Window], tiling: Any, statistics: Statistics, training: Training
+    ) -> tuple[Weights, Validation | None]:
+        from filler_dist.methods.guided.grid.model import train
+
+        return train(windows, tiling, statistics, training)
+
+    def load_tiles(self, weights: Weights, device: str) -> TilePredictor:
+        from filler_dist.methods.guided.grid.model import load
+
+        return load(weights, self.tiling_of(weights), device)

@@ -19,11 +19,11 @@ class MaskGenerator:
     """
 
     def __init__(
-        self, rows: np.ndarray, held: Holdout, picture: Picture | None, rng: np.random.Generator
+        self, rows: np.ndarray, holdout: Holdout, picture: Picture | None, rng: np.random.Generator
     ) -> None:
         self.picture, self.rng, self.width = picture, rng, rows.shape[1]
         gaps = np.isnan(rows)
-        gaps[held.index] &= np.isnan(held.truth)
+        gaps[holdout.index] &= np.isnan(holdout.truth)
         gaps &= ~gaps.all(axis=0)  # a column that was never observed is no gap to imitate
         self.complete = gaps.mean() < NEARLY_COMPLETE
         donors = np.flatnonzero(gaps.any(axis=1) & gaps_are_clumped(gaps))

@@ -31,7 +31,7 @@ TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowl
 MOST_NOISE = 0.07
 
 
-def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -> Weights:
+def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
     """Fit on `rows`, from which the cells of `held` have been blanked."""
     picture = find_picture(schema)
     shape, recipe = choose(schema, len(rows))
@@ -45,8 +45,8 @@ def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -
     network = build(schema, shape)
     networks.initialise(network, generator)
     network.prepare(scaled, scaling.apply(np.stack(schema.bounds)), generator)
-    hider = MaskGenerator(rows, held, picture, rng)
-    checked = scaled[held.index], scaling.apply(held.truth)
+    hider = MaskGenerator(rows, holdout, picture, rng)
+    checked = scaled[holdout.index], scaling.apply(holdout.truth)
     best, steps = optimise(network, shape, scaled, checked, hider, recipe, training, rng)
     errors = _train_spread(best, scaled, hider, for_spread(recipe, schema.width), training, rng)
 
@@ -59,7 +59,7 @@ def train(rows: np.ndarray, held: Holdout, schema: Schema, training: Training) -
     tensors = networks.export(best, "network.") | networks.export(errors, "spread.") | columns
     if is_table(schema):
         predictor = load(Weights(config, tensors), schema, training.device)
-        config["mean_columns"] = _no_better_than_the_mean(predictor, rows, held, schema, means)
+        config["mean_columns"] = _no_better_than_the_mean(predictor, rows, holdout, schema, means)
     return Weights(config, tensors)
 
 
@@ -82,13 +82,13 @@ def _generator(rng: np.random.Generator) -> torch.Generator:
 
 
 def _no_better_than_the_mean(
-    predictor: Predictor, rows: np.ndarray, held: Holdout, schema: Schema, means: np.ndarray
+    predictor: Predictor, rows: np.ndarray, holdout: Holdout, schema: Schema, means: np.ndarray
 ) -> list[int]:
-    estimates = predictor(rows[held.index])
+    estimates = predictor(rows[holdout.index])
     ours, theirs = (
-        np.nansum(scoring.squared_errors(x, held, schema), axis=0) for x in (estimates, means)
+        np.nansum(scoring.squared_errors(x, holdout, schema), axis=0) for x in (estimates, means)
     )
-    cells = (~np.isnan(held.truth)).sum(axis=0)
+    cells = (~np.isnan(holdout.truth)).sum(axis=0)
     return np.flatnonzero((ours >= theirs) & (cells >= FEWEST_CELLS)).tolist()
 
 

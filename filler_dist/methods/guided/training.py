@@ -31,7 +31,7 @@ def optimise(
     network: Network,
     shape: Architecture,
     rows: np.ndarray,
-    held: tuple[np.ndarray, np.ndarray],
+    holdout: tuple[np.ndarray, np.ndarray],
     hider: MaskGenerator,
     recipe: TrainConfig,
     training: Training,
@@ -54,7 +54,7 @@ def optimise(
             return network.loss(Batch.of(*parts))
 
     def held_error(average: Network) -> float:
-        return _held_error(average, *held, device)
+        return _held_error(average, *holdout, device)
 
     return train_loop(network.to(device), draw, loss, held_error, recipe, training)
 

@@ -24,16 +24,16 @@ class Calibration(NamedTuple):
 
 
 def calibrate(
-    predictor: StdPredictor, rows: np.ndarray, held: Holdout, schema: Schema
+    predictor: StdPredictor, rows: np.ndarray, holdout: Holdout, schema: Schema
 ) -> Calibration:
     """`rows` and `held` are what `hold_out` returned."""
-    cells = ~np.isnan(held.truth)
+    cells = ~np.isnan(holdout.truth)
     cells[:, list(schema.levels)] = False
     if not cells.any():
         return Calibration(np.ones(schema.width), None)
-    estimates, std = predictor.with_std(rows[held.index])
+    estimates, std = predictor.with_std(rows[holdout.index])
     row, column = np.nonzero(cells)
-    misses, widths = schema.misses(schema.as_fills(estimates), held.truth)[cells], Z * std[cells]
+    misses, widths = schema.misses(schema.as_fills(estimates), holdout.truth)[cells], Z * std[cells]
 
     # A blank background is filled exactly. If it counted, the rest would get too little.
     counted = widths > ALL_BUT_EXACT * spreads(schema)[column]
@@ -48,7 +48,7 @@ def calibrate(
     for fold in range(FOLDS):
         own = row % FOLDS == fold
         covered += np.sum((misses <= widths * factors(counted & ~own)[column])[own])
-    is_enough = len(misses) >= FEWEST_CELLS and len(held.index) >= FOLDS
+    is_enough = len(misses) >= FEWEST_CELLS and len(holdout.index) >= FOLDS
     return Calibration(factors(counted), float(covered / len(misses)) if is_enough else None)
 
 

@@ -26,27 +26,27 @@ class Drift(NamedTuple):
     mean: np.ndarray
 
 
-def measure(rows: np.ndarray, held: Holdout, schema: Schema) -> Drift:
+def measure(rows: np.ndarray, holdout: Holdout, schema: Schema) -> Drift:
     """`rows` and `held` are what `hold_out` returned."""
     drift = Drift(np.ones(schema.width), np.ones(schema.width))
     unordered = [*schema.levels, *schema.angles.turns]  # no straight line fits these
-    for column in (column for column in held.runs if column not in unordered):
+    for column in (column for column in holdout.runs if column not in unordered):
         is_held = np.zeros(len(rows), bool)
-        is_held[held.index] = ~np.isnan(held.truth[:, column])
+        is_held[holdout.index] = ~np.isnan(holdout.truth[:, column])
         is_blank = np.isnan(rows[:, column])
-        groups = [_restored(rows, held, x) for x in (~is_blank, is_held, is_blank & ~is_held)]
+        groups = [_restored(rows, holdout, x) for x in (~is_blank, is_held, is_blank & ~is_held)]
         if min(map(len, groups)) >= FEWEST_ROWS:
             drift.fit[column], drift.mean[column] = _growth(groups, column, unordered)
     return drift
 
 
-def _restored(rows: np.ndarray, held: Holdout, chosen: np.ndarray) -> np.ndarray:
+def _restored(rows: np.ndarray, holdout: Holdout, chosen: np.ndarray) -> np.ndarray:
     """Evenly spaced rows of those chosen, with their held-back cells put back."""
     index = np.flatnonzero(chosen)
     index = index[:: len(index) // MOST_ROWS + 1]
     some = rows[index].astype(np.float64)
-    _, places, lost = np.intersect1d(index, held.index, return_indices=True)
-    some[places] = np.fmax(some[places], held.truth[lost])
+    _, places, lost = np.intersect1d(index, holdout.index, return_indices=True)
+    some[places] = np.fmax(some[places], holdout.truth[lost])
     return some
 
 

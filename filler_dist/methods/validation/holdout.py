@@ -7,7 +7,8 @@ loses a run.
 
 import numpy as np
 
-from filler_dist.methods.base import Holdout, Sample, Schema
+from filler_dist.methods.base import Holdout, Schema
+from filler_dist.stats.sampling import Sample
 
 TABLE_WIDTH = 256  # up to here, columns are judged one by one
 MOST_ROWS = 8192

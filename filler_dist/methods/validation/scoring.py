@@ -40,23 +40,23 @@ def baseline(rows: np.ndarray, schema: Schema) -> np.ndarray:
 
 
 def score(
-    predictor: Predictor, rows: np.ndarray, held: Holdout, schema: Schema
+    predictor: Predictor, rows: np.ndarray, holdout: Holdout, schema: Schema
 ) -> Validation | None:
     """Judge a fit on what `hold_out` returned. None if nothing could be held back."""
-    counts = (~np.isnan(held.truth)).sum(axis=0)
+    counts = (~np.isnan(holdout.truth)).sum(axis=0)
     if not counts.any():
         return None
-    estimates = predictor(rows[held.index])
-    if not np.isfinite(estimates[~np.isnan(held.truth)]).all():
+    estimates = predictor(rows[holdout.index])
+    if not np.isfinite(estimates[~np.isnan(holdout.truth)]).all():
         raise JobError("The fit diverged: its estimates are not finite. Try another seed.")
 
     def column_errors(estimates: np.ndarray) -> np.ndarray:
-        squares = squared_errors(schema.as_fills(estimates), held, schema)
+        squares = squared_errors(schema.as_fills(estimates), holdout, schema)
         if is_table(schema):
-            return tails.mean_squares(squares, rows, held, schema)
+            return tails.mean_squares(squares, rows, holdout, schema)
         return np.nansum(squares, axis=0) / np.maximum(counts, 1)
 
-    growth = drift.measure(rows, held, schema)
+    growth = drift.measure(rows, holdout, schema)
     ours = column_errors(estimates) * growth.fit**2
     means = column_errors(baseline(rows, schema)) * growth.mean**2
 
@@ -82,9 +82,9 @@ def score(
     )
 
 
-def squared_errors(estimates: np.ndarray, held: Holdout, schema: Schema) -> np.ndarray:
+def squared_errors(estimates: np.ndarray, holdout: Holdout, schema: Schema) -> np.ndarray:
     """(k, d) on the held-back cells, and NaN elsewhere. A wrong level counts 1."""
-    misses = schema.misses(estimates, held.truth)
+    misses = schema.misses(estimates, holdout.truth)
     categories = list(schema.levels)
     misses[:, categories] = np.sign(np.round(misses[:, categories]))
     return misses**2

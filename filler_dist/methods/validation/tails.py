@@ -15,14 +15,14 @@ SLAB_CELLS = 2**20
 
 
 def mean_squares(
-    squares: np.ndarray, rows: np.ndarray, held: Holdout, schema: Schema
+    squares: np.ndarray, rows: np.ndarray, holdout: Holdout, schema: Schema
 ) -> np.ndarray:
     """(d,) from the (k, d) squared errors on the held-back cells, which are NaN elsewhere."""
     known = schema.statistics
     spread = np.where(known.std > 0, known.std, np.inf)
     # A run of held-back cells is no random sample of its column. Levels and angles have no tails.
-    spread[[*held.runs, *schema.levels, *schema.angles.turns]] = np.inf
-    distances = np.abs(held.truth - known.mean) / spread
+    spread[[*holdout.runs, *schema.levels, *schema.angles.turns]] = np.inf
+    distances = np.abs(holdout.truth - known.mean) / spread
     is_near, is_far = distances <= FAR, distances > FAR
     near = np.where(is_near, squares, 0).sum(axis=0) / np.maximum(is_near.sum(axis=0), 1)
 
@@ -35,7 +35,7 @@ def mean_squares(
     share = (missed + PRIOR * pooled) / (weights + PRIOR)
 
     cells = (~np.isnan(rows)).sum(axis=0) + (~np.isnan(distances)).sum(axis=0)
-    columns, far = _outliers([rows, held.truth], known.mean, spread)
+    columns, far = _outliers([rows, holdout.truth], known.mean, spread)
     far = far.clip(max=_furthest(far, cells, len(rows), schema))
     count, total = (np.bincount(columns, x, schema.width) for x in (None, far**2))
     return (near * (cells - count) + share * total * known.std**2) / np.maximum(cells, 1)

@@ -36,10 +36,10 @@ class TileSampler:
         self.sample, self.rng = sample, rng
         self.hider = TileMaskGenerator(sample, rng)
         self.size = sample.fitted(sample.tiling.tile)
-        self.held = self._hold_back()
+        self.holdout = self._hold_back()
         self._held_by_step = defaultdict(list)
-        for held in self.held:
-            self._held_by_step[held.place[:2]].append(held)
+        for holdout in self.holdout:
+            self._held_by_step[holdout.place[:2]].append(holdout)
 
     def lesson(self, tiles: int) -> TileBatch:
         places = [self.sample.draw(self.size, self.rng) for _ in range(tiles)]
@@ -59,9 +59,9 @@ class TileSampler:
             scene, truth = self._hide(place, MARGIN, self.hider.varied(*size))
         return scene, np.where(self._may_learn(place)[:, None], truth, np.nan)
 
-    def test(self, held: TileHoldout) -> tuple[Scene[np.ndarray], np.ndarray]:
+    def test(self, holdout: TileHoldout) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene without some held-back cells, and their truth."""
-        return self._hide(held.place, HELD_MARGIN, held.hidden)
+        return self._hide(holdout.place, HELD_MARGIN, holdout.hidden)
 
     def _hide(
         self, place: TilePosition, margin: int, hidden: np.ndarray
@@ -96,7 +96,7 @@ class TileSampler:
     def _hold_back(self) -> list[TileHoldout]:
         """Half of the usual cover, so that a step has hardly more gaps than it really has."""
         places = list(self.sample.cover((HELD_SIDE, HELD_SIDE)))
-        held, room, spare = [], HELD_CELLS, MOST_HELD * self.sample.cells
+        holdout, room, spare = [], HELD_CELLS, MOST_HELD * self.sample.cells
         for index in self.rng.permutation(len(places)):
             place = places[index]
             around = place.box.grown(HELD_MARGIN)
@@ -105,11 +105,11 @@ class TileSampler:
             hidden = self.hider.half_of(draw(*around[2:]))
             cells = self.sample.observed(place) & place.box.within(around).of(hidden)
             if 0 < cells.sum() <= spare:
-                held.append(TileHoldout(place, cells, hidden))
+                holdout.append(TileHoldout(place, cells, hidden))
                 room, spare = room - cells.size, spare - cells.sum()
             if room <= 0:
                 break
-        return held
+        return holdout
 
     def _is_outage(self, place: TilePosition, chance: float) -> bool:
         return bool(self.rng.random() < chance) and self.sample.has_neighbours(place)

@@ -14,11 +14,11 @@ from filler_dist.methods.guided.grid.network import TileArchitecture, TileNetwor
 from filler_dist.methods.guided.grid.pyramid import trim
 from filler_dist.methods.guided.grid.sample import TileSample
 from filler_dist.methods.guided.grid.scenes import Box, cut, interior, restore
-from filler_dist.methods.guided.grid.tiling import INTERPOLATION, NETWORK, Tiling
+from filler_dist.methods.guided.grid.tiling import INTERPOLATION, NETWORK, GuidedTiling
 from filler_dist.methods.guided.grid.training import fit
 from filler_dist.methods.guided.grid.validation import check
 from filler_dist.methods.nn import hardware, networks
-from filler_dist.methods.tiles import CubePredictor, Window
+from filler_dist.methods.tiles import TilePredictor, Window
 from filler_dist.methods.validation.calibration import Z
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
@@ -30,7 +30,7 @@ GPU_PIECES = 16  # at once
 
 
 def train(
-    windows: list[Window], tiling: Tiling, statistics: Statistics, training: Training
+    windows: list[Window], tiling: GuidedTiling, statistics: Statistics, training: Training
 ) -> tuple[Weights, Validation | None]:
     """Fit on the windows' interiors. `statistics` are each variable's, over all the data."""
     teacher = TileSampler(TileSample(windows, tiling), np.random.default_rng([training.seed, 3]))
@@ -40,7 +40,8 @@ def train(
     network, steps = fit(teacher, shape, recipe, training)
     factors, result = check(network, teacher, statistics)
     tensors = networks.export(network, "network.") | {"factors": factors}
-    return Weights({"shape": asdict(shape), "steps": steps}, tensors), result
+    config = {"shape": asdict(shape), "steps": steps, "tiling": tiling.to_json()}
+    return Weights(config, tensors), result
 
 
 def choose(teacher: TileSampler) -> tuple[TileArchitecture, TrainConfig]:
@@ -55,13 +56,13 @@ def choose(teacher: TileSampler) -> tuple[TileArchitecture, TrainConfig]:
     )
 
 
-def load(weights: Weights, tiling: Tiling, device: str) -> CubePredictor:
+def load(weights: Weights, tiling: GuidedTiling, device: str) -> TilePredictor:
     """Put fitted weights on a device."""
     return _Tiled(weights, tiling, hardware.locate(device))
 
 
 class _Tiled:
-    def __init__(self, weights: Weights, tiling: Tiling, device: torch.device) -> None:
+    def __init__(self, weights: Weights, tiling: GuidedTiling, device: torch.device) -> None:
         with torch.device("meta"):
             self.network = TileNetwork(TileArchitecture(**weights.config["shape"]))
         networks.restore(self.network, weights.tensors, "network.").to(device)
@@ -72,13 +73,13 @@ class _Tiled:
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
         values, std = np.zeros((2, *wanted.shape), np.float32)
         inside = interior(window, self.tiling)
-        side = max(48, math.isqrt(PIECE_CELLS // wanted.shape[1]) - 2 * self.tiling.reach.halo)
+        side = max(48, math.isqrt(PIECE_CELLS // wanted.shape[1]) - 2 * self.tiling.halo.cells)
         for box in inside.split(side, side):
             piece = box.within(inside)
             steps = np.flatnonzero(piece.of(wanted).any(axis=(1, 2, 3)))
             for start in range(0, len(steps), self.together):
                 group = steps[start : start + self.together]
-                estimates, widths = self._estimate(window, group + self.tiling.reach.steps, box)
+                estimates, widths = self._estimate(window, group + self.tiling.halo.steps, box)
                 piece.of(values)[group] = estimates
                 if with_std:
                     piece.of(std)[group] = widths * self.factors

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from filler_dist.methods.guided.grid.scenes import OFFSETS, Box, interior
-from filler_dist.methods.guided.grid.tiling import STRIDE, VALUE, Tiling
+from filler_dist.methods.guided.grid.tiling import STRIDE, VALUE, GuidedTiling
 from filler_dist.methods.tiles import Window
 
 OVERHANG = 16
@@ -21,10 +21,10 @@ class TilePosition(NamedTuple):
 class TileSample:
     """Only the counted steps of the windows' interiors are learned from."""
 
-    def __init__(self, windows: list[Window], tiling: Tiling) -> None:
+    def __init__(self, windows: list[Window], tiling: GuidedTiling) -> None:
         self.windows, self.tiling = windows, tiling
         self.variables = windows[0].values.shape[1]
-        margin = tiling.reach.steps
+        margin = tiling.halo.steps
         self.steps = [
             TilePosition(number, step, interior(window, tiling))
             for number, window in enumerate(windows)

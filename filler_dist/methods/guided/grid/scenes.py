@@ -10,7 +10,7 @@ from filler_dist.methods.guided.grid.tiling import (
     LEVEL,
     NEAR,
     STRIDE,
-    Tiling,
+    GuidedTiling,
     detail,
     level,
 )
@@ -76,8 +76,8 @@ class Scene(NamedTuple, Generic[Array]):
     lags: Array  # (v, offsets, 1, 1) each step's distance in time; infinite if there is none
 
 
-def interior(window: Window, tiling: Tiling) -> Box:
-    return Box(0, 0, *window.values.shape[2:]).grown(-tiling.reach.halo)
+def interior(window: Window, tiling: GuidedTiling) -> Box:
+    return Box(0, 0, *window.values.shape[2:]).grown(-tiling.halo.cells)
 
 
 def units(window: Window) -> tuple[np.ndarray, np.ndarray]:
@@ -87,7 +87,7 @@ def units(window: Window) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cut(
-    window: Window, tiling: Tiling, step: int, box: Box, hidden: np.ndarray | None = None
+    window: Window, tiling: GuidedTiling, step: int, box: Box, hidden: np.ndarray | None = None
 ) -> Scene[np.ndarray]:
     """With a (v, h, w) mask, the usual field is as if those cells had never been observed."""
     own = detail(tiling.compress(box.grown(NEAR).of(window.values[step])))
@@ -129,9 +129,9 @@ def mean_of_others(
 
 
 def _level_without(
-    window: Window, tiling: Tiling, step: int, box: Box, hidden: np.ndarray
+    window: Window, tiling: GuidedTiling, step: int, box: Box, hidden: np.ndarray
 ) -> np.ndarray:
-    around = box.grown(tiling.rim)
+    around = box.grown(tiling.feature_halo)
     inner = box.within(around)
     both = np.stack([tiling.compress(around.of(window.values[step]))] * 2)
     inner.of(both[1])[hidden] = np.nan
@@ -142,7 +142,7 @@ def _level_without(
 
 
 def restore(
-    window: Window, tiling: Tiling, estimates: np.ndarray, widths: np.ndarray
+    window: Window, tiling: GuidedTiling, estimates: np.ndarray, widths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """(v, h, w) estimates, and distances from them, from a scene's units to the data's."""
     origin, unit = units(window)

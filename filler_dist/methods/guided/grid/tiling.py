@@ -1,6 +1,6 @@
 """What is settled before a tiled fit: its reach, and the features that cells are summarised by."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,8 @@ from filler_dist.stats.statistics import Statistics
 # from, an interpolation of the guides, one of the step itself, and the network.
 NEAR, INTERPOLATION, NETWORK = 8, 16, 24
 STRIDE = 8
-REACH = Halo(steps=2, halo=NEAR + 2 * INTERPOLATION + NETWORK, stride=STRIDE)
-RIM = 32  # the radius of the square that gives the level where nothing near was observed
+HALO = Halo(steps=2, cells=NEAR + 2 * INTERPOLATION + NETWORK, stride=STRIDE)
+FEATURE_HALO = 32  # the radius of the square that gives the level where nothing near was observed
 FAR = 0.004  # the weight of that square's cells, beside the near ones'
 TILE = 48
 
@@ -24,24 +24,24 @@ DISTANT = 1e4  # from zero, in standard deviations
 
 
 @dataclass(frozen=True)
-class Tiling:
+class GuidedTiling:
     """A model file holds this, so that the defaults may change."""
 
     tile: int  # the side of a training tile
-    reach: Halo
-    rim: int  # how far from a cell its features look; within the halo
+    halo: Halo
+    feature_halo: int  # how far from a cell its features look; within the halo
     # For each variable, the value above which its scale turns logarithmic. 0 leaves it linear.
     knees: tuple[float, ...]
     # For each variable, what the caller takes off its values, where float32 would blur them.
     origins: tuple[float, ...] = ()
 
     @classmethod
-    def choose(cls, statistics: Statistics, shape: tuple[int, ...], tile: int | None) -> Self:
-        """From each variable's statistics, the (layers, steps, y, x) shape, and any --tile."""
+    def choose(cls, statistics: Statistics, tile: int | None) -> Self:
+        """From each variable's statistics, and any --tile."""
         is_skewed = (statistics.minimum >= 0) & (statistics.std > SKEWED * statistics.mean)
         knees = np.where(is_skewed, KNEE * statistics.mean, 0.0)
         origins = np.where(np.abs(statistics.mean) > DISTANT * statistics.std, statistics.mean, 0.0)
-        return cls(tile or TILE, REACH, RIM, tuple(knees.tolist()), tuple(origins.tolist()))
+        return cls(tile or TILE, HALO, FEATURE_HALO, tuple(knees.tolist()), tuple(origins.tolist()))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -49,7 +49,8 @@ class Tiling:
         return cls(saved["tile"], Halo(*saved["reach"]), saved["rim"], knees, origins)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        stored = {"tile": self.tile, "reach": self.halo, "rim": self.feature_halo}
+        return stored | {"knees": self.knees, "origins": self.origins}
 
     @property
     def feature_count(self) -> int:
@@ -98,7 +99,8 @@ def detail(values: np.ndarray) -> np.ndarray:
 def level(values: np.ndarray) -> np.ndarray:
     """The mean of the observed cells around each cell, or NaN."""
     total, count = (
-        _box_sum(part, NEAR) + np.float32(FAR) * _box_sum(part, RIM) for part in _split(values)
+        _box_sum(part, NEAR) + np.float32(FAR) * _box_sum(part, FEATURE_HALO)
+        for part in _split(values)
     )
     with np.errstate(invalid="ignore"):
         return total / count

@@ -78,8 +78,11 @@ def _loss(estimates: Tensor, widths: Tensor, truth: Tensor, roughness: Tensor) -
 
 
 def _watched(teacher: TileSampler) -> list[tuple[Scene[np.ndarray], np.ndarray]]:
-    cells = np.cumsum([held.cells.size for held in teacher.held])
-    return [teacher.test(held) for held in teacher.held[: cells.searchsorted(WATCHED_CELLS) + 1]]
+    cells = np.cumsum([holdout.cells.size for holdout in teacher.holdout])
+    return [
+        teacher.test(holdout)
+        for holdout in teacher.holdout[: cells.searchsorted(WATCHED_CELLS) + 1]
+    ]
 
 
 def _start(teacher: TileSampler, shape: TileArchitecture) -> TileNetwork:

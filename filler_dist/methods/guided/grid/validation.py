@@ -32,11 +32,11 @@ def check(
 ) -> tuple[np.ndarray, Validation | None]:
     """Each variable's factor for the network's widths, and the check if any cell was held back."""
     count = teacher.sample.variables
-    if not teacher.held:
+    if not teacher.holdout:
         return np.ones(count), None
     parts = [
-        _mark(network, teacher, held, number % FOLDS, statistics)
-        for number, held in enumerate(teacher.held)
+        _mark(network, teacher, holdout, number % FOLDS, statistics)
+        for number, holdout in enumerate(teacher.holdout)
     ]
     marks = Marks(*map(np.concatenate, zip(*parts, strict=True)))
     if not np.isfinite(marks.miss).all():
@@ -74,11 +74,15 @@ def check(
 
 @torch.no_grad()
 def _mark(
-    network: TileNetwork, teacher: TileSampler, held: TileHoldout, fold: int, statistics: Statistics
+    network: TileNetwork,
+    teacher: TileSampler,
+    holdout: TileHoldout,
+    fold: int,
+    statistics: Statistics,
 ) -> Marks:
-    place, cells, _ = held
+    place, cells, _ = holdout
     window, tiling = teacher.sample.windows[place.window], teacher.sample.tiling
-    scaled = network(read(network, teacher.test(held)[0]))
+    scaled = network(read(network, teacher.test(holdout)[0]))
     estimates, widths = restore(
         window, tiling, *(trim(part, HELD_MARGIN - MARGIN)[:, 0].cpu().numpy() for part in scaled)
     )

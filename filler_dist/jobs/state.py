@@ -12,10 +12,10 @@ from filler_dist.checkpoint import locking
 from filler_dist.checkpoint.fingerprint import Fingerprint
 from filler_dist.checkpoint.journal import Journal, Request
 from filler_dist.checkpoint.requests import differences
-from filler_dist.checkpoint.sink import Finished, Sink, StoreSink
 from filler_dist.checkpoint.stages import stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
+from filler_dist.jobs.sink import Finished, Sink
 from filler_dist.storage import access, objects
 from filler_dist.storage.lease import TRUST_SECONDS, Lease
 from filler_dist.storage.paths import AnyPath
@@ -29,7 +29,7 @@ FINGERPRINT, DAMAGED, BEGUN = "fingerprint", "damaged", "begun"
 class JobSpec:
     """What a command asks for."""
 
-    output: Sink
+    sink: Sink
     request: Request
     inputs: list[AnyPath]
     overwrite: bool
@@ -37,19 +37,19 @@ class JobSpec:
 
 
 @contextmanager
-def open_job(order: JobSpec, reporter: Reporter) -> Iterator["JobState | Finished"]:
+def open_job(spec: JobSpec, reporter: Reporter) -> Iterator["JobState | Finished"]:
     """Hold the output for as long as the block runs. If it fails, what is worth keeping stays."""
-    output = order.output
-    is_busy = objects.exists(output.journals) or objects.exists(output.leases)
-    if not is_busy and (finished := _already_done(order)):
+    sink = spec.sink
+    is_busy = objects.exists(sink.journals) or objects.exists(sink.leases)
+    if not is_busy and (finished := _already_done(spec)):
         yield finished
         return
-    new_folders = [p for p in output.folder.parents if isinstance(p, Path) and not p.exists()]
+    new_folders = [p for p in sink.folder.parents if isinstance(p, Path) and not p.exists()]
     try:
-        with locking.hold(output.leases, output.path, reporter) as claim:
-            if isinstance(output.path, Path) and output.path.is_file():  # a copy is made there
-                access.shield(Path(str(output.folder)), output.path)
-            found = _find(order, claim, reporter)
+        with locking.hold(sink.leases, sink.path, reporter) as lease:
+            if isinstance(sink.path, Path) and sink.path.is_file():  # a copy is made there
+                access.shield(Path(str(sink.folder)), sink.path)
+            found = _find(spec, lease, reporter)
             if isinstance(found, Finished):
                 yield found
                 return
@@ -62,14 +62,14 @@ def open_job(order: JobSpec, reporter: Reporter) -> Iterator["JobState | Finishe
                 raise
             found.remove()
     finally:
-        objects.remove_if_empty(output.leases, output.journals, output.folder, *new_folders)
+        objects.remove_if_empty(sink.leases, sink.journals, sink.folder, *new_folders)
 
 
 class JobState:
-    def __init__(self, order: JobSpec, claim: Lease, journal: Journal | None) -> None:
-        self.order, self.claim, self.is_resumed = order, claim, journal is not None
-        self.journal = journal or Journal.start(order.output.journals, order.request, claim)
-        self.scratch = Scratch(_scratch_root(order, self.journal), lasting=True)
+    def __init__(self, spec: JobSpec, lease: Lease, journal: Journal | None) -> None:
+        self.spec, self.lease, self.is_resumed = spec, lease, journal is not None
+        self.journal = journal or Journal.start(spec.sink.journals, spec.request, lease)
+        self.scratch = Scratch(_scratch_root(spec, self.journal), lasting=True)
         self._fingerprint: Future[Fingerprint] = Future()
         self.nodes: set[str] = set()  # a store's arrays and groups, once the input is open
         self.is_committed = False
@@ -86,30 +86,29 @@ class JobState:
     @property
     def replaces_work(self) -> bool:
         """Whether `begin` would destroy an output, or another job's part of one."""
-        if self.has_begun or not isinstance(self.order.output, StoreSink):
+        if self.has_begun or not self.spec.sink.is_in_place:
             return False
-        return bool(self.order.output.finished() or self._others())
+        return bool(self.spec.sink.finished() or self._others())
 
     def begin(self, model: bytes = b"") -> None:
         """The point of no return for whatever was at OUT."""
-        output = self.order.output
+        sink = self.spec.sink
         if self.has_begun:
             return
-        if output.finished() and not self.order.overwrite:  # a fit takes time
-            raise InputError(f"{output.path} has appeared. Pass --overwrite to replace it.")
-        output.check_ours()
+        if sink.finished() and not self.spec.overwrite:  # a fit takes time
+            raise InputError(f"{sink.path} has appeared. Pass --overwrite to replace it.")
+        sink.check_ours()
         for other in (others := self._others()):
-            _remove(self.order, other)
-        if isinstance(output, StoreSink):
-            if others and not isinstance(output.path, Path):
-                time.sleep(TRUST_SECONDS)  # until their workers have seen the lease go
-            output.clear(self.claim, self.order.request, model, self.nodes)
+            _remove(self.spec, other)
+        if others and sink.is_in_place and not isinstance(sink.path, Path):
+            time.sleep(TRUST_SECONDS)  # until their workers have seen the lease go
+        sink.clear(self, model)
         self.journal.write(BEGUN, b"")
 
     def check_input(self) -> Fingerprint:
         """Refuse to finish from an input that changed under the job."""
         fingerprint = self._fingerprint.result()
-        if changes := fingerprint.changes(self.order.inputs):
+        if changes := fingerprint.changes(self.spec.inputs):
             raise JobError(
                 f"The input changed while the job ran ({changes}), so the output stays "
                 "unfinished. Pass --overwrite to start over."
@@ -118,9 +117,9 @@ class JobState:
 
     def export_folder(self) -> Path:
         """On the output's disk, if it has one, so that the finished file moves in one step."""
-        if not isinstance(self.claim.folder, Path):
+        if not isinstance(self.lease.folder, Path):
             return self.scratch.local_folder()
-        (folder := self.claim.folder / "export").mkdir()
+        (folder := self.lease.folder / "export").mkdir()
         return folder
 
     def abort(self, error: BaseException) -> None:
@@ -133,23 +132,23 @@ class JobState:
         if self.is_committed:  # what failed came afterwards, such as a report
             self.remove()
         elif isinstance(error, InputError) and not self.is_resumed:
-            if self.has_begun and isinstance(self.order.output, StoreSink):
-                self.order.output.abandon(self.claim)
-            _remove(self.order, self.journal)
+            if self.has_begun:
+                self.spec.sink.abandon(self.lease)
+            _remove(self.spec, self.journal)
         elif not isinstance(error, StorageError) and not _holds_work(self.journal):
-            _remove(self.order, self.journal)
+            _remove(self.spec, self.journal)
 
     def remove(self) -> None:
-        _remove(self.order, self.journal)
-        objects.remove_tree(self.order.output.journals, self.claim.check)
+        _remove(self.spec, self.journal)
+        objects.remove_tree(self.spec.sink.journals, self.lease.check)
 
     def _others(self) -> list[Journal]:
-        journals = Journal.all(self.order.output.journals, self.claim)
+        journals = Journal.all(self.spec.sink.journals, self.lease)
         return [other for other in journals if other.folder != self.journal.folder]
 
     def _take_fingerprint(self) -> None:
         try:
-            fingerprint = Fingerprint.of(self.order.inputs)
+            fingerprint = Fingerprint.of(self.spec.inputs)
             with self._closing:
                 if self._open:
                     self.journal.write(FINGERPRINT, fingerprint.to_bytes())
@@ -159,61 +158,61 @@ class JobState:
             self._fingerprint.set_exception(error)
 
 
-def _find(order: JobSpec, claim: Lease, reporter: Reporter) -> JobState | Finished:
-    journals = _worth_keeping(order, claim)
-    obstacles = [_obstacle(order, journal) for journal in journals]
+def _find(spec: JobSpec, lease: Lease, reporter: Reporter) -> JobState | Finished:
+    journals = _worth_keeping(spec, lease)
+    obstacles = [_obstacle(spec, journal) for journal in journals]
     mine = journals[obstacles.index("")] if "" in obstacles else None
     begun = [journal for journal in journals if journal.has(BEGUN)]
-    if not begun and (finished := _already_done(order)):
+    if not begun and (finished := _already_done(spec)):
         return finished
     # To start, or to go on before having begun, would in the end replace the others' work.
     is_blocked = mine not in begun if begun else bool(journals) and not mine
-    if is_blocked and not order.overwrite:
+    if is_blocked and not spec.overwrite:
         raise InputError(
-            f"{order.output.path} holds an unfinished job that cannot go on: "
+            f"{spec.sink.path} holds an unfinished job that cannot go on: "
             f"{next(filter(None, obstacles))}. Undo that, or pass --overwrite to start over."
         )
     if mine not in begun:
-        order.output.finished()  # refuses what is not ours at all
-        order.output.check_ours()
+        spec.sink.finished()  # refuses what is not ours at all
+        spec.sink.check_ours()
     if mine:
         title, done, total, _ = stage_progress(mine)[-1]
-        reporter.say(f"Carrying on with {order.output.path}, at {title}: {done:,} of {total:,}.")
-    return JobState(order, claim, mine)
+        reporter.say(f"Carrying on with {spec.sink.path}, at {title}: {done:,} of {total:,}.")
+    return JobState(spec, lease, mine)
 
 
-def _worth_keeping(order: JobSpec, claim: Lease) -> list[Journal]:
+def _worth_keeping(spec: JobSpec, lease: Lease) -> list[Journal]:
     """The journals that hold finished work. The others are removed."""
     kept = []
-    for journal in Journal.all(order.output.journals, claim):
+    for journal in Journal.all(spec.sink.journals, lease):
         if _holds_work(journal):
             kept.append(journal)
         else:
-            _remove(order, journal)
+            _remove(spec, journal)
     if not kept:  # a job that was killed while tidying may have left part of one
-        objects.remove_tree(order.output.journals, claim.check)
+        objects.remove_tree(spec.sink.journals, lease.check)
     return kept
 
 
-def _already_done(order: JobSpec) -> Finished | None:
-    finished = order.output.finished()
-    if finished is None or order.overwrite:
+def _already_done(spec: JobSpec) -> Finished | None:
+    finished = spec.sink.finished()
+    if finished is None or spec.overwrite:
         return None
-    if reason := finished.differences(order.request, order.inputs):
+    if reason := finished.differences(spec.request, spec.inputs):
         raise InputError(
-            f"{order.output.path} exists, from another job: {reason}. "
+            f"{spec.sink.path} exists, from another job: {reason}. "
             "Choose another path, or pass --overwrite."
         )
     return finished
 
 
-def _obstacle(order: JobSpec, journal: Journal) -> str:
-    """Why an order cannot carry a journal on. Objects that were damaged may be repaired."""
+def _obstacle(spec: JobSpec, journal: Journal) -> str:
+    """Why a job cannot carry a journal on. Objects that were damaged may be repaired."""
 
     def input_changes() -> str:
-        return _saved_fingerprint(journal).changes(order.inputs, journal.recall(DAMAGED) or ())
+        return _saved_fingerprint(journal).changes(spec.inputs, journal.recall(DAMAGED) or ())
 
-    return differences(journal.request, order.request, input_changes)
+    return differences(journal.request, spec.request, input_changes)
 
 
 def _holds_work(journal: Journal) -> bool:
@@ -224,11 +223,11 @@ def _saved_fingerprint(journal: Journal) -> Fingerprint:
     return Fingerprint.from_bytes(journal.read(FINGERPRINT) or b"")
 
 
-def _scratch_root(order: JobSpec, journal: Journal) -> AnyPath:
+def _scratch_root(spec: JobSpec, journal: Journal) -> AnyPath:
     name = f"{PREFIX}{journal.folder.name}"
-    return order.scratch / name if order.scratch else journal.folder / "scratch"
+    return spec.scratch / name if spec.scratch else journal.folder / "scratch"
 
 
-def _remove(order: JobSpec, journal: Journal) -> None:
+def _remove(spec: JobSpec, journal: Journal) -> None:
     journal.remove()
-    objects.remove_tree(_scratch_root(order, journal))
+    objects.remove_tree(_scratch_root(spec, journal))

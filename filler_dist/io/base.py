@@ -1,0 +1,103 @@
+"""The interface of a format. Reading and writing are apart: a format may only be read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from filler_dist.display.progress import Reporter
+from filler_dist.errors import InputError
+from filler_dist.methods.base import Progress
+from filler_dist.outputs.base import OutputVar
+from filler_dist.settings import Settings
+from filler_dist.source import Source
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.scratch import Scratch
+
+OUTPUT_FORMAT = 2  # the version of what an output says of its job
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextOptions:
+    """How to read delimited text, where the file leaves it open."""
+
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+
+
+def suffix_of(path: AnyPath) -> str:
+    """The suffix that tells the format, before any that tells the compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What it may take to open files."""
+
+    settings: Settings
+    text: TextOptions
+    scratch: Scratch
+    reporter: Reporter
+    is_text: dict[str, bool] = field(default_factory=dict)  # what a model knows of columns
+    folders: Sequence[Sequence[str]] = ()  # between IN and each file; they may name partitions
+
+
+@dataclass(frozen=True)
+class Export:
+    """A finished store, on its way into a file."""
+
+    filled: Source
+    source: Source
+    outputs: Sequence[OutputVar]
+    provenance: dict[str, Any]
+    indicator: bool
+    drop_discarded: bool
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    is_table: ClassVar[bool] = False
+
+    @abstractmethod
+    def open(self, files: list[Any], opening: Opening) -> Source:
+        """From local files, or one store anywhere. Values stay as they are stored."""
+
+    def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:  # noqa: B027
+        """Before any work, refuse what an output in this format could not hold."""
+
+
+class FileFormat(Format):
+    """A format that is also written: as one file, from the store that the workers fill."""
+
+    extra: ClassVar[tuple[str, str]]  # the package's extra that it needs, and a module of that
+    is_compressible: ClassVar[bool] = False
+
+    @abstractmethod
+    def export(self, export: Export, draft: Path, progress: Progress) -> None: ...
+
+    @abstractmethod
+    def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
+        """What a file says of the job that wrote it. `local` is a copy of `path`."""
+
+    def variables(self, path: AnyPath) -> list[str]:
+        """To tell what somebody has added since."""
+        return []
+
+    def publish(self, draft: Path, path: AnyPath, provenance: dict[str, Any]) -> None:
+        objects.publish(draft, path)
+
+    def require(self) -> None:
+        try:
+            import_module(self.extra[1])
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"This format needs {error.name}. Install filler-dist with its extra: "
+                f'pip install ".[{self.extra[0]}]" in its folder.'
+            ) from error

@@ -1,0 +1,83 @@
+"""The interface of an output variable: an array that a fill writes for each variable."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from filler_dist.blocks.passes import ArraySpec
+from filler_dist.blocks.plan import Plan
+from filler_dist.layouts.base import BlockImputer, Estimated, Layout
+from filler_dist.layouts.parts import Part, Rows
+from filler_dist.source import Values, Variable
+
+
+@dataclass(frozen=True)
+class FilledBlock:
+    """What outputs are computed from. `imputer.block` tells where it lies in the whole."""
+
+    imputer: BlockImputer
+    stored: Values  # without the halo
+    rows: Rows
+    todo: np.ndarray  # (n, d) the gaps that get a value. It is `rows.gaps` itself, if all do.
+    left: Counter[str]  # the others, by reason
+    estimates: Estimated
+
+
+@dataclass(frozen=True)
+class OutputVar(ABC):
+    layout: Layout
+    part: Part
+
+    suffix: ClassVar[str]
+    option: ClassVar[str | None] = None  # the setting that asks for it; without one, all get it
+    where_observed: ClassVar[Any] = 0  # in a block with no gap. None is the input's own value.
+    in_tables: ClassVar[bool] = True  # whether a CSV or Parquet file gets it without --indicator
+
+    @classmethod
+    def applies(cls, layout: Layout, part: Part) -> bool:
+        return True
+
+    @classmethod
+    def name_for(cls, variable: str) -> str:
+        return variable + cls.suffix
+
+    @property
+    def name(self) -> str:
+        return self.name_for(self.part.variable.name)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Unlike a name, it cannot be taken by another variable of data in memory."""
+        return self.suffix, self.part.variable.name
+
+    @property
+    @abstractmethod
+    def variable(self) -> Variable: ...
+
+    @abstractmethod
+    def compute(self, filled: FilledBlock) -> np.ndarray:
+        """A matrix like the part's own: (rows, its columns)."""
+
+    @abstractmethod
+    def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
+        """For `verify`: masks of a matrix's wrong cells, by what is wrong. It runs no model."""
+
+    def spec(self, plan: Plan) -> ArraySpec:
+        return ArraySpec(self.key, self.variable, self.part.variable.name)
+
+    def write(self, filled: FilledBlock) -> tuple[np.ndarray, np.ndarray | None]:
+        """The block's array and, if it equals the input's but for some cells, their mask."""
+        return self.to_array(self.compute(filled), filled), None
+
+    def to_array(self, matrix: np.ndarray, filled: FilledBlock) -> np.ndarray:
+        return self.part.unflatten(matrix, filled.stored[self.part.variable.name].shape)
+
+    def to_matrix(self, array: np.ndarray) -> np.ndarray:
+        return self.part.flatten(array)
+
+    def like_part(self, dtype: Any, attrs: dict[str, Any], fill_value: Any = None) -> Variable:
+        dims, shape = self.part.variable.dims, self.part.variable.shape
+        return Variable(self.name, dims, shape, np.dtype(dtype), attrs, fill_value=fill_value)

@@ -1,0 +1,105 @@
+"""What is written beside a variable: its standard deviations, and which cells and rows are ours."""
+
+import numpy as np
+
+from filler_dist.blocks.passes import ArraySpec
+from filler_dist.blocks.plan import Plan
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.parts import Part
+from filler_dist.outputs.base import FilledBlock, OutputVar
+from filler_dist.outputs.comparing import differing
+from filler_dist.outputs.values import Filled
+from filler_dist.source import Variable
+from filler_dist.stats.kernels import blend
+
+MISMARKED = "cells are marked wrongly in _imputed"
+MISJUDGED = "cells have an impossible _std"
+
+
+class Imputed(OutputVar):
+    suffix = "_imputed"
+    in_tables = False
+
+    @property
+    def variable(self) -> Variable:
+        meaning = f"whether the cell of {self.part.variable.name} was filled"
+        return self.like_part(bool, {"long_name": meaning})
+
+    def compute(self, filled: FilledBlock) -> np.ndarray:
+        return filled.todo[:, self.part.span]
+
+    def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
+        return {MISMARKED: differing(self.compute(filled), found)}
+
+
+class Std(OutputVar):
+    """Zero where a cell was observed. NaN where a gap stays, or got a category's level."""
+
+    suffix = "_std"
+    option = "uncertainty"
+
+    @classmethod
+    def applies(cls, layout: Layout, part: Part) -> bool:
+        return layout.uncertainty and not layout.categorical[part.span].all()
+
+    @property
+    def variable(self) -> Variable:
+        values, dtype = Filled(self.layout, self.part).variable, self.part.variable.dtype
+        attrs = {"long_name": f"standard deviation of the fill of {values.name}"}
+        attrs |= {"units": values.attrs["units"]} if "units" in values.attrs else {}
+        return self.like_part(
+            "f8" if dtype.kind == "f" and dtype.itemsize > 4 else "f4", attrs, np.nan
+        )
+
+    def compute(self, filled: FilledBlock) -> np.ndarray:
+        assert filled.estimates.std is not None
+        std, dtype = filled.estimates.std[:, self.part.span], self.variable.dtype
+        if self.layout.is_scaled(self.part):
+            std = std / filled.imputer.standard(self.part)[1]
+        others = blend(filled.rows.gaps[:, self.part.span], np.nan, dtype.type(0))
+        return blend(self._numbers(filled), std.astype(dtype, copy=False), others)
+
+    def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
+        if found.dtype.kind not in "fiu":  # an edited table
+            return {MISJUDGED: np.ones(found.shape, bool)}
+        in_gaps = np.where(
+            self._numbers(filled), np.isfinite(found) & (found >= 0), np.isnan(found)
+        )
+        return {MISJUDGED: ~np.where(filled.rows.gaps[:, self.part.span], in_gaps, found == 0)}
+
+    def _numbers(self, filled: FilledBlock) -> np.ndarray:
+        return filled.todo[:, self.part.span] & ~self.layout.categorical[self.part.span]
+
+
+class Discarded(OutputVar):
+    """One for a whole group, with a cell for each row."""
+
+    suffix = "_discarded"
+
+    @classmethod
+    def applies(cls, layout: Layout, part: Part) -> bool:
+        return layout.discards and part is layout.parts[-1]
+
+    @property
+    def name(self) -> str:
+        return self.layout.discarded_name
+
+    @property
+    def variable(self) -> Variable:
+        sizes, attrs = self.layout.sizes, {"long_name": "whether the row was left out"}
+        return Variable(self.name, tuple(sizes), tuple(sizes.values()), np.dtype(bool), attrs)
+
+    def spec(self, plan: Plan) -> ArraySpec:
+        return super().spec(plan)._replace(chunks=plan.grid.chunks)
+
+    def compute(self, filled: FilledBlock) -> np.ndarray:
+        return filled.rows.discarded
+
+    def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
+        return {"rows are marked wrongly as discarded": differing(self.compute(filled), found)}
+
+    def to_array(self, matrix: np.ndarray, filled: FilledBlock) -> np.ndarray:
+        return matrix.reshape(*filled.rows.sizes.values())
+
+    def to_matrix(self, array: np.ndarray) -> np.ndarray:
+        return array.ravel()

@@ -1,0 +1,42 @@
+"""An input, ready for the pipeline's steps."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, Self, TypeVar
+
+from filler_dist.blocks.executor import Executor
+from filler_dist.io.zarr.chunks import read
+from filler_dist.io.zarr.unwritten import UnwrittenChunks
+from filler_dist.layouts.arrange import Arrangement
+from filler_dist.layouts.base import PlannedGroup
+from filler_dist.outputs import outputs_of
+from filler_dist.outputs.base import OutputVar
+from filler_dist.settings import Settings
+from filler_dist.source import Source
+
+E = TypeVar("E", bound=Executor, covariant=True)
+
+
+@dataclass(frozen=True)
+class Workload(Generic[E]):
+    source: Source
+    arrangement: Arrangement
+    settings: Settings
+    run: E
+    groups: list[PlannedGroup]
+
+    @classmethod
+    def plan(cls, source: Source, arrangement: Arrangement, settings: Settings, run: Any) -> Self:
+        layouts = arrangement.layouts
+        plans = run.plan(layouts)
+        groups = [PlannedGroup(n, x, plans[n], source, settings, run) for n, x in layouts.items()]
+        # Unwritten chunks would pass for data. A table's store is our own.
+        parts = (p for x in layouts.values() if not (x.is_table or x.is_screened) for p in x.parts)
+        found = (UnwrittenChunks.find(part, source.arrays[part.variable.name]) for part in parts)
+        if doubts := list(filter(None, found)):
+            list(run.map("screen", partial(UnwrittenChunks.check, read=read), doubts, len(doubts)))
+        return cls(source, arrangement, settings, run, groups)
+
+    @property
+    def outputs(self) -> list[OutputVar]:
+        return outputs_of(*self.arrangement.layouts.values())
