@@ -25,13 +25,13 @@ import xarray as xr
 import zarr
 
 from benchmarks.common import parser, record
-from filler_dist.blocks.plan import BLOCK_ROWS
 from filler_dist.checkpoint.journal import MODEL, Journal
-from filler_dist.checkpoint.sink import StoreSink
 from filler_dist.checkpoint.stages import stage_progress
 from filler_dist.io.zarr.reader import quiet_zarr
+from filler_dist.jobs.store_sink import StoreSink
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath, absolute
+from filler_dist.tuning import Tuning
 from tests.services.processes import free_ports, running, tails
 from tests.services.seaweed import seaweed
 
@@ -43,12 +43,12 @@ PATIENCE_SECONDS = 300
 def make_input(place: AnyPath, blocks: int, extras: int) -> None:
     """Rows on a curve, a few with gaps; and small variables, which give a commit some length."""
     random_state = np.random.default_rng(0)
-    x = np.sin(3 * random_state.random((blocks * BLOCK_ROWS, 1)) + np.arange(4)).round(2)
+    x = np.sin(3 * random_state.random((blocks * Tuning.block_rows, 1)) + np.arange(4)).round(2)
     x[random_state.random(x.shape, np.float32) < 0.002] = np.nan
     small = {f"extra{n}": ("item", np.arange(9) + n) for n in range(extras)}
     with quiet_zarr():
         xr.Dataset({"x": (("row", "f"), x.astype("f4"))}, small).to_zarr(
-            str(place), encoding={"x": {"chunks": (BLOCK_ROWS, 4)}}, **_reach(place)
+            str(place), encoding={"x": {"chunks": (Tuning.block_rows, 4)}}, **_reach(place)
         )
 
 

@@ -1,13 +1,35 @@
 """The errors that this package raises on purpose."""
 
+import re
+import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 
+# A flag, and any value: after "=", or a number, a quotation, a pair or one of the flag's choices.
+FLAG = (
+    r"(?<![^\s(])--([a-z][a-z-]*)(?:(?:=| (?=['\d]|\S+=|(?:guided|mean|off|fill|keep|auto|cpu"
+    r"|cuda)\b))((?:'[^']*'|\"[^\"]*\"|[^\s'\"])+?)(?=[.,;)]*(?:\s|$)))?"
+)
+ARGUMENTS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
+SWITCHES = {"overwrite", "uncertainty", "indicator", "drop_discarded", "standardize", "header"}
 
-class InputError(ValueError):
+
+class FillerError(Exception):
+    """Its message is written with the command's flags. `str()` names Python's arguments instead."""
+
+    @property
+    def for_command(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return re.sub(f"{FLAG}(?: {FLAG})*", _as_arguments, self.for_command)
+
+
+class InputError(FillerError, ValueError):
     """The input or the options need changing. The message gives the cause and the fix."""
 
 
-class JobError(RuntimeError):
+class JobError(FillerError, RuntimeError):
     """The work failed for a reason other than its input, such as a fit that diverged."""
 
 
@@ -37,3 +59,22 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     shown = [str(name) for name in names]
     rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + rest if shown else "none"
+
+
+def _as_arguments(flags: re.Match[str]) -> str:
+    """From `--missing=-9 --missing=-8 --overwrite` to `missing=[-9, -8], overwrite=True`."""
+    found: dict[str, list[str]] = defaultdict(list)
+    for flag, value in re.findall(FLAG, flags[0]):
+        name, text = (
+            flag.removeprefix("no-").replace("-", "_"),
+            "".join(shlex.split(value.replace("\\", "\\\\"))),
+        )
+        values = found[ARGUMENTS.get(name, name)]
+        if value:
+            values.append(
+                text if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?", text) else repr(text)
+            )
+        elif name in SWITCHES:
+            values.append(str(not flag.startswith("no-")))
+    given = {name: f"[{', '.join(x)}]" if x[1:] else "".join(x) for name, x in found.items()}
+    return "`" + ", ".join(f"{name}={x}" if x else name for name, x in given.items()) + "`"

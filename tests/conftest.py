@@ -5,6 +5,7 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 # Dask's profiler would only take time from them.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import HealthCheck, settings
 
 import filler_dist
 from filler_dist.cluster.local import WORKER_ENVIRONMENT
+from tests.support.helpers import tuned
 
 settings.register_profile(
     "seeded",
@@ -66,6 +68,13 @@ def inspect(client):
 @pytest.fixture(scope="session")
 def verify(client):
     return partial(filler_dist.verify, client=client, progress=False)
+
+
+@pytest.fixture
+def tune():
+    """Sets fields of `Tuning`, such as the size of a block, for the rest of the test."""
+    with ExitStack() as stack:
+        yield lambda **values: stack.enter_context(tuned(**values))
 
 
 @pytest.fixture

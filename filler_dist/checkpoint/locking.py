@@ -78,7 +78,7 @@ def _stake(lease: Lease) -> None:
     try:
         objects.write(lease.place, json.dumps(who).encode())
     except StorageError as error:
-        raise InputError(f"{error} Choose an output that can be written.") from None
+        raise InputError(f"{error.for_command} Choose an output that can be written.") from None
     if isinstance(lease.folder, Path):
         lease.folder.mkdir(exist_ok=True)
 

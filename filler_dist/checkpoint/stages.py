@@ -4,7 +4,6 @@ Results are merged in the blocks' order, and the running total is saved now and 
 checkpoint, each block that a worker has written has a mark of its own, with its result.
 """
 
-import logging
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,14 +11,13 @@ from typing import Any, NamedTuple
 
 from filler_dist.blocks import records
 from filler_dist.checkpoint.journal import Journal
+from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError
 from filler_dist.storage import objects
 from filler_dist.tuning import tuning
 
 FOLDER = "stages"
 CHECKPOINT_SHARE = 0.05  # of the time, at most, since a scan's sample is large
-
-log = logging.getLogger(__name__)
 
 
 class StageProgress(NamedTuple):
@@ -55,9 +53,7 @@ class Stage:
         self.done += 1
         if self.done == self.total or time.monotonic() > self._due:
             self._checkpoint()
-        level = logging.INFO if self.done == self.total else logging.DEBUG
-        progress = {"stage": self.title, "done": self.done}
-        log.log(level, "%s: %d of %d done", self.title, self.done, self.total, extra=progress)
+        log_stage(self.title, self.done, self.total)
 
     def marked(self, work: Callable[[Any], Any]) -> "Marked":
         return Marked(work, self.journal, self.name)

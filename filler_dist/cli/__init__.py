@@ -158,7 +158,7 @@ def main() -> None:
     try:
         app(prog_name="filler")
     except (InputError, JobError, OSError) as error:
-        print(f"filler: {printable(error)}", file=sys.stderr)
+        print(f"filler: {printable(getattr(error, 'for_command', error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         for number, handler in before.items():

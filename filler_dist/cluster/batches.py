@@ -41,8 +41,10 @@ class Batched:
             try:
                 results.append(self.work(item))
             except DamagedInput as error:  # all damage is worth knowing
-                damage.append(DamagedInput(str(error), error.objects))  # its frames hold a block
+                damage.append(
+                    DamagedInput(error.for_command, error.objects)
+                )  # its frames hold a block
         if damage:
             objects = dict.fromkeys(name for error in damage for name in error.objects)
-            raise DamagedInput(str(damage[0]), objects)
+            raise DamagedInput(damage[0].for_command, objects)
         return results

@@ -51,7 +51,7 @@ class Preflight:
             if self.lease:
                 self.lease.write(self.lease.folder / "trial", b"")
         except JobError as error:
-            return f"failed. {error} {REACH}"
+            return f"failed. {error.for_command} {REACH}"
         return ""
 
 

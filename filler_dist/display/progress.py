@@ -1,5 +1,6 @@
 """Progress: a bar in a terminal or a notebook's cell, and a plain line now and then in a log."""
 
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,8 @@ LIVE_SECONDS, LOG_SECONDS = 0.2, 10
 LINE = "{desc}: {percentage:.0f}% ({n:,} of {total:,}), {rate_noinv_fmt}, {remaining} left"
 OPEN_LINE = "{desc}: {n:,}{unit}, {rate_noinv_fmt}"
 BAR = "{l_bar}{bar}| {n:,} of {total:,}, {rate_noinv_fmt}, {remaining} left"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -87,3 +90,10 @@ class _Cell(_Lines):
 def _in_notebook() -> bool:
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def log_stage(stage: str, done: int = 0, total: int = 0) -> None:
+    """That a stage has begun, or how far it is. The record has `stage` and `done`."""
+    text = f"{stage}: {done:,} of {total:,} done" if total else f"{stage}: begun"
+    level = logging.DEBUG if 0 < done < total else logging.INFO
+    log.log(level, text, extra={"stage": stage, "done": done})

@@ -23,6 +23,7 @@ from filler_dist.evaluation.design import Design, TooLittle, TrialFills, conclud
 from filler_dist.evaluation.labels import LabelStudy, obstacle_to_study, spread_out
 from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
 from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.methods.base import Loading
 
 # A small sample, or a sparse pattern, is drawn again until there is enough to judge by.
 ENOUGH_CELLS, MOST_DRAWS = 2000, 30
@@ -160,7 +161,7 @@ def with_latent(result: GroupResult, fills: Iterable[Fill]) -> GroupResult:
     models = (fill.model for fill in fills if isinstance(fill, OwnFill))
     if not (model := next((x for x in models if x.fits[0].abilities.has_latent_plane), None)):
         return result
-    from filler_dist.evaluation.latent import LatentSearch  # which imports torch
+    from filler_dist.methods.filler.latent import LatentSearch  # which imports torch
 
     plot_data, sample = result.plot_data, result.plot_data.sample
     shown = plot_data.real or plot_data.hidden[result.lead.pattern, result.lead.rate]
@@ -169,5 +170,8 @@ def with_latent(result: GroupResult, fills: Iterable[Fill]) -> GroupResult:
     row = gappy[np.abs(left - np.median(left[left >= min(1, left.max())])).argmin()]
     placed = spread_out(sample.usable, LATENT_ROWS)
     rows, labels = sample.values[placed], sample.labels[placed]
-    latent = LatentSearch.of(model.fits[0], model.decoder, rows, labels, row)
+    (fit,) = model.fits
+    atlas, paper = (fit.load_expanded(Loading("cpu", x, model.decoder)) for x in ("atlas", "paper"))
+    rows, row = (fit.expand(fit.to_codes(x)) for x in (rows, row[None]))
+    latent = LatentSearch.of(atlas, paper, rows, labels, row)
     return replace(result, plot_data=replace(plot_data, latent=latent))

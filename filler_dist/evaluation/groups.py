@@ -113,5 +113,7 @@ def _assess_each(
                 raise TooLittle(f"Only the {MOST_GROUPS} largest are. Name others with --var.")
             results.append(assess(group, sample))
         except TooLittle as reason:
-            skipped[listing((p.variable.name for p in group.layout.parts), most=3)] = str(reason)
+            skipped[listing((p.variable.name for p in group.layout.parts), most=3)] = (
+                reason.for_command
+            )
     return results, skipped

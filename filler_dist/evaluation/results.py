@@ -10,7 +10,7 @@ from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.methods import MEAN
 
 if TYPE_CHECKING:
-    from filler_dist.evaluation.latent import LatentSearch
+    from filler_dist.methods.filler.latent import LatentSearch
 
 BASELINE = MEAN.name  # the candidate that all others are measured against
 FEWEST_OWN_CELLS = 100  # on fewer, the data's own pattern is too noisy to decide the verdict

@@ -18,6 +18,7 @@ from filler_dist.checkpoint.stages import Stage
 from filler_dist.cluster.batches import most_blocks
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
+from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError, listing
 from filler_dist.executors.tasks import BlockTask, CopyTask, after_preflight
 from filler_dist.io import model_file
@@ -122,6 +123,7 @@ class Distributed(Executor):
 
     def train(self, number: int, work: Callable[[Any, Progress], T], sample: Later[Any]) -> T:
         Stage(self.journal, "fit", number, 1)  # for `filler status`
+        log_stage("Fit")
         threads = self.decide("threads", self.workers.training_threads)
         return self.workers.train(work, sample.result(), threads)
 
@@ -193,6 +195,7 @@ class Distributed(Executor):
     def _run(self, stage: Stage, work: Work, items: Iterable[Any], needs: "_Needs") -> Any:
         """From where the journal says that the stage stopped."""
         if stage.done < stage.total:
+            log_stage(stage.title)
             left = itertools.islice(items, stage.done, None)
             for result in self._map(
                 stage.title.lower(), work, left, stage.total, stage.done, needs

@@ -8,6 +8,7 @@ from typing import Any
 
 from filler_dist.checkpoint.fingerprint import Fingerprint
 from filler_dist.checkpoint.journal import Request
+from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, StorageError, check_format
 from filler_dist.io import model_file
 from filler_dist.io.base import COMPRESSIONS, OUTPUT_FORMAT, Export, FileFormat, Format
@@ -129,6 +130,7 @@ class ExportSink(FileSink, DataSink):
         except OSError as error:
             raise StorageError(f"Cannot write {draft}: {error.strerror or error}.") from error
         job.begin()
+        log_stage("Publish")
         job.lease.check()
         self.file_format.publish(draft, self.path, provenance)
 

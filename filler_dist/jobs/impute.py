@@ -10,6 +10,7 @@ from typing import Any
 from filler_dist import __version__
 from filler_dist.checkpoint.journal import MODEL
 from filler_dist.checkpoint.requests import request_for
+from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError
 from filler_dist.evaluation.page import Page
 from filler_dist.executors.distributed import Distributed
@@ -114,14 +115,14 @@ def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
             arrangement, obstacles = arrange(data, settings), []
         except InputError as obstacle:  # it is too wide for the method, if `mean` can take it
             as_mean = replace(settings, method=MEAN.name, uncertainty=False)
-            arrangement, obstacles = arrange(data, as_mean), [str(obstacle)]
+            arrangement, obstacles = arrange(data, as_mean), [obstacle.for_command]
         with run.plan(data, arrangement, replace(settings, device="cpu"), scratch) as work:
             scans = [scan(group).result() for group in work.groups]
     for group, found in zip(work.groups, scans, strict=True):
         try:
             found.check(group.layout)
         except InputError as obstacle:
-            obstacles.append(str(obstacle))
+            obstacles.append(obstacle.for_command)
     return Inspection.of(str(source), work, scans, obstacles)
 
 
@@ -208,6 +209,7 @@ def _fill_and_commit(
         "filler_model_sha256": model.digest,
         "filler_fits": json.dumps(summary["fits"]),
     }
+    log_stage("Commit")
     sink.commit(job, Result(work, writer, fingerprint, summary, provenance))
     job.is_committed = True
     return summary

@@ -11,6 +11,7 @@ import zarr
 from filler_dist.checkpoint.fingerprint import Fingerprint
 from filler_dist.checkpoint.journal import Request, read_versioned
 from filler_dist.checkpoint.requests import differences
+from filler_dist.display.progress import log_stage
 from filler_dist.errors import listing
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Format
@@ -78,6 +79,7 @@ class StoreSink(DataSink):
         kept = manifest.get("permissions") or permissions.note(self.path, old or ())
         fields = {"request": request, "complete": False, "permissions": kept}
         self._write_manifest(lease, **fields, nodes=old)
+        log_stage("Clear")
         self._remove_contents(lease)
         self._write_manifest(lease, **fields, nodes=sorted(job.nodes))
         lease.write(self.path / JOB_MODEL, model)
@@ -88,7 +90,12 @@ class StoreSink(DataSink):
 
     def commit(self, job: JobState, result: Result) -> None:
         result.commit_store()
-        self.finish(job.lease, job.spec.request, result.fingerprint, result.summary)
+        log_stage("Publish")
+        begun, lease = self._read_manifest(), job.lease
+        permissions.restore(self.path, begun.get("permissions", {}))
+        lease.write(self.folder / "fingerprint", result.fingerprint.to_bytes())
+        fields = {"request": job.spec.request, "complete": True, "summary": result.summary}
+        self._write_manifest(lease, **fields, nodes=begun.get("nodes"))
 
     def provenance(self, maybe_edited: bool = False) -> dict[str, Any]:
         if not (objects.exists(self.folder) and self.finished()):
@@ -101,15 +108,6 @@ class StoreSink(DataSink):
     def flaws(self, output: Source) -> list[str]:
         lost = can_list(self.path) and lost_chunks(output.arrays)
         return [f"chunks of {listing(lost)} are gone"] if lost else []
-
-    def finish(
-        self, lease: Lease, request: Request, fingerprint: Fingerprint, summary: dict[str, Any]
-    ) -> None:
-        begun = self._read_manifest()
-        permissions.restore(self.path, begun.get("permissions", {}))
-        lease.write(self.folder / "fingerprint", fingerprint.to_bytes())
-        nodes = begun.get("nodes")
-        self._write_manifest(lease, request=request, complete=True, summary=summary, nodes=nodes)
 
     def abandon(self, lease: Lease) -> None:
         if not self.strangers():

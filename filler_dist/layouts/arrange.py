@@ -269,7 +269,7 @@ class _Builder:
                 error = self.source.unknown(name, flag(option))
                 titles = layouts[0].titles(range(min(layouts[0].width, 12)))
                 extra = "" if self.source.is_table else f" Or a column: {listing(titles)}, ..."
-                raise InputError(f"{error}{extra}")
+                raise InputError(error.for_command + extra)
 
     def _check_effects(self, layouts: list[Layout], excused: Settings) -> None:
         """Refuse an option for a variable that is only copied: it would change nothing."""

@@ -175,7 +175,7 @@ def check_reach(place: AnyPath) -> None:
         describe(place, FIRST_CONTACT_SECONDS)
     except StorageError as error:
         hint = "" if isinstance(place, Path) else " Check the URL, endpoint and credentials."
-        raise InputError(f"{error}{hint}") from None
+        raise InputError(f"{error.for_command}{hint}") from None
 
 
 def children(folder: AnyPath) -> list[str]:

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import yaml
-from helpers import curve, hide, mean_filled
 
 from tests.services.jobs import DEPLOY, environment, fetch, http_status, put
 from tests.services.kubernetes import kubernetes
 from tests.services.processes import free_ports, running, tails, wait_for
+from tests.support.helpers import curve, hide, mean_filled
 
 MANIFESTS = DEPLOY / "kubernetes"
 RETRY = MANIFESTS / "retry.sh"

@@ -10,19 +10,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from helpers import curve, hide, mean_filled, write_dataset
-from interrupts import interrupted
 
 import filler_dist
 from benchmarks import faults
 from filler_dist import InputError, JobError
-from filler_dist.blocks.plan import Budget
 from filler_dist.checkpoint import locking
-from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.storage import objects
 from filler_dist.storage.paths import absolute
 from tests.services.relay import spoiling
+from tests.support.helpers import curve, hide, mean_filled, write_dataset
+from tests.support.interrupts import interrupted
 
 GAPPY = hide(curve(1200))
 
@@ -33,8 +31,8 @@ def root(s3):
 
 
 @pytest.fixture
-def reach(s3, monkeypatch):
-    monkeypatch.setattr("filler_dist.blocks.plan.BLOCK_ROWS", 100)
+def reach(s3, tune):
+    tune(block_rows=100)
     return {"storage_options": s3.storage_options}
 
 
@@ -109,8 +107,8 @@ def test_a_second_job_is_refused(impute, root, reach):
             impute(source, str(out), **reach)
 
 
-def test_tall_chunks_are_staged_in_the_bucket(impute, root, reach, monkeypatch):
-    monkeypatch.setattr(Workers, "budget", lambda self, with_torch: Budget(40_000))
+def test_tall_chunks_are_staged_in_the_bucket(impute, root, reach, tune):
+    tune(task_bytes=40_000)
     impute(write(root, reach, chunks=(1200, 1)), f"{root}/out.zarr", **reach)
     np.testing.assert_array_equal(filled(f"{root}/out.zarr", reach), mean_filled(GAPPY))
 

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import curve, hide, mean_filled, write_array
 
 from filler_dist import InputError, JobError, status
 from filler_dist.storage import objects
 from filler_dist.storage.paths import absolute
+from tests.support.helpers import curve, hide, mean_filled, write_array
 
 GAPPY = hide(curve(200))
 

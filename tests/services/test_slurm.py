@@ -12,14 +12,14 @@ import psutil
 import pytest
 from distributed import Client
 from distributed.comm import CommClosedError
-from helpers import curve, decoded, hide, mean_filled, write_array
 
 from filler_dist import status
-from filler_dist.blocks.plan import BLOCK_ROWS
+from filler_dist.tuning import Tuning
 from tests.services import gate
 from tests.services.jobs import DEPLOY
 from tests.services.processes import running, tails, wait_for
 from tests.services.slurm import Slurm, slurm
+from tests.support.helpers import curve, decoded, hide, mean_filled, write_array
 
 BLOCKS = 8
 IMPUTE = "in.zarr", "out.zarr", "--method=mean"
@@ -107,8 +107,8 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def trial(cluster, tmp_path):
-    gappy = hide(curve(BLOCKS * BLOCK_ROWS, 2))
-    write_array(tmp_path / "in.zarr", gappy, chunks=(BLOCK_ROWS, 2))
+    gappy = hide(curve(BLOCKS * Tuning.block_rows, 2))
+    write_array(tmp_path / "in.zarr", gappy, chunks=(Tuning.block_rows, 2))
     (tmp_path / "gate").touch()
     trial = Trial(cluster, tmp_path, gappy)
     yield trial

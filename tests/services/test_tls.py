@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from distributed import Client, Security
 from distributed.comm import CommClosedError
-from helpers import curve, hide, mean_filled, rmse, write_array
 
 from tests.services.jobs import DEPLOY, environment, fetch, put
 from tests.services.processes import free_ports, running, tails
+from tests.support.helpers import curve, hide, mean_filled, rmse, write_array
 
 MAKE_KEYS = DEPLOY / "tls/make-keys.sh"
 UNSHARE = ["unshare", "--map-root-user", "--mount"]

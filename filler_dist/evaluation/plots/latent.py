@@ -12,7 +12,7 @@ from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
 
 if TYPE_CHECKING:
-    from filler_dist.evaluation.latent import LatentSearch  # which imports torch
+    from filler_dist.methods.filler.latent import LatentSearch  # which imports torch
 
 MOST_CLASSES = 10
 BOX = canvas.OWN_COLOURS["filler"]

@@ -199,7 +199,7 @@ class TextTable:
             raise InputError(
                 f"{place}: {text!r} is no number, but the rest of {name} mostly is. Mend the "
                 f"cell, or pass --missing {quote(f'{name}={text}')} if it marks a gap, or "
-                f"--categorical {quote(name)} or --ignore {quote(name)} if the column is text."
+                f"--categorical={quote(name)} or --ignore={quote(name)} if the column is text."
             )
         is_integer = column.integers == column.present
         # Such a column holds codes, which a number would not spell the same.

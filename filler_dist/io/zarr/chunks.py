@@ -25,7 +25,7 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
     try:
         return np.asarray(array[index])
     except StorageError as error:
-        raise StorageError(f"Reading {_cells(name, index)} failed. {error}") from None
+        raise StorageError(f"Reading {_cells(name, index)} failed. {error.for_command}") from None
     except MemoryError:
         raise
     except Exception as error:  # each codec has errors of its own
@@ -97,7 +97,7 @@ def _writing(name: str, index: Index) -> Iterator[None]:
         yield
     except StorageError as error:
         raise StorageError(
-            f"Writing {_cells(name, index)} failed. {error} "
+            f"Writing {_cells(name, index)} failed. {error.for_command} "
             "Once that is put right, the same command carries on."
         ) from None
 

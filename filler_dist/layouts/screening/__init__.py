@@ -124,4 +124,6 @@ def _doubted_ranges(layout: Layout, counts: Counts) -> Iterator[str]:
         accepted, rejected = (counts[what, part.span.start] for what in (ACCEPTED, REJECTED))
         if rejected > accepted and rejected >= FEWEST_REJECTED:
             share = rejected / (rejected + accepted)
-            yield str(doubted_range(part.variable.name, f"rejects {share:.0%} of its values"))
+            yield doubted_range(
+                part.variable.name, f"rejects {share:.0%} of its values"
+            ).for_command

@@ -77,6 +77,6 @@ def _message(name: str, dim: str, step_dim: str | None) -> str:
     return (
         f"The layers of {name} along {dim} complete each other: no {step_dim} has values in more "
         f"than one, so they may be versions of one field. If so, merge them first, as xarray's "
-        f".max({dim!r}) does, or pass --sample-dims {quote(f'{step_dim},{dim}')} --empty-rows keep "
+        f".max({dim!r}) does, or pass --sample-dims={quote(f'{step_dim},{dim}')} --empty-rows keep "
         "to leave the empty steps alone. If not, pass --empty-rows fill to fill them all."
     )

@@ -1,0 +1,52 @@
+"""Stopping a job at a chosen moment, and seeing what the next run does again."""
+
+import logging
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.helpers import tuned
+
+
+@contextmanager
+def at_log(happen, **fields):
+    """Call `happen` whenever the package logs a record with these fields."""
+
+    class Listener(logging.Handler):
+        def emit(self, record):
+            if fields.items() <= vars(record).items():
+                happen(record)
+
+    log, listener = logging.getLogger("filler_dist"), Listener()
+    level = log.level
+    log.setLevel(logging.DEBUG)
+    log.addHandler(listener)
+    try:
+        yield
+    finally:
+        log.removeHandler(listener)
+        log.setLevel(level)
+
+
+@contextmanager
+def interrupted(stage, after=1, checkpoint_seconds=0):
+    """Ctrl-C, once the stage with this title has taken `after` results, or at 0 has begun."""
+
+    def stop(record):
+        raise KeyboardInterrupt
+
+    patient = tuned(
+        checkpoint_seconds=checkpoint_seconds, grace_seconds=60
+    )  # the machine may be busy
+    with patient, at_log(stop, stage=stage, done=after), pytest.raises(KeyboardInterrupt):
+        yield
+
+
+def contents(store):
+    """The bytes of every object that a reader of the store sees."""
+    files = (path for path in store.rglob("*") if path.is_file() and ".filler" not in path.parts)
+    return {str(path.relative_to(store)): path.read_bytes() for path in files}
+
+
+def times(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
