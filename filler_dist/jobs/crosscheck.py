@@ -1,4 +1,4 @@
-"""Having the plain readers compare an output with its input, on the workers."""
+"""Having xarray and pyarrow compare an output with its input, on the workers."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -69,7 +69,7 @@ class CrossCheck:
             ours = tables.partitioned(_table_parts(self.files, self.given, source), self.given)
         except Exception as error:
             return Discrepancies.on_refusal(ALL, error)
-        task = partial(_attempt, ALL)
+        task = partial(_unless_refused, ALL)
         comparison = table_cells.TableComparison(
             ours, theirs, terms, decimal, dropped.bits if dropped else []
         )
@@ -91,11 +91,11 @@ class CrossCheck:
         found = map(task, items) if is_unseen else run.map("compare", task, items, count)
         return reduce(Discrepancies.merge, found, Discrepancies())
 
-    def _at_hand(self, place: AnyPath) -> AnyPath:
+    def _at_hand(self, path: AnyPath) -> AnyPath:
         """The NetCDF library and zipfile read only local files."""
-        if isinstance(place, Path) or not objects.describe(place):
-            return place
-        return objects.fetch(place, self.work.run.space.local_folder())
+        if isinstance(path, Path) or not objects.describe(path):
+            return path
+        return objects.fetch(path, self.work.run.space.local_folder())
 
     def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
         for name, pieces in ours.items():
@@ -111,13 +111,13 @@ class CrossCheck:
         """A marker for some of an array's columns is allowed in all of them."""
         source, settings = self.work.source, self.work.settings
 
-        def claimed(options: tuple[str, ...], of_columns: bool) -> Iterator[str]:
+        def given(options: tuple[str, ...], of_columns: bool) -> Iterator[str]:
             for owner, text in named_values(options):
                 named = [variable.name for variable in source.find(owner)] if owner else [name]
                 if name in named or (of_columns and not named):
                     yield text
 
-        terms = Terms((*claimed(settings.missing, True),), (*claimed(settings.not_missing, False),))
+        terms = Terms((*given(settings.missing, True),), (*given(settings.not_missing, False),))
         for number, layout in self.work.arrangement.layouts.items():
             for part in layout.parts:
                 if part.variable.name == name and layout.is_scaled(part):
@@ -138,10 +138,12 @@ class _ArrayTask:
     def __call__(self, item: tuple[str, int, Index]) -> Discrepancies:
         name, number, index = item
         pair = self.ours[name][number], self.theirs[name]
-        return _attempt(name, partial(array_cells.compare, name, *pair, index, self.terms[name]))
+        return _unless_refused(
+            name, partial(array_cells.compare, name, *pair, index, self.terms[name])
+        )
 
 
-def _attempt(what: str, compare: Callable[[], Discrepancies]) -> Discrepancies:
+def _unless_refused(what: str, compare: Callable[[], Discrepancies]) -> Discrepancies:
     try:
         return compare()
     except Exception as error:
@@ -156,10 +158,10 @@ def _flaws(ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces) -> Iterator[s
             yield f"{name} has the shape {found}, and in the input {shape}"
 
 
-def _open_arrays(place: AnyPath) -> ArrayPieces:
-    if isinstance(place, Path) and place.is_file() and isinstance(by_suffix(place), NetCdf):
-        return arrays.open_netcdf(place)
-    return arrays.open_zarr(place, can_list(place))
+def _open_arrays(path: AnyPath) -> ArrayPieces:
+    if isinstance(path, Path) and path.is_file() and isinstance(by_suffix(path), NetCdf):
+        return arrays.open_netcdf(path)
+    return arrays.open_zarr(path, can_list(path))
 
 
 def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[Any]:
@@ -169,7 +171,7 @@ def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[A
         return tables.parquet_parts(files, given)
     return [
         tables.TextPart(
-            place,
+            path,
             file.encoding,
             file.delimiter,
             file.names,
@@ -177,5 +179,5 @@ def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[A
             file.first_line,
             file.totals_line is not None,
         )
-        for place, file in zip(files, staged.origin.files, strict=True)
+        for path, file in zip(files, staged.origin.files, strict=True)
     ]

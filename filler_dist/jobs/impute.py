@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from filler_dist import __version__
+from filler_dist.blocks.executor import Create
 from filler_dist.checkpoint.journal import MODEL
 from filler_dist.checkpoint.requests import request_for
 from filler_dist.display.progress import log_stage
@@ -28,7 +29,7 @@ from filler_dist.methods import MEAN
 from filler_dist.model.model import Model
 from filler_dist.model.stored import write_settings
 from filler_dist.outputs import outputs_of, possible_names
-from filler_dist.pipeline.fill import fill
+from filler_dist.pipeline.fill import FillCounts, fill
 from filler_dist.pipeline.fit import fit_model, scan
 from filler_dist.pipeline.workload import Workload
 from filler_dist.results.inspection import Inspection
@@ -72,9 +73,8 @@ def run_impute(
             with _planned(run, inputs, settings, given, job) as work:
                 fitted = _obtain_model(work, job, given)
                 fields = _fill_and_commit(work, job, sink, fitted, bool(given))
-                summary = Summary.of(
-                    fields, source, target, run.seconds, len(work.run.workers.info)
-                )
+                workers = len(work.run.workers.info)
+                summary = Summary.of(fields, source, target, run.seconds, workers)
                 sink.keep_model(fitted, bool(given), job.lease)
                 if page:
                     _report(page, run, work, fitted, summary, bool(given), sink.path)
@@ -99,9 +99,8 @@ def run_fit(
             return FitSummary.of(job.summary, source, target, run.seconds)
         with _planned(run, inputs, settings, None, job) as work:
             model = fit_model(work)
-        summary = describe_model(work.arrangement, model) | {
-            "devices": describe_devices(model.fits)
-        }
+        summary = describe_model(work.arrangement, model)
+        summary["devices"] = describe_devices(model.fits)
         record = sink.record(spec.request, job.check_input(), summary)
         job.begin()
         job.lease.write(sink.path, model_file.dumps(model, record))
@@ -177,26 +176,11 @@ def _fill_and_commit(
     work: Job, job: JobState, sink: DataSink, model: Model, is_given: bool
 ) -> dict[str, Any]:
     """Returns the summary's fields."""
-    source, writer = work.source, sink.writer(job, model)
-    create, fetch = (
-        writer.like(source),
-        partial(model_file.load_once, job.journal.folder / MODEL, model.decoder),
-    )
-    counts = {n: x.result() for n, x in fill(work, model, create, fetch).counts.items()}
-    for group in work.groups:
-        for spec in (output.spec(group.plan) for output in outputs_of(group.layout)):
-            has_gaps = spec.like in counts[group.number].with_gaps
-            if not has_gaps and (plain := without_implicit_markers(spec)):
-                create(plain)
-    copies = [
-        copied_spec(source.variables[name], work.settings) for name in work.arrangement.copied
-    ]
-    work.run.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
-
+    writer = sink.writer(job, model)
+    counts = _write(work, model, job.journal.folder / MODEL, writer.like(work.source))
     fingerprint = job.check_input()
-    summary = describe_model(work.arrangement, model) | describe_fill(
-        work.arrangement.layouts, counts
-    )
+    summary = describe_model(work.arrangement, model)
+    summary |= describe_fill(work.arrangement.layouts, counts)
     summary["format"] = sink.format.name
     summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
     provenance = {  # flat text and numbers, so that the output can go on to NetCDF
@@ -213,6 +197,20 @@ def _fill_and_commit(
     sink.commit(job, Result(work, writer, fingerprint, summary, provenance))
     job.is_committed = True
     return summary
+
+
+def _write(work: Job, model: Model, saved: AnyPath, create: Create) -> dict[int, FillCounts]:
+    """Every array of the output: those that the fill writes, and copies of the others."""
+    fetch, source = partial(model_file.load_once, saved, model.decoder), work.source
+    counts = {n: x.result() for n, x in fill(work, model, create, fetch).counts.items()}
+    for group in work.groups:
+        for spec in (output.spec(group.plan) for output in outputs_of(group.layout)):
+            has_gaps = spec.like in counts[group.number].with_gaps
+            if not has_gaps and (plain := without_implicit_markers(spec)):
+                create(plain)
+    copies = [copied_spec(source.variables[x], work.settings) for x in work.arrangement.copied]
+    work.run.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
+    return counts
 
 
 def _kept_model(sink: DataSink, digest: str) -> Model | None:

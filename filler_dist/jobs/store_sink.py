@@ -56,7 +56,7 @@ class StoreSink(DataSink):
 
     def finished(self) -> Finished | None:
         if not (manifest := self._read_manifest()):
-            found = (place for place in self._contents() if not contents.is_litter(place.name))
+            found = (path for path in self._contents() if not contents.is_litter(path.name))
             is_taken = objects.describe(self.path) or any(map(objects.exists, found))
             check_replaceable(self.path, ours=not is_taken, overwrite=True)
             return None
@@ -127,18 +127,18 @@ class StoreSink(DataSink):
 
     def _remove_contents(self, lease: Lease) -> None:
         objects.remove(self.path, METADATA_FILES, lease.check)
-        for place in self._contents():
-            if isinstance(place, Path):
+        for path in self._contents():
+            if isinstance(path, Path):
                 (trash := Path(str(lease.folder), "trash")).mkdir()
-                place.rename(trash / place.name)
+                path.rename(trash / path.name)
                 objects.remove_tree(trash)
-            elif objects.describe(place):
-                objects.remove(self.path, [place.name], lease.check)
+            elif objects.describe(path):
+                objects.remove(self.path, [path.name], lease.check)
             else:
-                names = (entry.name for entry in objects.walk(place))
+                names = (entry.name for entry in objects.walk(path))
                 metadata = [name for name in names if posixpath.basename(name) in METADATA_FILES]
-                objects.remove(place, metadata, lease.check)
-                objects.remove_tree(place, lease.check)
+                objects.remove(path, metadata, lease.check)
+                objects.remove_tree(path, lease.check)
 
     def _contents(self) -> list[AnyPath]:
         return [self.path / name for name in objects.children(self.path) if name != JOB_FOLDER]

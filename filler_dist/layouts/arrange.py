@@ -200,7 +200,7 @@ class _Builder:
             yield Part(variable, columns, encoding, group.sample_dims, span, order, keep)
 
     def _encoding(self, variable: Variable, columns: Columns) -> Encoding:
-        def claims(options: Sequence[str]) -> Iterator[MissingValueSpec]:
+        def specs(options: Sequence[str]) -> Iterator[MissingValueSpec]:
             for name, text in named_values(options):
                 if not name or (found := self._find(name, columns)).all():
                     yield MissingValueSpec(text)
@@ -208,8 +208,8 @@ class _Builder:
                     yield MissingValueSpec(text, found)
 
         missing, cleared = (
-            list(claims(self.settings.missing)),
-            list(claims(self.settings.not_missing)),
+            list(specs(self.settings.missing)),
+            list(specs(self.settings.not_missing)),
         )
         if columns.categories is None:
             return NumericEncoding.of(variable, missing, cleared)

@@ -81,15 +81,18 @@ class Layout(ABC):
         """Of the training sample, in any unit. `room` is `Executor.sample_room`."""
 
     @abstractmethod
-    def scan(self, group: "PlannedGroup", sample_size: int) -> "Later[ColumnStats]": ...
+    def scan(self, group: "PlannedGroup", sample_size: int) -> "Later[ColumnStats]":
+        """The statistics of the whole group."""
 
     @abstractmethod
     def sample(
         self, group: "PlannedGroup", scan: "Later[ColumnStats]", fit: Fit, size: int
-    ) -> Later[Any]: ...
+    ) -> Later[Any]:
+        """What `train` learns from."""
 
     @abstractmethod
-    def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit: ...
+    def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
+        """With the settings' method, from the fit that holds only statistics."""
 
     @abstractmethod
     def context(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
@@ -192,48 +195,48 @@ class Layout(ABC):
         ]
         return np.ravel_multi_index(np.ix_(*axes), tuple(self.sizes.values())).ravel()
 
-    def to_rows(self, block: Values) -> Rows:
+    def to_rows(self, values: Values) -> Rows:
         lead = self.parts[0].variable
-        extent = dict(zip(lead.dims, block[lead.name].shape, strict=True))
+        extent = dict(zip(lead.dims, values[lead.name].shape, strict=True))
         sizes = {dim: extent[dim] for dim in self.sizes}
-        stored = {p.variable.name: p.flatten(block[p.variable.name]) for p in self.parts}
+        matrices = {p.variable.name: p.flatten(values[p.variable.name]) for p in self.parts}
         precision = self.precision
-        decoded = [p.encoding.decode(stored[p.variable.name], precision) for p in self.parts]
-        values, gaps = (_join(matrices) for matrices in zip(*decoded, strict=True))
+        pairs = [p.encoding.decode(matrices[p.variable.name], precision) for p in self.parts]
+        decoded, gaps = (_join(each) for each in zip(*pairs, strict=True))
         if not self.used.all():
-            values = np.where(self.used, values, np.nan)
-        kept = self._kept(block)
-        return Rows(stored, values, gaps, kept, self._discarded(block, gaps, kept), sizes)
+            decoded = np.where(self.used, decoded, np.nan)
+        kept = self._kept(values)
+        return Rows(matrices, decoded, gaps, kept, self._discarded(values, gaps, kept), sizes)
 
-    def may_fit(self, block: Values, rows: Rows, positions: np.ndarray) -> np.ndarray:
+    def may_fit(self, values: Values, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """Which rows statistics and training may see."""
         allowed = ~rows.discarded
         if isinstance(self.fit_rows, range):
             allowed &= (self.fit_rows.start <= positions) & (positions < self.fit_rows.stop)
         elif self.fit_rows is not None:
-            allowed &= self.fit_rows.spread(block, rows.sizes).ravel()
+            allowed &= self.fit_rows.spread(values, rows.sizes).ravel()
         return allowed
 
-    def _kept(self, block: Values) -> np.ndarray | None:
+    def _kept(self, values: Values) -> np.ndarray | None:
         if not any(part.keep for part in self.parts):
             return None
         matrices = []
         for part in self.parts:
-            sizes = dict(zip(part.variable.dims, block[part.variable.name].shape, strict=True))
+            sizes = dict(zip(part.variable.dims, values[part.variable.name].shape, strict=True))
             cells = (
-                part.keep.spread(block, sizes) if part.keep else np.zeros([*sizes.values()], bool)
+                part.keep.spread(values, sizes) if part.keep else np.zeros([*sizes.values()], bool)
             )
             matrices.append(part.flatten(cells))
         return _join(matrices)
 
-    def _discarded(self, block: Values, gaps: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
+    def _discarded(self, values: Values, gaps: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
         discarded = np.zeros(len(gaps), bool)
         if self.max_missing is not None:
             counted = self.used if kept is None else self.used & ~kept
             share = (gaps & counted).sum(axis=1) / np.maximum(counted.sum(axis=-1), 1)
             discarded |= share > self.max_missing
         if label := self.label:
-            matrix = label.flatten(block[label.variable.name])
+            matrix = label.flatten(values[label.variable.name])
             _, absent = label.encoding.decode(matrix, label.encoding.precision)
             discarded |= absent[:, self.label_columns].any(axis=1)
         return discarded

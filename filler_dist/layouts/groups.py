@@ -18,7 +18,7 @@ class VariableGroup(NamedTuple):
 
 
 def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dict[str, str]]:
-    """The families, largest first, and why each other variable is only copied."""
+    """The groups, largest first, and why each other variable is only copied."""
     _check_cells(source)
     named = {v.name for name in settings.variables for v in _must_find(source, name, "--var")}
     reasons = {
@@ -28,12 +28,12 @@ def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dic
     }
     _check_dims(source, settings.sample_dims)
 
-    families: dict[tuple, VariableGroup] = {}
+    groups: dict[tuple, VariableGroup] = {}
     candidates = [v for v in source.variables.values() if v.name not in reasons]
     for variable in sorted(candidates, key=lambda v: -len(v.dims)):
-        group = "" if source.is_table else variable.group
-        elders = [family for key, family in families.items() if key[0] == group]
-        dims = settings.sample_dims or _default_dims(variable, elders, variable.name in named)
+        folder = "" if source.is_table else variable.group
+        larger = [group for key, group in groups.items() if key[0] == folder]
+        dims = settings.sample_dims or _default_dims(variable, larger, variable.name in named)
         if not dims or not set(dims) <= set(variable.dims):
             if variable.name in named:
                 raise InputError(
@@ -45,19 +45,19 @@ def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dic
         # Images and grids keep to their own kind, so that a method can use their shape.
         features = {dim: n for dim, n in variable.sizes.items() if dim not in dims}
         grid = sorted(features.items()) if sum(n > 1 for n in features.values()) > 1 else []
-        key = (group, *((dim, variable.sizes[dim]) for dim in dims), *grid)
-        families.setdefault(key, VariableGroup([], dims)).variables.append(variable)
+        key = (folder, *((dim, variable.sizes[dim]) for dim in dims), *grid)
+        groups.setdefault(key, VariableGroup([], dims)).variables.append(variable)
 
-    if not families:
+    if not groups:
         found = listing(f"{name} ({reason})" for name, reason in reasons.items())
         raise InputError(f"There is nothing to fill: found {found}. Name what to fill with --var.")
-    return sorted(families.values(), key=lambda f: -sum(v.size for v in f.variables)), reasons
+    return sorted(groups.values(), key=lambda f: -sum(v.size for v in f.variables)), reasons
 
 
 def match(
     source: Source, settings: Settings, fitted: Sequence[Columns], sample_dims: tuple[str, ...]
 ) -> VariableGroup | None:
-    """The input's family for one of a model's fits, or None if it has none of the variables."""
+    """The input's group for one of a model's fits, or None if it has none of the variables."""
     _check_cells(source)
     _check_dims(source, [dim for dim in settings.sample_dims if dim not in sample_dims])
     fillable = {n: v for n, v in source.variables.items() if v.role in (NUMBER, CATEGORY)}
@@ -102,13 +102,13 @@ def _reason_to_copy(
     return None if variable.role in (NUMBER, CATEGORY) else variable.role
 
 
-def _default_dims(variable: Variable, elders: list[VariableGroup], named: bool) -> tuple[str, ...]:
+def _default_dims(variable: Variable, larger: list[VariableGroup], named: bool) -> tuple[str, ...]:
     """The rows of a larger variable if this one has them, else its own first dimension."""
-    for family in elders:
-        if set(family.sample_dims) <= set(variable.dims):
-            return family.sample_dims
+    for group in larger:
+        if set(group.sample_dims) <= set(variable.dims):
+            return group.sample_dims
     # A (y, x) field beside (time, y, x) ones describes the places. It has no rows.
-    static = any(set(variable.dims) <= set(family.variables[0].dims) for family in elders)
+    static = any(set(variable.dims) <= set(group.variables[0].dims) for group in larger)
     return () if static and not named and len(variable.dims) < 3 else variable.dims[:1]
 
 

@@ -23,7 +23,7 @@ SAMPLE_BYTES = 256_000_000
 
 @dataclass(frozen=True)
 class ColumnStats(Record):
-    kind = "survey"
+    kind = "survey"  # the name that journals have for it
 
     # Of all rows:
     gaps: np.ndarray  # (d,)

@@ -13,9 +13,9 @@ import pandas as pd
 from distributed import Client
 
 import filler_dist
-from tests.helpers import curve, hide, write_dataset
-from tests.interrupts import interrupted
 from tests.released import ARCHIVES, HOMES, INPUT_TIME, INPUTS, MODELS, OUTPUTS, UNFINISHED
+from tests.support.helpers import curve, hide, tuned, write_dataset
+from tests.support.interrupts import interrupted
 
 
 def write_inputs():
@@ -66,7 +66,7 @@ def write_all(home, client):
         shutil.rmtree(home / f"by-{name.partition('.')[0]}.zarr/.filler")
     for name, (kind, options) in OUTPUTS.items():
         impute(INPUTS[kind], name, **options)
-    with mock.patch("filler_dist.blocks.plan.BLOCK_ROWS", 20):
+    with tuned(block_rows=20):
         for name, (kind, options, stage) in UNFINISHED.items():
             impute(INPUTS[kind], f"whole-{name}", **options)
             shutil.rmtree(home / f"whole-{name}/.filler", ignore_errors=True)

@@ -152,7 +152,7 @@ class Climatology:
         return PartialStats(columns, self._patches(block, features[:, :, 0]), cells, is_open)
 
     def stats(self, block: GridBlock, count: PartialStats) -> GridStats:
-        """`frame` has all the steps that were counted."""
+        """`block` has all the steps that were counted."""
         layers, variables = count.is_open.shape[:2]
         first = [
             x.reshape(layers, self.feature_count, -1)[:, 0].reshape(layers * variables, -1)
@@ -252,7 +252,7 @@ def sparse(parts: list[np.ndarray], size: int) -> "csr_array":
 def window_values(
     layout: Layout, block: GridBlock, gathered: Values, origins: Sequence[float]
 ) -> np.ndarray:
-    """(layers, steps, variables, y, x) of the whole frame, with NaN beyond the cube's ends."""
+    """(layers, steps, variables, y, x) of a block and its halo; NaN beyond the cube's ends."""
     steps, y, x = map(len, block.extent)
     values = np.full((len(block.layers), steps, layout.width, y, x), np.nan, np.float32)
     pairs = zip(block.padding(), (steps, y, x), strict=True)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-LEAST_PATCH = 32  # cells along a side; a finer picture would give held-back cells away
+LEAST_PATCH = 32  # cells along a side; a finer picture would give the holdout away
 MOST_ACROSS, MOST_PATCHES = 64, 2**20
 BLURS = (16, 8, 4, 2, 1, 0)  # in patches
 TRUST = 0.05  # the observed share at which a patch counts as much as its surroundings
@@ -26,8 +26,8 @@ def patch_side(shape: tuple[int, ...], variables: int) -> int:
 
 @dataclass(frozen=True)
 class CoarseField:
-    ground: np.ndarray  # (layers, v, y, x) each patch's mean over the counted steps
-    departures: np.ndarray  # (layers, steps, v, y, x) from it
+    level: np.ndarray  # (layers, v, y, x) each patch's mean over the counted steps
+    anomalies: np.ndarray  # (layers, steps, v, y, x) from it
     centres: tuple[np.ndarray, np.ndarray]  # of the patches, in cells
     period: int | None
 
@@ -45,29 +45,29 @@ class CoarseField:
         seen, most = counts[:, counted].sum(axis=1), counts.max(axis=1)
         means = sums[:, counted].sum(axis=1) / seen.clip(1)
         areas = np.outer(*map(np.diff, edges))
-        ground = _spread(means, np.where(seen > 0, most / areas, 0), bool(period))
+        level = _spread(means, np.where(seen > 0, most / areas, 0), bool(period))
 
         shares = counts / most.clip(1)[:, None] * (seen > 0)[:, None]
         # Where a field has a slope, a part of a patch is unlike the whole. So the fullest decide.
         fullness = shares / shares.max(axis=(-2, -1), keepdims=True).clip(1e-9)
         weights = shares * fullness**FULLNESS
         found = sums / counts.clip(1) - means[:, None]
-        departures = _spread(found, weights, bool(period))
+        anomalies = _spread(found, weights, bool(period))
         for layer, variable in np.ndindex(seen.shape[:2]):
             known = shares[layer, :, variable].any(axis=(1, 2))
-            _bridge(departures[layer, :, variable], known, times)
+            _bridge(anomalies[layer, :, variable], known, times)
         # Under a wide cloud, the place's own past and future say more than places far away.
-        expected = _from_other_steps(departures, weights > CLEAR, times)
-        departures = expected + _spread(found - expected, weights, bool(period))
+        expected = _from_other_steps(anomalies, weights > CLEAR, times)
+        anomalies = expected + _spread(found - expected, weights, bool(period))
         y, x = ((ends[:-1] + ends[1:] - 1) / 2 for ends in edges)
-        return cls(ground.astype(np.float32), departures.astype(np.float32), (y, x), period)
+        return cls(level.astype(np.float32), anomalies.astype(np.float32), (y, x), period)
 
     def at(
         self, layer: int, steps: np.ndarray, y: np.ndarray, x: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ground and some steps' departures, interpolated to these places."""
+        """The means and some steps' anomalies, interpolated to these places."""
         down, across = _weights(y, self.centres[0]), _weights(x, self.centres[1], self.period)
-        return down @ self.ground[layer] @ across.T, down @ self.departures[layer, steps] @ across.T
+        return down @ self.level[layer] @ across.T, down @ self.anomalies[layer, steps] @ across.T
 
 
 def _spread(values: np.ndarray, weights: np.ndarray, wraps: bool) -> np.ndarray:

@@ -18,7 +18,7 @@ class Cube:
 
     sizes: dict[str, int]  # the layers' dimensions, that of the steps if any, then y and x
     step_dim: str | None
-    times: np.ndarray  # (steps,) in usual spacings
+    times: np.ndarray  # (steps,) in units of their typical spacing
     counted: np.ndarray  # (steps,) those that statistics and training may see
     period: int | None = None  # after how many cells x has gone around the globe
     has_halo: bool = False  # whether a cell's fill depends on those around it

@@ -43,7 +43,7 @@ class Windows:
         return self.climatology.cube.block(region, self.tiling.halo)
 
     def cut(self, block: GridBlock, gathered: Values) -> list[Window]:
-        """One for each layer of a frame."""
+        """One for each layer of a block."""
         return list(self._windows(block, gathered))
 
     def _windows(self, block: GridBlock, gathered: Values) -> Iterator[Window]:

@@ -58,7 +58,7 @@ def blank(coords=None, **sizes):
     ],
 )
 def test_the_shape_decides_between_tiles_and_rows(sizes, options, expected):
-    cube = layout_of(blank(**sizes), **options).cube
+    cube = getattr(layout_of(blank(**sizes), **options), "cube", None)
     assert (cube and (cube.step_dim, *cube.plane)) == expected
 
 
@@ -117,22 +117,22 @@ def spans(length):
 
 @settings(max_examples=40)
 @given(spans(5), spans(21), spans(19), st.booleans(), st.sampled_from([(1, 4, 2), (2, 24, 8)]))
-def test_a_frame_is_a_piece_of_the_padded_whole(steps, y, x, is_global, reach):
+def test_a_block_is_a_piece_of_the_padded_whole(steps, y, x, is_global, halo):
     values, region = clouded(waves((5, 21, 19))), {"time": steps, "lat": y, "lon": x}
     data = labelled(values, is_global=is_global).transpose("lon", "time", "lat")
     layout = layout_of(data, tile=16)
-    frame = layout.cube.block(region, Halo(*reach))
-    gathered = frame.gather(layout.inputs, lambda name, index: data[name].to_numpy()[index])
-    found = window_values(layout, frame, gathered, [0])[0, :, 0]
+    block = layout.cube.block(region, Halo(*halo))
+    gathered = block.gather(layout.inputs, lambda name, index: data[name].to_numpy()[index])
+    found = window_values(layout, block, gathered, [0])[0, :, 0]
 
     around = {"mode": "wrap"} if is_global else {"constant_values": np.nan}
     whole = np.pad(values, [(40, 40), (40, 40), (0, 0)], constant_values=np.nan)
     whole = np.pad(whole, [(0, 0), (0, 0), (40, 40)], **around)
-    np.testing.assert_array_equal(found, whole[np.ix_(*(np.add(s, 40) for s in frame.extent))])
-    np.testing.assert_array_equal(found[frame.inside], values[steps, y, x])
-    for outer, inner in zip(frame.extent[1:], (y, x), strict=True):
-        assert outer.start % reach[2] == outer.stop % reach[2] == 0
-        assert min(inner.start - outer.start, outer.stop - inner.stop) >= reach[1]
+    np.testing.assert_array_equal(found, whole[np.ix_(*(np.add(s, 40) for s in block.extent))])
+    np.testing.assert_array_equal(found[block.inside], values[steps, y, x])
+    for outer, inner in zip(block.extent[1:], (y, x), strict=True):
+        assert outer.start % halo[2] == outer.stop % halo[2] == 0
+        assert min(inner.start - outer.start, outer.stop - inner.stop) >= halo[1]
 
 
 @st.composite

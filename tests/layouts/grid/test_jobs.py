@@ -5,6 +5,9 @@ import pytest
 import xarray as xr
 
 from filler_dist import Imputer, InputError
+from filler_dist.methods import METHODS
+from filler_dist.methods.base import Weights
+from filler_dist.methods.guided import Guided
 from tests.support.cubes import clouded, clouds, labelled, land, rmse, waves, write
 from tests.support.helpers import decoded, mean_filled, stored
 from tests.support.interrupts import contents, interrupted
@@ -129,9 +132,13 @@ def test_a_resumed_cube_comes_out_the_same(impute, source, out, tmp_path):
 def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch, tune):
     samples = []
     monkeypatch.setattr("filler_dist.layouts.grid.windows.SAMPLE_SIDE", 32)
-    monkeypatch.setattr(
-        "filler_dist.model.tiled.train", lambda fit, *args, **_: samples.append(args[-1]) or fit
-    )
+
+    class Watched(Guided):
+        def train_tiles(self, windows, tiling, statistics, training):
+            samples.append(windows)
+            return Weights({"tiling": tiling.to_json()}), None
+
+    monkeypatch.setitem(METHODS, "guided", Watched())
     values = clouded(waves((9, 300, 300)))
     values[:, :150] = np.nan
     options = {"tile": 16, "fit_rows": ":7", "sample_size": "4MB", "progress": False}
