@@ -16,7 +16,7 @@ Region = dict[str, slice]  # a dimension that is left out is taken whole
 Values = dict[str, np.ndarray]  # a region of some variables, as stored
 Arrays = dict[str, Any]  # whole variables: Zarr, NetCDF, NumPy or Dask arrays
 
-MOST_CELLS = 10**13  # in a variable; metadata can claim any number at no cost
+MOST_CELLS = 10**13  # in a variable; metadata can declare any number at no cost
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY = "number", "category"  # the roles that get filled; any other is a reason not to
 

@@ -53,34 +53,34 @@ class Fingerprint:
                     kind = "changed" if is_known[number] else "new"
                     named[kind] = [*named[kind], name][:MOST_NAMED]
                     counts[kind] += 1
-        words = [
-            f"{kind}: {listing(named[kind])}" + (f" and {more:,} more" if more else "")
-            for kind, count in counts.items()
-            if count
-            for more in [count - len(named[kind])]
-        ]
-        gone = int((~accounted).sum())
-        return "; ".join([*words, *([f"removed: {gone:,} of its objects"] if gone else [])])
+        found = []
+        for kind in filter(counts.get, named):
+            more = counts[kind] - len(named[kind])
+            rest = f" and {more:,} more" if more else ""
+            found.append(f"{kind}: {listing(named[kind])}{rest}")
+        if gone := int((~accounted).sum()):
+            found.append(f"removed: {gone:,} of its objects")
+        return "; ".join(found)
 
 
 def _scan(inputs: Iterable[AnyPath]) -> Iterator[tuple[str, tuple[int, int]]]:
-    for place in inputs:
-        for name, state in _states(place):
+    for path in inputs:
+        for name, state in _states(path):
             yield name, (_hash(name.encode(errors="replace")), _hash(state))
 
 
-def _states(place: AnyPath) -> Iterator[tuple[str, bytes]]:
-    root = str(place)
-    if not can_list(place):  # a web server shows no more than the top of a store
+def _states(path: AnyPath) -> Iterator[tuple[str, bytes]]:
+    root = str(path)
+    if not can_list(path):  # a web server shows no more than the top of a store
         for name in METADATA_FILES:
-            if content := objects.read(place / name):
+            if content := objects.read(path / name):
                 yield f"{root}/{name}", content
-    if file := objects.describe(place):
+    if file := objects.describe(path):
         yield root, f"{file.size} {file.version}".encode()
-    elif can_list(place):
-        for name, size, version in objects.walk(place):
+    elif can_list(path):
+        for name, size, version in objects.walk(path):
             if posixpath.basename(name) in METADATA_FILES:
-                yield f"{root}/{name}", objects.read(place / name) or b""
+                yield f"{root}/{name}", objects.read(path / name) or b""
             elif not _is_litter(name):
                 yield f"{root}/{name}", f"{size} {version}".encode()
 

@@ -81,12 +81,12 @@ def fit_name(number: int) -> str:
     return f"fit-{number}.safetensors"
 
 
-def read_versioned(place: AnyPath, data: bytes, key: str, known: int) -> dict[str, Any]:
+def read_versioned(path: AnyPath, data: bytes, key: str, known: int) -> dict[str, Any]:
     """A JSON object whose `key` gives its format."""
     try:
         fields = dict(json.loads(data))
         found = int(fields[key])
     except (ValueError, TypeError, KeyError):
-        raise InputError(f"{place} is damaged. Restore it, or choose another output.") from None
-    check_format(place, found, known)
+        raise InputError(f"{path} is damaged. Restore it, or choose another output.") from None
+    check_format(path, found, known)
     return fields

@@ -1,6 +1,6 @@
-"""One job at a time: a claim with a heartbeat, which a later job removes once it stops beating.
+"""One job at a time: a lease with a heartbeat, which a later job removes once it stops beating.
 
-A job writes its own claim and then looks for others, so two that start together cannot both
+A job writes its own lease and then looks for others, so two that start together cannot both
 win. That needs neither conditional writes nor clocks that agree.
 """
 
@@ -29,15 +29,15 @@ WATCH_SECONDS = 0.2
 
 @contextmanager
 def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease]:
-    """Claim an output, with the claims in `folder`, and keep the heart beating."""
+    """Take an output's lease, among those in `folder`, and keep the heart beating."""
     while True:
         _remove_the_dead(folder, output, reporter)
         # A new name each time: a job that saw the last one go may be about to remove it.
         lease, stop = Lease(folder / uuid.uuid4().hex), threading.Event()
         heart = threading.Thread(target=_beat, args=(lease, stop), name="filler-lease", daemon=True)
         try:
-            _stake(lease)
-            if _claims(folder) == [lease]:
+            _announce(lease)
+            if _leases(folder) == [lease]:
                 _remove_drafts_beside(lease)
                 heart.start()
                 yield lease
@@ -50,11 +50,11 @@ def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease
 
 def holder(folder: AnyPath) -> dict[str, Any] | None:
     """The host and process of the job that is alive. Seeing that none is takes LAPSE_SECONDS."""
-    return _living(_claims(folder))
+    return _living(_leases(folder))
 
 
 def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> None:
-    if others := _claims(folder):
+    if others := _leases(folder):
         reporter.say(f"Another job had {output}. Watching whether it is still alive.")
         if alive := _living(others):
             raise JobError(
@@ -73,7 +73,7 @@ def _remove_drafts_beside(lease: Lease) -> None:
             objects.remove_tree(folder / name)
 
 
-def _stake(lease: Lease) -> None:
+def _announce(lease: Lease) -> None:
     who = {"host": socket.gethostname(), "pid": os.getpid()}
     try:
         objects.write(lease.place, json.dumps(who).encode())
@@ -83,18 +83,18 @@ def _stake(lease: Lease) -> None:
         lease.folder.mkdir(exist_ok=True)
 
 
-def _claims(folder: AnyPath) -> list[Lease]:
+def _leases(folder: AnyPath) -> list[Lease]:
     names = objects.children(folder)
     return [Lease(folder / name.removesuffix(".json")) for name in names if name.endswith(".json")]
 
 
-def _living(claims: list[Lease]) -> dict[str, Any] | None:
-    first = [objects.read(lease.folder / "beat") for lease in claims]
-    deadline, standing = time.monotonic() + LAPSE_SECONDS, bool(claims)
+def _living(leases: list[Lease]) -> dict[str, Any] | None:
+    first = [objects.read(lease.folder / "beat") for lease in leases]
+    deadline, standing = time.monotonic() + LAPSE_SECONDS, bool(leases)
     while standing and time.monotonic() < deadline:
         time.sleep(WATCH_SECONDS)
         standing = False
-        for lease, before in zip(claims, first, strict=True):
+        for lease, before in zip(leases, first, strict=True):
             beat, who = objects.read(lease.folder / "beat"), objects.read(lease.place)
             if who and beat not in (before, None):
                 return dict(json.loads(who))
@@ -103,19 +103,19 @@ def _living(claims: list[Lease]) -> dict[str, Any] | None:
 
 
 def _beat(lease: Lease, stop: threading.Event) -> None:
-    place = lease.folder / "beat"
+    path = lease.folder / "beat"
     while not stop.is_set():
         # The job's own next write meets the same trouble, and reports it.
         with suppress(JobError, OSError):
-            if isinstance(place, Path):  # unsynced, or it would wait for the workers' writes
-                place.write_text(uuid.uuid4().hex)
+            if isinstance(path, Path):  # unsynced, or it would wait for the workers' writes
+                path.write_text(uuid.uuid4().hex)
             else:
-                lease.write(place, uuid.uuid4().hex.encode())
+                lease.write(path, uuid.uuid4().hex.encode())
         stop.wait(BEAT_SECONDS)
 
 
 def _release(lease: Lease, heart: threading.Thread) -> None:
-    """A store that is down must not hold up the exit: a claim lapses by itself."""
+    """A store that is down must not hold up the exit: a lease lapses by itself."""
 
     def leave() -> None:
         if heart.is_alive():

@@ -116,7 +116,7 @@ def stage_progress(journal: Journal) -> list[StageProgress]:
         if state := journal.recall(name):
             done = state["done"] + sum(number >= state["done"] for number in marks)
             found.append(StageProgress(state["title"], done, state["total"], state["started"]))
-    return sorted(found, key=lambda standing: standing.started)
+    return sorted(found, key=lambda stage: stage.started)
 
 
 def _number(name: str) -> int:

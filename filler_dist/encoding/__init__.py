@@ -1,1 +1,1 @@
-"""Inputs and outputs: gaps and packing, and labelled arrays as rows of features."""
+"""What stored values mean: missing values, packing, categories, angles, axes and roles."""

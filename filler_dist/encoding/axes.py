@@ -23,7 +23,7 @@ BAND = re.compile(r"(?i)band|channel|wavelength|freq")
 VERSION = re.compile(r"(?i)expver|version")
 MOST_VERSIONS = 4
 TELLING_ATTRIBUTES = ("axis", "standard_name", "units", "positive")
-EVEN = 0.15  # months differ from their usual length by less
+EVEN = 0.15  # months differ from their median length by less
 
 
 @dataclass(frozen=True)
@@ -43,17 +43,15 @@ class Axes:
 
     def plane(self, plain: bool) -> tuple[str, str] | None:
         """The dimensions of a map. With `plain`, being called y and x is enough."""
-        y, x = (
-            self._find(NORTH | {"y"} if plain else NORTH),
-            self._find(EAST | {"x"} if plain else EAST),
-        )
+        y = self._find(NORTH | {"y"} if plain else NORTH)
+        x = self._find(EAST | {"x"} if plain else EAST)
         return (y, x) if y and x and y != x else self._swath()
 
     def is_vertical(self, dim: str) -> bool:
-        return bool(self._words(dim) & VERTICAL)
+        return bool(self._terms(dim) & VERTICAL)
 
     def times(self, dim: str) -> np.ndarray:
-        """The steps' times, in their usual spacing. Without a usable coordinate, they are even."""
+        """The steps' times, in their median spacing. Without a usable coordinate, they are even."""
         even = np.arange(self.variable.sizes[dim], dtype=float)
         values = self._values(dim) if dim == self.time and len(even) > 2 else None
         if values is None:
@@ -65,14 +63,14 @@ class Axes:
         elif values.dtype.kind not in "iuf":
             return even
         spacings = np.diff(values.astype(float))
-        usual = np.median(np.abs(spacings))
-        if not usual > 0 or np.allclose(np.abs(spacings), usual, rtol=EVEN, atol=0):
+        median = np.median(np.abs(spacings))
+        if not median > 0 or np.allclose(np.abs(spacings), median, rtol=EVEN, atol=0):
             return even
-        return np.concatenate([[0.0], spacings.cumsum() / usual])
+        return np.concatenate([[0.0], spacings.cumsum() / median])
 
     def period(self, dim: str) -> int | None:
         """How many cells go around the globe, if a longitude does. Its last may be its first."""
-        values = self._values(dim) if self._words(dim) & LONGITUDE else None
+        values = self._values(dim) if self._terms(dim) & LONGITUDE else None
         if values is None or values.dtype.kind not in "iuf" or len(values) < 3:
             return None
         degrees = np.unwrap(values.astype(float), period=360)
@@ -87,20 +85,20 @@ class Axes:
             own = {dim: n for dim, n in other.sizes.items() if n > 1}
             if len(own) == 2 and own.items() <= sizes.items():
                 name = posixpath.basename(other.name)
-                spanned.setdefault(frozenset(own), set()).update(_words(name, other))
+                spanned.setdefault(frozenset(own), set()).update(_terms(name, other))
         feature = self.source.groups.get(self.variable.group, {}).get("featureType", "")
-        for dims, categories in spanned.items():
+        for dims, terms in spanned.items():
             are_tracks = TRACKS.search(str(feature)) or any(map(PLATFORM.search, dims))
-            if categories & LATITUDE and categories & LONGITUDE and not are_tracks:
+            if terms & LATITUDE and terms & LONGITUDE and not are_tracks:
                 y, x = (dim for dim in sizes if dim in dims)
                 return y, x
         return None
 
-    def _find(self, categories: set[str]) -> str | None:
-        return next((dim for dim in self.variable.dims if self._words(dim) & categories), None)
+    def _find(self, terms: set[str]) -> str | None:
+        return next((dim for dim in self.variable.dims if self._terms(dim) & terms), None)
 
-    def _words(self, dim: str) -> set[str]:
-        return _words(dim, self.source.coordinate(self.variable, dim))
+    def _terms(self, dim: str) -> set[str]:
+        return _terms(dim, self.source.coordinate(self.variable, dim))
 
     def _values(self, dim: str) -> np.ndarray | None:
         coordinate = self.source.coordinate(self.variable, dim)
@@ -121,6 +119,6 @@ def may_hold_versions(dim: str, sizes: Mapping[str, int]) -> bool:
     return bool(VERSION.search(dim)) or (len(sizes) > 2 and not is_known)
 
 
-def _words(name: str, coordinate: Variable | None) -> set[str]:
+def _terms(name: str, coordinate: Variable | None) -> set[str]:
     attrs = coordinate.attrs if coordinate else {}
-    return {str(word).lower() for word in (name, *map(attrs.get, TELLING_ATTRIBUTES))}
+    return {str(term).lower() for term in (name, *map(attrs.get, TELLING_ATTRIBUTES))}

@@ -21,15 +21,15 @@ def null_of(attrs: Mapping[str, Any]) -> str:
     return NULL if isinstance(declared, str) and declared == NULL else ""
 
 
-def spelling(word: Any) -> str:
+def spelling(level: Any) -> str:
     """What tells one level from another: neither padding nor the case of true and false does."""
-    text = str(word).strip()
+    text = str(level).strip()
     return text.lower() if text.lower() in ("true", "false") else text
 
 
 @dataclass(frozen=True)
 class CategoricalEncoding:
-    """Text or booleans with few levels. A level's number is its place in `words`."""
+    """Text or booleans with few levels. A level's number is its place in `categories`."""
 
     categories: tuple[Any, ...]
     markers: tuple[str, ...]
@@ -45,7 +45,7 @@ class CategoricalEncoding:
         missing: Sequence[MissingValueSpec] = (),
         not_missing: Sequence[MissingValueSpec] = (),
     ) -> "CategoricalEncoding":
-        markers = {claim.text for claim in missing} - {claim.text for claim in not_missing}
+        markers = {spec.text for spec in missing} - {spec.text for spec in not_missing}
         return cls(categories, tuple(sorted(markers)), null_of(variable.attrs))
 
     def describe(self, blanks: Sequence[str]) -> list[str]:
@@ -53,12 +53,12 @@ class CategoricalEncoding:
         return [", ".join(blanks) or "NaN", *named]
 
     def decode(self, raw: np.ndarray, precision: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-        """A word outside the levels is no gap, but tells a method nothing: it too is NaN."""
+        """Text outside the levels is no gap, but tells a method nothing: it too is NaN."""
         import pandas as pd  # a slow import, which numbers do without
 
         codes, distinct = pd.factorize(raw.astype(object).ravel())
         texts = [*map(spelling, distinct), self.null]  # factorize gives a null the code -1
-        numbers = {spelling(word): number for number, word in enumerate(self.categories)}
+        numbers = {spelling(level): number for number, level in enumerate(self.categories)}
         gaps = np.array([text in (self.null, *map(spelling, self.markers)) for text in texts])
         values = np.where(gaps, np.nan, [numbers.get(text, np.nan) for text in texts])
         return values.astype(precision)[codes].reshape(raw.shape), gaps[codes].reshape(raw.shape)

@@ -46,8 +46,8 @@ def assign_roles(
 
 def resolve(name: str, group: str, paths: Container[str]) -> str | None:
     """What a name in a group's metadata means: a path, or else the nearest variable above."""
-    for place in [group] if "/" in name else enclosing(group):
-        if (path := posixpath.normpath(posixpath.join(place, name)).lstrip("/")) in paths:
+    for folder in [group] if "/" in name else enclosing(group):
+        if (path := posixpath.normpath(posixpath.join(folder, name)).lstrip("/")) in paths:
             return path
     return None
 
@@ -61,8 +61,8 @@ def _references(attrs: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
                     yield name, role
 
 
-def _look_up(roles: Mapping[str, str], word: Any) -> str | None:
-    return next((role for pattern, role in roles.items() if re.fullmatch(pattern, str(word))), None)
+def _look_up(roles: Mapping[str, str], name: Any) -> str | None:
+    return next((role for pattern, role in roles.items() if re.fullmatch(pattern, str(name))), None)
 
 
 def _role(variable: Variable) -> str:

@@ -38,13 +38,13 @@ class Mask:
         if not self.variable.is_numeric:
             import pandas as pd  # a slow import, which numbers do without
 
-            categories = pd.Series(raw.astype(object).ravel()).fillna("").astype(str).str.lower()
-            if len(strange := categories[~categories.isin(YES + NO)]):
+            texts = pd.Series(raw.astype(object).ravel()).fillna("").astype(str).str.lower()
+            if len(strange := texts[~texts.isin(YES + NO)]):
                 raise InputError(
                     f"{self.variable.name} must hold true or false, or 1 or 0, to serve as a "
                     f"mask, but it holds {strange.iloc[0]!r}."
                 )
-            return categories.isin(YES).to_numpy().reshape(raw.shape)
+            return texts.isin(YES).to_numpy().reshape(raw.shape)
         encoding = NumericEncoding.of(self.variable, not_missing=[MissingValueSpec(VALID_RANGE)])
         meant = raw.astype(encoding.stored, copy=False).view(encoding.dtype)
         known = ~(np.isnan(raw) | np.isin(meant, [marker.value for marker in encoding.markers]))
@@ -66,7 +66,7 @@ def find_masks(name: str, source: Source, option: str) -> list[Mask]:
     raise InputError(f"{source.unknown(name, option)}{meanings}")
 
 
-def check_same_places(source: Source, other: Source, mask: Variable) -> None:
+def check_same_coordinates(source: Source, other: Source, mask: Variable) -> None:
     """A mask from another file is applied by position, so its coordinates must be the data's."""
     for dim in mask.dims:
         theirs = other.coordinate(mask, dim)

@@ -123,7 +123,7 @@ class NumericEncoding:
     ) -> "NumericEncoding":
         attrs, stored = variable.attrs, variable.dtype.newbyteorder("=")
         dtype = meant_dtype(variable)
-        cleared = _claimed(variable, not_missing, "--not-missing")
+        cleared = _given(variable, not_missing, "--not-missing")
         found = _markers(variable, missing)
         for exception in cleared:
             found = [rest for marker in found for rest in _without(marker, exception)]
@@ -220,9 +220,8 @@ class NumericEncoding:
             return
         values = raw[self.rejected(raw.view(self.stored))]
         if self.dtype.kind == "f":  # a whole number is more likely a code for a gap
-            values = values[
-                (np.abs(values) < self.range.doubted_below) & (values != values.round())
-            ]
+            is_small = np.abs(values) < self.range.doubted_below
+            values = values[is_small & (values != values.round())]
         if values.size:
             limits = "{:g} to {:g}".format(*self.valid)
             raise doubted_range(self.name, f"is {limits}, and rejects values such as {values[0]:g}")
@@ -288,9 +287,9 @@ def doubted_range(name: str, reason: str) -> InputError:
     )
 
 
-def _names_range(variable: Variable, claims: Sequence[MissingValueSpec]) -> bool:
-    named = [claim for claim in claims if claim.text == VALID_RANGE]
-    if any(claim.columns is not None for claim in named):
+def _names_range(variable: Variable, specs: Sequence[MissingValueSpec]) -> bool:
+    named = [spec for spec in specs if spec.text == VALID_RANGE]
+    if any(spec.columns is not None for spec in named):
         raise InputError(
             f"A valid range holds for all columns. Name them all: {variable.name}={VALID_RANGE}."
         )
@@ -313,14 +312,14 @@ def _markers(variable: Variable, missing: Sequence[MissingValueSpec]) -> list[Ma
         *declared,
         *marked("fill_value", variable.fill_value or None),
         *marked("missing_value", *np.atleast_1d(attrs.get("missing_value", []))),
-        *_claimed(variable, missing, "--missing"),
+        *_given(variable, missing, "--missing"),
         *marked(NAT, np.iinfo(np.int64).min if is_time else None),
         *marked(DEFAULT_FILL, variable.default_fill if has_default else None),
     ]
 
 
-def _claimed(variable: Variable, claims: Sequence[MissingValueSpec], option: str) -> list[Marker]:
-    held = ((cast_marker(claim.text, variable), claim.columns) for claim in claims)
+def _given(variable: Variable, specs: Sequence[MissingValueSpec], option: str) -> list[Marker]:
+    held = ((cast_marker(spec.text, variable), spec.columns) for spec in specs)
     return [Marker(value, option, columns) for value, columns in held if value is not None]
 
 

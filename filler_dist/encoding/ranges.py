@@ -13,7 +13,7 @@ import numpy as np
 
 RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 UNLIMITED = (-math.inf, math.inf)
-PACKED_REACH = (1000, 2**16)  # how far from zero the limits of packed integers lie
+PACKED_LIMITS = (1000, 2**16)  # how far from zero the limits of packed integers lie
 
 
 class Range(NamedTuple):
@@ -36,11 +36,10 @@ class Range(NamedTuple):
         are_integers = all(isinstance(limit, int) for limit in given)
         as_stored = cls(*sorted(_as_stored(limit, stored, dtype) for limit in limits))
         if dtype.kind == "f":
-            reach = max(map(abs, given), default=0)
-            look_packed = are_integers and PACKED_REACH[0] <= reach < PACKED_REACH[1]
-            return as_stored._replace(
-                doubted_below=reach / 20 * (look_packed and packing == (1, 0))
-            )
+            largest = max(map(abs, given), default=0)
+            look_packed = are_integers and PACKED_LIMITS[0] <= largest < PACKED_LIMITS[1]
+            is_doubted = look_packed and packing == (1, 0)
+            return as_stored._replace(doubted_below=largest / 20 * is_doubted)
         if are_integers or packing == (1, 0):
             return as_stored
 

@@ -50,9 +50,8 @@ class Profile:
         categories = None
         if kind in ("text", "levels"):
             distinct = values.unique()
-            categories = (
-                frozenset(map(_plain, distinct)) if len(distinct) <= MAX_CATEGORIES else None
-            )
+            if len(distinct) <= MAX_CATEGORIES:
+                categories = frozenset(map(_plain, distinct))
             texts = [text for x in distinct[:PROBE] if (text := str(x))]
             if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
@@ -60,11 +59,8 @@ class Profile:
 
     def merge(self, other: Self) -> Self:
         kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
-        categories = (
-            None
-            if self.categories is None or other.categories is None
-            else self.categories | other.categories
-        )
+        ours, theirs = self.categories, other.categories
+        categories = None if ours is None or theirs is None else ours | theirs
         return type(self)(
             kinds.pop() if len(kinds) == 1 else "text",
             self.rows + other.rows,
@@ -76,11 +72,11 @@ class Profile:
 
     @property
     def levels(self) -> tuple[Any, ...] | None:
-        """Spellings of one word are one level, which is written as the shortest."""
+        """Spellings of one value are one level, which is written as the shortest."""
         if self.categories is None:
             return None
-        longest_first = sorted(self.categories, key=lambda word: (-len(str(word)), str(word)))
-        return tuple(sorted({spelling(word): word for word in longest_first}.values(), key=str))
+        longest_first = sorted(self.categories, key=lambda level: (-len(str(level)), str(level)))
+        return tuple(sorted({spelling(x): x for x in longest_first}.values(), key=str))
 
     def role(self, name: str, is_first: bool) -> str:
         if self._is_ticks():
@@ -107,7 +103,7 @@ class Profile:
             return False
         if self.kind == NUMBER:
             return self.only_ones
-        mark, *others = {spelling(word).lower() for word in self.categories or [""]}
+        mark, *others = {spelling(level).lower() for level in self.categories or [""]}
         return self.kind in ("text", "levels") and not others and bool(TICK.fullmatch(mark))
 
     def _is_id(self, name: str, is_first: bool) -> bool:
@@ -160,9 +156,8 @@ def with_categories(source: Source, names: Sequence[str]) -> Source:
             pieces = (np.asarray(array[i : i + step]) for i in range(0, variable.size, step))
             columns = (Series(piece.astype(object)) for piece in pieces)
             profiles = (Profile.of(_without_gaps(column, variable)) for column in columns)
-            variables[variable.name] = replace(
-                variable, categories=reduce(Profile.merge, profiles).levels
-            )
+            levels = reduce(Profile.merge, profiles).levels
+            variables[variable.name] = replace(variable, categories=levels)
     return replace(source, variables=variables)
 
 
@@ -188,7 +183,7 @@ def kind_of(column: "pd.Series") -> str:
     return {"boolean": "levels", "string": "text", "empty": "text"}.get(content, "other")
 
 
-def _plain(word: Any) -> Any:
+def _plain(level: Any) -> Any:
     """A level as a JSON value."""
-    word = word.item() if isinstance(word, np.generic) else word
-    return word if isinstance(word, str | bool | int | float) else str(word)
+    level = level.item() if isinstance(level, np.generic) else level
+    return level if isinstance(level, str | bool | int | float) else str(level)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
+from urllib.parse import unquote
 
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError
@@ -19,6 +20,7 @@ from filler_dist.storage.scratch import Scratch
 
 OUTPUT_FORMAT = 2  # the version of what an output says of its job
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,10 @@ class TextOptions:
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | None = None
+
+
+class Verbatim(TextOptions):
+    """For text that was written from typed columns: one row of exact names, then only data."""
 
 
 def suffix_of(path: AnyPath) -> str:
@@ -44,8 +50,17 @@ class Opening:
     text: TextOptions
     scratch: Scratch
     reporter: Reporter
-    is_text: dict[str, bool] = field(default_factory=dict)  # what a model knows of columns
+    is_text: dict[str, bool] = field(default_factory=dict)  # of the columns that are known
     folders: Sequence[Sequence[str]] = ()  # between IN and each file; they may name partitions
+
+    def partition_keys(self) -> dict[str, list[str | None]]:
+        """The columns that folders named key=value add, as in Hive, with each file's value."""
+        files = []
+        for names in self.folders:
+            pairs = (name.split("=", 1) for name in names if name.find("=") > 0)
+            files.append({unquote(k): None if x == HIVE_NULL else unquote(x) for k, x in pairs})
+        keys = dict.fromkeys(key for own in files for key in own)
+        return {key: [own.get(key) for own in files] for key in keys}
 
 
 @dataclass(frozen=True)
@@ -61,26 +76,44 @@ class Export:
 
 
 class Format(ABC):
+    """A format that is read. It takes effect once it is listed in `formats.FORMATS`."""
+
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()
     is_table: ClassVar[bool] = False
+    # Libraries that it imports on first use, and the package's extra that installs them.
+    libraries: ClassVar[tuple[str, ...]] = ()
+    extra: ClassVar[str] = "all"
 
     @abstractmethod
     def open(self, files: list[Any], opening: Opening) -> Source:
-        """From local files, or one store anywhere. Values stay as they are stored."""
+        """From local files, or one store anywhere.
+
+        Values stay as they are stored. The arrays go to the workers, so they should be lazy.
+        """
 
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:  # noqa: B027
         """Before any work, refuse what an output in this format could not hold."""
+
+    def require(self) -> None:
+        try:
+            for library in self.libraries:
+                import_module(library)
+        except ModuleNotFoundError as error:
+            raise InputError(
+                f"This format needs {error.name}. Install filler-dist with its extra: "
+                f'pip install ".[{self.extra}]" in its folder.'
+            ) from error
 
 
 class FileFormat(Format):
     """A format that is also written: as one file, from the store that the workers fill."""
 
-    extra: ClassVar[tuple[str, str]]  # the package's extra that it needs, and a module of that
     is_compressible: ClassVar[bool] = False
 
     @abstractmethod
-    def export(self, export: Export, draft: Path, progress: Progress) -> None: ...
+    def export(self, export: Export, draft: Path, progress: Progress) -> None:
+        """Write the local file `draft`, so that `provenance` finds `export.provenance` again."""
 
     @abstractmethod
     def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
@@ -92,12 +125,3 @@ class FileFormat(Format):
 
     def publish(self, draft: Path, path: AnyPath, provenance: dict[str, Any]) -> None:
         objects.publish(draft, path)
-
-    def require(self) -> None:
-        try:
-            import_module(self.extra[1])
-        except ModuleNotFoundError as error:
-            raise InputError(
-                f"This format needs {error.name}. Install filler-dist with its extra: "
-                f'pip install ".[{self.extra[0]}]" in its folder.'
-            ) from error

@@ -1,19 +1,29 @@
 """From what a user gives as IN to the store or the files that it means."""
 
+import fnmatch
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filler_dist.errors import InputError
+from filler_dist.errors import InputError, StorageError
 from filler_dist.io.base import suffix_of
 from filler_dist.io.formats import by_suffix
-from filler_dist.io.lakes import check_has_no_log
+from filler_dist.io.tables.format import Parquet
 from filler_dist.storage import globs, objects, web
 from filler_dist.storage.paths import AnyPath, PathLike, PathResolver, is_url
 from filler_dist.storage.zarr_store import JOB_FOLDER, can_list, is_store
 
 # As in Spark, but for a partition such as _date=2020.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
+# Table formats with a log: the folder of each one's log, and a name in it.
+LOGS = {
+    "Delta Lake": ("_delta_log", "*"),
+    "Apache Iceberg": ("metadata", "*.metadata.json*"),
+    "Apache Hudi": (".hoodie", "*"),
+    "Apache Paimon": ("snapshot", "snapshot-[0-9]*"),
+    "Spark streaming": ("_spark_metadata", "*"),
+}
 
 
 class Inputs(NamedTuple):
@@ -29,9 +39,9 @@ class Inputs(NamedTuple):
         return self.files + self.mask
 
 
-def find_inputs(source: PathLike, keep_missing: str | None, places: PathResolver) -> Inputs:
+def find_inputs(source: PathLike, keep_missing: str | None, resolve: PathResolver) -> Inputs:
     """`keep_missing` may be FILE:VARIABLE."""
-    files = locate(origin := places(source, "in"))
+    files = locate(origin := resolve(source, "in"))
     depth = len(globs.split(origin)[0].parts)
     folders = tuple(tuple(file.parts[depth:-1]) for file in files)
     holder = (keep_missing or "").rpartition(":")[0]
@@ -39,7 +49,7 @@ def find_inputs(source: PathLike, keep_missing: str | None, places: PathResolver
     is_file = holder and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
-    return Inputs(files, locate(places(holder, "in")) if is_file else [], folders)
+    return Inputs(files, locate(resolve(holder, "in")) if is_file else [], folders)
 
 
 def locate(path: AnyPath) -> list[AnyPath]:
@@ -58,7 +68,7 @@ def locate(path: AnyPath) -> list[AnyPath]:
         raise InputError(f"{path} is an unfinished output. Run the command that began it again.")
     if not (found := _inside(path) if objects.exists(path) else globs.matches(path)):
         raise InputError(f"There is nothing at {path}. Check the path.")
-    check_has_no_log(found)
+    _check_has_no_log(found)
     # part-2 comes before part-10
     return sorted(found, key=lambda p: re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)))
 
@@ -66,6 +76,29 @@ def locate(path: AnyPath) -> list[AnyPath]:
 def _inside(folder: AnyPath) -> list[AnyPath]:
     names = (entry.name for entry in objects.walk(folder))
     visible = (folder / name for name in names if not HIDDEN.search(name))
-    found = [place for place in visible if by_suffix(place)]
+    found = [file for file in visible if by_suffix(file)]
     # Beside real data, a .txt file is a note.
-    return [place for place in found if suffix_of(place) != ".txt"] or found or [folder]
+    return [file for file in found if suffix_of(file) != ".txt"] or found or [folder]
+
+
+def _check_has_no_log(files: list[AnyPath]) -> None:
+    """A table with a log also holds earlier versions' files. The log may be in any folder above."""
+    tables = (file for file in files if suffix_of(file) in Parquet.suffixes)
+    homes = {(file.resolve() if isinstance(file, Path) else file).parent for file in tables}
+    above = {folder for home in homes for folder in (home, *home.parents)}
+    # A lake has thousands of partitions, such as year=2020, and none is a table's top.
+    folders = sorted((folder for folder in above if "=" not in folder.name), key=str)
+    for folder, kind in zip(folders, objects.each(_kind_of_log, folders), strict=True):
+        if kind:
+            raise InputError(
+                f"{folder} is a table of {kind}: only its log says which files and rows are "
+                "current. Export it to plain Parquet with that format's own reader, and give that."
+            )
+
+
+def _kind_of_log(folder: AnyPath) -> str | None:
+    for kind, (log, name) in LOGS.items():
+        with suppress(StorageError):  # a folder above the input may be closed to us
+            if fnmatch.filter(objects.children(folder / log), name):
+                return kind
+    return None

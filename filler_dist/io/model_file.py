@@ -37,7 +37,7 @@ def save(model: Model, path: AnyPath) -> None:
 def read(path: AnyPath, decoder: Any = None) -> Model:
     """Read a model file, or the model in a Zarr output."""
     objects.check_reach(path)
-    found = next((place for place in (path, path / JOB_MODEL) if objects.describe(place)), None)
+    found = next((file for file in (path, path / JOB_MODEL) if objects.describe(file)), None)
     if found is None:
         raise InputError(f"There is no model file at {path}. `filler fit IN MODEL` makes one.")
     damaged = InputError(f"{path} is damaged, or is no filler model. Copy or fit it again.")

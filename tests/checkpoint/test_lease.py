@@ -26,11 +26,11 @@ def hold(out):
 
 def test_a_second_job_is_refused_and_the_first_goes_on(impute, source, out):
     write_array(source, hide(curve()))
-    with hold(out) as claim:
+    with hold(out) as lease:
         with pytest.raises(JobError, match=r"Another job is writing .* process \d+ on"):
             impute(source, out, overwrite=True)
         assert status(out).state == "running"
-        claim.check()
+        lease.check()
     assert impute(source, out).filled
 
 
@@ -38,7 +38,7 @@ def test_a_silent_job_is_replaced_and_cannot_write_when_it_wakes(out, monkeypatc
     monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
     (old := Lease(out / ".filler/leases/old")).folder.mkdir(parents=True)
     old.place.write_text(json.dumps({"host": "node7", "pid": 1}))
-    old.write(out / "chunk", b"old")  # so it has just looked at its claim, and trusts it
+    old.write(out / "chunk", b"old")  # so it has just looked at its lease, and trusts it
     with hold(out) as new:
         new.write(out / "chunk", b"new")
         with pytest.raises(JobError, match="taken the output over"):
@@ -47,19 +47,19 @@ def test_a_silent_job_is_replaced_and_cannot_write_when_it_wakes(out, monkeypatc
 
 
 def test_a_job_that_stood_back_and_tried_again_is_not_taken_for_dead(out, monkeypatch):
-    stake, staked = locking._stake, []
+    announce, announced = locking._announce, []
 
-    def with_a_rival_at_first(claim):
-        stake(claim)
-        staked.append(claim)
-        if len(staked) == 1:
-            stake(Lease(claim.folder.with_name("rival")))
+    def with_a_rival_at_first(lease):
+        announce(lease)
+        announced.append(lease)
+        if len(announced) == 1:
+            announce(Lease(lease.folder.with_name("rival")))
 
     monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
-    monkeypatch.setattr(locking, "_stake", with_a_rival_at_first)
-    with hold(out) as claim:
-        locking._remove(staked[0])  # as a slow job does that saw the first claim go
-        claim.check()
+    monkeypatch.setattr(locking, "_announce", with_a_rival_at_first)
+    with hold(out) as lease:
+        locking._remove(announced[0])  # as a slow job does that saw the first lease go
+        lease.check()
 
 
 def test_of_jobs_that_start_together_only_one_holds_the_output_at_a_time(out):

@@ -26,7 +26,7 @@ def put(root, *names):
 
 
 def found(root, pattern):
-    return [str(place).removeprefix(f"{root}/") for place in locate(root / pattern)]
+    return [str(path).removeprefix(f"{root}/") for path in locate(root / pattern)]
 
 
 @pytest.mark.parametrize("name", ["run[1]", "run?", "r*"])
@@ -98,7 +98,7 @@ def test_an_output_beside_a_patterns_files_is_finished_the_second_time(impute, t
     assert [impute(*job).already_finished for _ in range(2)] == [False, True]
 
 
-def test_an_alias_of_a_protocol_is_the_same_place(tmp_path, monkeypatch):
+def test_an_alias_of_a_protocol_is_the_same_path(tmp_path, monkeypatch):
     class Blobs(MemoryFileSystem):
         protocol, root_marker = ("abfs", "az"), ""
 

@@ -16,8 +16,9 @@ import xarray as xr
 import zarr
 
 from filler_dist.cluster.preflight import Preflight
-from filler_dist.io import formats, inputs
+from filler_dist.io import inputs
 from filler_dist.io.tables import staging
+from filler_dist.io.zarr.reader import open_store
 from filler_dist.jobs import crosscheck
 from filler_dist.pipeline.verify import Findings
 from tests.support.helpers import curve, hide, write_array, write_dataset
@@ -25,7 +26,7 @@ from tests.support.spoiling import spoiled
 
 GAPPY = hide(curve(40, 3), 0.2)
 NUMBERS = {"a": GAPPY[:, 0], "b": GAPPY[:, 1].astype(float)}
-CHANGED = "to a plain reader, {} observed cells differ from the input, first {}"
+CHANGED = "in the cross-check, {} observed cells differ from the input, first {}"
 TABLES = ["out.csv", "out.parquet", "out.zarr", "out.nc"]
 
 
@@ -41,13 +42,13 @@ def passes(impute, verify, tmp_path):
 
 
 @pytest.fixture
-def plain_faults(verify, monkeypatch):
+def cross_check(verify, monkeypatch):
     """What `verify` finds when its first check sees nothing, as if the job's reader had erred."""
 
     def find(source, target):
         with monkeypatch.context() as patch:
-            patch.setattr("filler_dist.api.verify._flaws", lambda *args: [])
-            patch.setattr("filler_dist.api.verify._compare", lambda *args: Findings())
+            patch.setattr("filler_dist.jobs.audit.find_flaws", lambda *args: [])
+            patch.setattr("filler_dist.jobs.audit.verify", lambda *args: Findings())
             found = verify(source, target)
         assert (found.ok, found.unchecked) == (not found.faults, [])
         return found.faults
@@ -64,7 +65,7 @@ def with_column(name, values):
     return lambda table: table.set_column(table.schema.get_field_index(name), name, [values])
 
 
-def test_dates_that_overflowed_are_found(passes, plain_faults, tmp_path):
+def test_dates_that_overflowed_are_found(passes, cross_check, tmp_path):
     ends = [datetime.datetime(9999, 12, 31), datetime.datetime(1969, 1, 1, 0, 0, 0, 5)] * 20
     source = tmp_path / "in.parquet"
     options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
@@ -73,17 +74,17 @@ def test_dates_that_overflowed_are_found(passes, plain_faults, tmp_path):
     overflowed = pq.read_table(source)["end"].combine_chunks()  # pyarrow's default, nanoseconds
     assert overflowed[0].as_py().year == 1816
     rewrite(out, with_column("end", overflowed))
-    assert plain_faults(source, out) == [CHANGED.format(20, "end[0]")]
+    assert cross_check(source, out) == [CHANGED.format(20, "end[0]")]
 
 
-def test_partition_keys_that_vanished_or_lost_their_zeros_are_found(passes, plain_faults, tmp_path):
+def test_partition_keys_that_vanished_or_lost_their_zeros_are_found(passes, cross_check, tmp_path):
     frame = pd.DataFrame({"year": 2020, "zip": ["02134", "00501"] * 20, **NUMBERS})
     frame.to_parquet(lake := tmp_path / "lake", partition_cols=["year", "zip"])
     out = passes(lake, "out.parquet")
     rewrite(out, with_column("zip", pa.array([501] * 20 + [2134] * 20)))
     rewrite(out, lambda table: table.drop_columns("year"))
-    lost = "to a plain reader, there is no year"
-    assert plain_faults(lake, out) == [lost, CHANGED.format(40, "zip[0]")]
+    lost = "in the cross-check, there is no year"
+    assert cross_check(lake, out) == [lost, CHANGED.format(40, "zip[0]")]
 
 
 def test_a_file_that_the_job_overlooks_is_found(impute, verify, tmp_path, monkeypatch):
@@ -92,17 +93,17 @@ def test_a_file_that_the_job_overlooks_is_found(impute, verify, tmp_path, monkey
         pq.write_table(pa.table(NUMBERS), folder / name)
     monkeypatch.setattr(inputs, "locate", lambda path: [folder / "1.parquet"])
     impute(folder, out := tmp_path / "out.parquet")
-    assert verify(folder, out).faults == ["to a plain reader, it has 40 rows, and the input 80"]
+    assert verify(folder, out).faults == ["in the cross-check, it has 40 rows, and the input 80"]
 
 
 def test_a_variable_that_the_job_overlooks_is_found(impute, verify, source, out, monkeypatch):
-    def short_sighted(path, whole=formats.open_store):
-        found = whole(path)
+    def short_sighted(path):
+        found = open_store(path)
         return replace(found, variables={n: x for n, x in found.variables.items() if n != "id"})
 
-    monkeypatch.setattr(formats, "open_store", short_sighted)
+    monkeypatch.setattr("filler_dist.io.zarr.format.open_store", short_sighted)
     impute(write_dataset(source, {"x": (("n", "d"), GAPPY)}, {"id": ("n", range(40))}), out)
-    assert verify(source, out).faults == ["to a plain reader, there is no id"]
+    assert verify(source, out).faults == ["in the cross-check, there is no id"]
 
 
 def test_stored_values_that_now_mean_something_else_are_found(passes, verify, source):
@@ -114,12 +115,12 @@ def test_stored_values_that_now_mean_something_else_are_found(passes, verify, so
     assert fault.startswith(CHANGED.format(np.isfinite(GAPPY).sum(), "x[0, "))
 
 
-def test_an_empty_text_that_was_filled_is_found(passes, plain_faults, tmp_path):
+def test_an_empty_text_that_was_filled_is_found(passes, cross_check, tmp_path):
     suffixes = ["", "Jr", "Jr", "Jr", None] * 8
     pq.write_table(pa.table({"suffix": suffixes, **NUMBERS}), source := tmp_path / "in.parquet")
     out = passes(source, "out.parquet")
     rewrite(out, with_column("suffix", pa.array(["Jr"] * 40)))
-    assert plain_faults(source, out) == [CHANGED.format(8, "suffix[0]")]
+    assert cross_check(source, out) == [CHANGED.format(8, "suffix[0]")]
 
 
 @pytest.fixture
@@ -148,14 +149,14 @@ def test_titles_totals_and_decimal_commas_raise_no_alarm(passes, report, name, o
         ("5,25", "5,26", CHANGED.format(1, "size[5]")),
         ("2.000,50", "2,00050", CHANGED.format(1, "price[1]")),
         ("rosé", "rose", CHANGED.format(1, "kind[0]")),
-        (";price;", ";cost;", "to a plain reader, there is no price"),
+        (";price;", ";cost;", "in the cross-check, there is no price"),
         ("1039;39,25", "1039;39,25;1 €;x;1\r\n1040;1,0", "it has 41 rows, and the input 40"),
     ],
 )
-def test_a_change_to_text_is_found(passes, plain_faults, report, old, new, fault):
+def test_a_change_to_text_is_found(passes, cross_check, report, old, new, fault):
     out = passes(report, "out.csv", missing=-200)
     out.write_bytes(out.read_bytes().replace(old.encode(), new.encode(), 1))
-    (found,) = plain_faults(report, out)
+    (found,) = cross_check(report, out)
     assert found.endswith(fault)
 
 
@@ -180,6 +181,21 @@ def test_every_type_of_parquet_raises_no_alarm(passes, tmp_path, name):
     }
     pq.write_table(pa.table(table | NUMBERS), source := tmp_path / "in.parquet", row_group_size=7)
     passes(source, name)
+
+
+@pytest.mark.parametrize("names", [("", "b"), ("a", ""), ("", "column_1"), (" a", "a ")])
+def test_names_that_text_would_tidy_raise_no_alarm(passes, verify, tmp_path, names):
+    pq.write_table(pa.table([*NUMBERS.values()], names), source := tmp_path / "in.parquet")
+    out = passes(source, "out.csv", indicator=True)
+    passes(source, "out.tsv")
+    out.write_text(out.read_text().replace(f'"{names[0]}"', '"other"', 1))
+    assert verify(source, out).faults == [f"there is no {names[0]}"]
+
+
+def test_a_last_row_of_parquet_that_says_total_is_data(passes, tmp_path):
+    table = pa.table({"kind": ["part"] * 39 + ["Total"], **NUMBERS})
+    pq.write_table(table, source := tmp_path / "in.parquet")
+    passes(source, "out.csv")
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
@@ -227,16 +243,16 @@ def test_text_and_flags_keep_their_values_in_netcdf(passes, source):
     passes(write_dataset(source, variables, zarr_format=2), "out.nc")
 
 
-def test_a_wrong_z_score_is_found(passes, plain_faults, source):
+def test_a_wrong_z_score_is_found(passes, cross_check, source):
     out = passes(write_array(source, curve(40, 3)), "out.zarr", standardize=True)
     middle = np.argsort(curve(40, 3)[:, 1])[20]
     zarr.open_array(out / "data", mode="r+")[middle, 1] += 0.001
-    assert plain_faults(source, out) == [CHANGED.format(1, f"data[{middle}, 1]")]
+    assert cross_check(source, out) == [CHANGED.format(1, f"data[{middle}, 1]")]
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
 @pytest.mark.parametrize("is_zipped", [False, True])
-def test_zarr_that_xarray_refuses_is_compared(passes, plain_faults, source, zarr_format, is_zipped):
+def test_zarr_that_xarray_refuses_is_compared(passes, cross_check, source, zarr_format, is_zipped):
     zarr.create_group(source, zarr_format=zarr_format)
     values = np.nan_to_num(GAPPY * 9, nan=-99).astype("i2")
     write_array(source / "x", values, fill_value=-99, zarr_format=zarr_format)
@@ -246,10 +262,10 @@ def test_zarr_that_xarray_refuses_is_compared(passes, plain_faults, source, zarr
         assert zipfile.is_zipfile(source)
     out = passes(source, "out.zarr")
     zarr.open_array(out / "zeros", mode="r+")[39, 2] = 7
-    assert plain_faults(source, out) == [CHANGED.format(1, "zeros[39, 2]")]
+    assert cross_check(source, out) == [CHANGED.format(1, "zeros[39, 2]")]
 
 
-def test_files_are_joined_by_their_times(passes, plain_faults, tmp_path):
+def test_files_are_joined_by_their_times(passes, cross_check, tmp_path):
     for name, year, scale in [("a", 2001, 0.001), ("b", 2000, 0.002)]:
         time = ("time", np.arange(40), {"units": f"days since {year}-01-01", "bounds": "ends"})
         ends = ("time", "side"), np.arange(40)[:, None] + [0, 1]
@@ -258,7 +274,7 @@ def test_files_are_joined_by_their_times(passes, plain_faults, tmp_path):
         dataset.to_netcdf(tmp_path / f"in_{name}.nc", encoding={"x": packing})
     out = passes(tmp_path / "in_*.nc", "out.zarr")
     zarr.open_array(out / "time", mode="r+")[79] += 0.001
-    assert plain_faults(tmp_path / "in_*.nc", out) == [CHANGED.format(1, "time[79]")]
+    assert cross_check(tmp_path / "in_*.nc", out) == [CHANGED.format(1, "time[79]")]
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.zarr"])
@@ -274,13 +290,13 @@ def test_a_column_keeps_the_role_that_its_job_gave_it(passes, verify, tmp_path, 
     assert (found.faults, found.filled) == ([], np.isnan(GAPPY[:, :2]).sum())
 
 
-def test_what_a_plain_reader_refuses_is_named(impute, verify, tmp_path):
+def test_what_the_cross_check_cannot_read_is_named(impute, verify, tmp_path):
     (source := tmp_path / "in.csv").write_text("a, b\n" + '1, "x, y"\n, "x, y"\n' * 9)
     impute(source, out := tmp_path / "out.csv")
     found = verify(source, out)
     assert found.ok
     assert "Not compared" in str(found)
-    assert found.unchecked[0].startswith("the files by a plain reader (CSV parse error")
+    assert found.unchecked[0].startswith("the files in the cross-check (CSV parse error")
 
 
 def test_the_workers_compare_unless_only_the_client_has_the_file(

@@ -105,14 +105,14 @@ def _put_dense(
     if isinstance(items, pd.Categorical):
         # A level is matched by its text, since a saved model holds no Python objects.
         own = {str(level): level for level in items.categories}
-        fills = np.array([own.get(str(word), word) for word in fills], dtype=object)
-        items = items.add_categories([word for word in pd.unique(fills) if str(word) not in own])
+        fills = np.array([own.get(str(fill), fill) for fill in fills], dtype=object)
+        items = items.add_categories([fill for fill in pd.unique(fills) if str(fill) not in own])
     elif categories is not None and pd.api.types.is_bool_dtype(dtype):
-        fills = np.array([str(word).lower() == "true" for word in fills], dtype=bool)
+        fills = np.array([str(fill).lower() == "true" for fill in fills], dtype=bool)
     elif categories is not None and dtype.kind in "iuf":
         items = items.astype(object)
     elif categories is not None and not pd.api.types.is_object_dtype(dtype):
-        fills = np.array([str(word) for word in fills], dtype=object)
+        fills = np.array([str(fill) for fill in fills], dtype=object)
     elif dtype.kind in "iu":
         plain: Any = getattr(dtype, "numpy_dtype", dtype)
         fills = fills.astype(plain)

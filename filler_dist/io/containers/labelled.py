@@ -31,7 +31,7 @@ def as_dataset(data: Any) -> xr.Dataset:
 
 
 def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
-    """`text` names variables whose words should count as levels."""
+    """`text` names the variables of text that are categories."""
     given = {str(name): _unmasked(array) for name, array in dataset.variables.items()}
     coordinates = set(map(str, dataset.coords))
     variables = [

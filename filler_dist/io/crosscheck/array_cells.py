@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from filler_dist.blocks.chunks import ChunkGrid, grow
+from filler_dist.blocks.chunks import ChunkGrid, Index, grow
 from filler_dist.io.crosscheck.arrays import ArrayPiece, in_units_of
 from filler_dist.io.crosscheck.terms import Discrepancies, Terms, numbers_in, off_the_line
 
@@ -27,21 +27,21 @@ DEFAULT_FILLS = {
 }
 
 
-class Decoded(NamedTuple):
+class DecodedCells(NamedTuple):
     stored: np.ndarray  # with the sign that _Unsigned gives it
     values: np.ndarray  # unpacked
     masked: np.ndarray
 
 
 def compare(
-    name: str, ours: ArrayPiece, theirs: ArrayPiece, index: tuple[slice, ...], terms: Terms
+    name: str, ours: ArrayPiece, theirs: ArrayPiece, index: Index, terms: Terms
 ) -> Discrepancies:
     """`index` is a region of `ours`, which is the input's piece."""
     spans = zip(index, ours.corner, strict=True)
     there = tuple(slice(span.start + start, span.stop + start) for span, start in spans)
     before, after = ours.read(index), theirs.read(there)
 
-    def slab(inner: tuple[slice, ...]) -> Discrepancies:
+    def slab(inner: Index) -> Discrepancies:
         cells: Any = (*inner, ...)  # a scalar stays an array
         changed = _changed(ours, before[cells], theirs, after[cells], terms)
         corner = (outer.start + part.start for outer, part in zip(there, inner, strict=True))
@@ -51,7 +51,7 @@ def compare(
     return reduce(Discrepancies.merge, map(slab, slabs), Discrepancies())
 
 
-def decode(piece: ArrayPiece, raw: np.ndarray, terms: Terms) -> Decoded:
+def decode(piece: ArrayPiece, raw: np.ndarray, terms: Terms) -> DecodedCells:
     def by_xarray(values: np.ndarray, attrs: dict[str, Any]) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):
             dataset = xr.Dataset({"values": ("cell", values.ravel(), attrs)})
@@ -65,7 +65,7 @@ def decode(piece: ArrayPiece, raw: np.ndarray, terms: Terms) -> Decoded:
     packing = {key: np.float64(np.ravel(attrs[key])[0]) for key in PACKING if key in attrs}
     stored = by_xarray(raw, sign) if sign else raw
     masked = np.isnan(by_xarray(raw, {"missing_value": markers}) if markers else raw)
-    return Decoded(stored, by_xarray(stored, packing) if packing else stored, masked)
+    return DecodedCells(stored, by_xarray(stored, packing) if packing else stored, masked)
 
 
 def _changed(
@@ -82,7 +82,9 @@ def _changed(
     return observed & (new.masked | (old.values != new.values))
 
 
-def _may_be_gaps(piece: ArrayPiece, raw: np.ndarray, found: Decoded, terms: Terms) -> np.ndarray:
+def _may_be_gaps(
+    piece: ArrayPiece, raw: np.ndarray, found: DecodedCells, terms: Terms
+) -> np.ndarray:
     """The gaps that xarray does not mask."""
     markers = [*_declared(piece), *numbers_in(terms.missing)]
     markers += filter(None, [piece.fill_value, DEFAULT_FILLS.get(raw.dtype.str[1:])])
@@ -106,7 +108,7 @@ def _is_marker(values: Any, marker: Any) -> np.ndarray:
         return np.asarray(values == marker)
 
 
-def _is_invalid(piece: ArrayPiece, raw: np.ndarray, found: Decoded) -> np.ndarray:
+def _is_invalid(piece: ArrayPiece, raw: np.ndarray, found: DecodedCells) -> np.ndarray:
     """Outside the valid range, whose limits are unpacked if they are floats beside integers."""
     attrs = piece.attrs
     ends = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))

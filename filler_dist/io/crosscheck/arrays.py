@@ -15,6 +15,7 @@ import zarr
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, StorePath, ZipStore
 
+from filler_dist.blocks.chunks import Index, Shape
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import PathStore
 
@@ -32,15 +33,15 @@ class ArrayPiece:
     array: Any
     dims: tuple[str, ...]
     attrs: dict[str, Any]
-    chunks: tuple[int, ...]
+    chunks: Shape
     fill_value: Any  # Zarr's
-    corner: tuple[int, ...]  # where it begins, among the pieces of several files
+    corner: Shape  # where it begins, among the pieces of several files
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         return tuple(self.array.shape)
 
-    def read(self, index: tuple[slice, ...]) -> np.ndarray:
+    def read(self, index: Index) -> np.ndarray:
         return np.asarray(self.array[index])
 
 
@@ -54,9 +55,9 @@ def open_netcdf(path: Path) -> ArrayPieces:
         return _pieces({n: xr.open_dataset(x, **AS_STORED) for n, x in open_groups(path).items()})
 
 
-def open_zarr(place: AnyPath, can_list: bool) -> ArrayPieces:
+def open_zarr(path: AnyPath, can_list: bool) -> ArrayPieces:
     """xarray refuses a bare array, and one without dimension names. zarr opens those."""
-    store, consolidated = _store(place), False if can_list else None
+    store, consolidated = _store(path), False if can_list else None
     with warnings.catch_warnings(action="ignore"):
         root = zarr.open(store, mode="r", use_consolidated=consolidated)
         if isinstance(root, zarr.Array):
@@ -77,7 +78,7 @@ def joined(files: list[ArrayPieces]) -> dict[str, list[ArrayPiece]]:
         if lead.dims == (posixpath.basename(name),) and all(name in file for file in files):
             for own, offset in zip(offsets, _offsets([f[name] for f in files]), strict=True):
                 own[lead.dims[0]] = offset
-    found: dict[str, dict[tuple[int, ...], ArrayPiece]] = {}
+    found: dict[str, dict[Shape, ArrayPiece]] = {}
     for file, own in zip(files, offsets, strict=True):
         for name, piece in file.items():
             corner = tuple(own.get(dim, 0) for dim in piece.dims) or piece.corner
@@ -85,7 +86,7 @@ def joined(files: list[ArrayPieces]) -> dict[str, list[ArrayPiece]]:
     return {name: list(pieces.values()) for name, pieces in found.items()}
 
 
-def whole_shape(pieces: list[ArrayPiece]) -> tuple[int, ...]:
+def whole_shape(pieces: list[ArrayPiece]) -> Shape:
     ends = (np.add(piece.corner, piece.shape).tolist() for piece in pieces)
     return tuple(map(max, zip(*ends, strict=True)))
 
@@ -111,14 +112,16 @@ def _offsets(coordinates: list[ArrayPiece]) -> list[int]:
     return [offsets[start] for start in starts]
 
 
-def _store(place: AnyPath) -> StorePath:
-    if not isinstance(place, Path):
-        return StorePath(PathStore(place))  # it only fetches bytes
-    if place.is_dir():
-        return StorePath(LocalStore(place, read_only=True))
-    with zipfile.ZipFile(place) as archive:
+def _store(path: AnyPath) -> StorePath:
+    if not isinstance(path, Path):
+        return StorePath(PathStore(path))  # it only fetches bytes
+    if path.is_dir():
+        return StorePath(LocalStore(path, read_only=True))
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"it has no reader of its own for {path.name}")
+    with zipfile.ZipFile(path) as archive:
         top = posixpath.commonpath([posixpath.dirname(name) for name in archive.namelist()])
-    return StorePath(sync(ZipStore.open(place, mode="r")), top)
+    return StorePath(sync(ZipStore.open(path, mode="r")), top)
 
 
 def _pieces(groups: dict[str, xr.Dataset]) -> ArrayPieces:
@@ -138,9 +141,8 @@ def _pieces(groups: dict[str, xr.Dataset]) -> ArrayPieces:
 def _labelled(variable: xr.Variable, attrs: dict[str, Any]) -> ArrayPiece:
     encoding, dims = variable.encoding, tuple(map(str, variable.dims))
     chunks = encoding.get("chunks") or encoding.get("chunksizes") or (1,) * len(dims)
-    return ArrayPiece(
-        variable, dims, attrs, tuple(chunks), encoding.get("fill_value"), (0,) * len(dims)
-    )
+    fill_value = encoding.get("fill_value")
+    return ArrayPiece(variable, dims, attrs, tuple(chunks), fill_value, (0,) * len(dims))
 
 
 def _unlabelled(array: zarr.Array) -> ArrayPiece:

@@ -59,9 +59,8 @@ class TableComparison:
         for mark in (self.decimal or ".,") if origin == TEXT else ".":
             observed = ~_gaps(before, origin, mark, terms)
             if terms.scaled_along is not None:
-                changed = off_the_line(
-                    _numbers(before, mark), _numbers(after, mark), observed, (0,)
-                )
+                values, scores = _numbers(before, mark), _numbers(after, mark)
+                changed = off_the_line(values, scores, observed, (0,))
             else:
                 changed = observed & ~_same(before, after, origin, mark)
             if not (fewest := min(fewest, changed, key=np.sum)).any():
@@ -106,12 +105,12 @@ def _simple(column: pa.Array) -> pa.Array:
 
 def _gaps(column: pa.Array, origin: bytes | None, mark: str, terms: Terms) -> np.ndarray:
     gaps = _flags(column.is_null(nan_is_null=True))
-    categories = {text.strip().lower() for text in terms.missing}
+    spellings = {text.strip().lower() for text in terms.missing}
     if origin == TEXT:
         cleared = {text.strip().lower() for text in terms.not_missing}
-        categories |= set(GAP_SPELLINGS) - cleared | {""}
-    if categories and not _is_number(column):
-        gaps |= _flags(pc.is_in(pc.utf8_lower(unpadded(_text(column))), pa.array(categories)))
+        spellings |= set(GAP_SPELLINGS) - cleared | {""}
+    if spellings and not _is_number(column):
+        gaps |= _flags(pc.is_in(pc.utf8_lower(unpadded(_text(column))), pa.array(spellings)))
     if markers := numbers_in(terms.missing):
         precision = np.float32 if types.is_float32(column.type) else np.float64
         numbers = _numbers(column, mark)

@@ -34,7 +34,7 @@ class TablePart(Protocol):
     """One file of a table."""
 
     @property
-    def place(self) -> AnyPath: ...
+    def path(self) -> AnyPath: ...
 
     def batches(self) -> Iterator[pa.RecordBatch]: ...
 
@@ -43,7 +43,7 @@ class TablePart(Protocol):
 class Partition:
     """A file, with a column for each folder above it that is named key=value."""
 
-    place: AnyPath
+    path: AnyPath
     part: TablePart
     folders: tuple[str, ...]
     typed: frozenset[str]  # keys that other files have as columns, in whose type 02 may be 2
@@ -53,25 +53,22 @@ class Partition:
         keys = {unquote(key): None if x == HIVE_NULL else unquote(x) for key, x in pairs}
         for batch in self.part.batches():
             added = {key: x for key, x in keys.items() if key not in batch.schema.names}
-            fields = [
-                *batch.schema,
-                *(_text_field(x, TEXT if x in self.typed else FOLDER) for x in added),
-            ]
+            fields = [_text_field(x, TEXT if x in self.typed else FOLDER) for x in added]
             texts = [pa.repeat(pa.scalar(x, pa.string()), len(batch)) for x in added.values()]
-            yield pa.record_batch(batch.columns + texts, schema=pa.schema(fields))
+            yield pa.record_batch(batch.columns + texts, schema=pa.schema([*batch.schema, *fields]))
 
 
 @dataclass(frozen=True)
 class ParquetPart:
-    place: AnyPath
+    path: AnyPath
 
     def names(self) -> list[str]:
-        with _opened(self.place) as file:
+        with _opened(self.path) as file:
             return list(pq.read_schema(file).names)
 
     def batches(self, unit: str = "us") -> Iterator[pa.RecordBatch]:
         """In nanoseconds, which are pyarrow's default, int96 overflows outside 1677 to 2262."""
-        with _opened(self.place) as handle:
+        with _opened(self.path) as handle:
             file = pq.ParquetFile(
                 handle, coerce_int96_timestamp_unit=unit, buffer_size=2**16, pre_buffer=False
             )
@@ -86,10 +83,10 @@ class ParquetPart:
 class TextPart:
     """pyarrow detects no dialect and no titles, so it is told what the job found."""
 
-    place: AnyPath
+    path: AnyPath
     encoding: str
     delimiter: str
-    names: tuple[str, ...]  # for columns that the header leaves without a name of their own
+    names: tuple[str, ...]  # for columns that the header pads, or leaves without their own name
     header_line: int | None
     first_line: int
     has_totals: bool
@@ -119,15 +116,15 @@ class TextPart:
             start = io.BytesIO(file.read(BLOCK_BYTES // 2).decode(errors="ignore").encode())
         header = self._reader(start, numbers, lambda row: "skip").read_next_batch()
         cells = [unpadded(column[:1])[0].as_py() for column in header.columns]
-        times = Counter(cells)
-        return [x if x and times[x] == 1 else y for x, y in zip(cells, self.names, strict=True)]
+        times, pairs = Counter(cells), zip(cells, self.names, strict=True)
+        return [x if x and times[x] == 1 and x != y.strip() else y for x, y in pairs]
 
     @contextmanager
     def _from_line(self, line: int) -> Iterator[Any]:
         """In UTF-8, which is all that pyarrow parses."""
         with (
-            _opened(self.place) as raw,
-            compr[infer_compression(self.place.name)](raw, mode="r") as file,
+            _opened(self.path) as raw,
+            compr[infer_compression(self.path.name)](raw, mode="r") as file,
         ):
             text = io.TextIOWrapper(file, self.encoding, newline="")
             for _ in range(line - 1):
@@ -149,7 +146,7 @@ class TextPart:
 class StoredPart:
     """A table that was written as Zarr or NetCDF, with a variable for each column."""
 
-    place: AnyPath
+    path: AnyPath
     columns: dict[str, ArrayPiece]
     terms: dict[str, Terms]
 
@@ -180,11 +177,11 @@ def parquet_parts(files: list[AnyPath], given: AnyPath) -> list[TablePart]:
 
 def partitioned(parts: list[TablePart], given: AnyPath) -> list[TablePart]:
     """Only folders below the one that was given count, or from a pattern's first wildcard on."""
-    top = next(x for x in [given, *given.parents] if x in parts[0].place.parents)
-    folders = [tuple(part.place.parts[len(top.parts) : -1]) for part in parts]
+    top = next(x for x in [given, *given.parents] if x in parts[0].path.parents)
+    folders = [tuple(part.path.parts[len(top.parts) : -1]) for part in parts]
     keyed = (x for x, own in zip(parts, folders, strict=True) if "=" in "".join(own))
     typed = frozenset(name for x in keyed if isinstance(x, ParquetPart) for name in x.names())
-    return [Partition(x.place, x, own, typed) for x, own in zip(parts, folders, strict=True)]
+    return [Partition(x.path, x, own, typed) for x, own in zip(parts, folders, strict=True)]
 
 
 def unpadded(cells: pa.Array) -> pa.Array:
@@ -207,12 +204,12 @@ class _Utf8(io.RawIOBase):
         return self.text.read(size // 4 or 1).encode()  # a character has up to four bytes
 
 
-def _opened(place: AnyPath) -> IO[bytes]:
-    return place.open("rb") if isinstance(place, Path) else place.fs.open(place.path, "rb")
+def _opened(path: AnyPath) -> IO[bytes]:
+    return path.open("rb") if isinstance(path, Path) else path.fs.open(path.path, "rb")
 
 
-def _is_parquet(place: AnyPath) -> bool:
-    with _opened(place) as file:
+def _is_parquet(path: AnyPath) -> bool:
+    with _opened(path) as file:
         return file.read(4) == b"PAR1"
 
 

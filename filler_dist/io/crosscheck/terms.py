@@ -1,4 +1,4 @@
-"""What the plain readers are told about a job, and what they find."""
+"""What the cross-check is told about a job, and what it finds."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -48,11 +48,11 @@ class Discrepancies:
     @property
     def faults(self) -> list[str]:
         cells = f"{self.changed:,} observed cells differ from the input, first {self.first}"
-        return [f"to a plain reader, {x}" for x in self.flaws + [cells] * bool(self.changed)]
+        return [f"in the cross-check, {x}" for x in self.flaws + [cells] * bool(self.changed)]
 
     @property
     def unchecked(self) -> list[str]:
-        return [f"{what} by a plain reader ({why})" for what, why in self.unread.items()]
+        return [f"{what} in the cross-check ({why})" for what, why in self.unread.items()]
 
 
 def numbers_in(texts: Iterable[str]) -> list[float]:

@@ -24,7 +24,7 @@ def check_length(path: Path) -> None:
     with path.open("rb") as file:
         if not (widths := WIDTHS.get(file.read(4))):
             return
-        header = _Header(file, length, *widths)
+        header = _HeaderReader(file, length, *widths)
         records = header.count()
         extents = list(header.extents())
     if records == 256**header.count_bytes - 1:  # a stream, whose length tells how many it has
@@ -48,7 +48,7 @@ def _padded(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Header:
+class _HeaderReader:
     file: BinaryIO
     length: int
     count_bytes: int

@@ -60,15 +60,13 @@ def _regions(variable: Variable, like: Any) -> ChunkGrid:
     return ChunkGrid(variable.shape, grow(variable.shape, like.chunks, REGION_CELLS))
 
 
-def export(filled: Source, source: Source, path: Path, progress: Progress) -> None:
+def write_netcdf(filled: Source, source: Source, path: Path, progress: Progress) -> None:
     total, done = sum(variable.size for variable in filled.variables.values()), 0
     with _naming_the_cause(path), netCDF4.Dataset(path, "w") as root:
         header = _Header(root, source, filled.groups)
         # Outer groups first, so that inner ones can share their dimensions; then as they came.
-        place = {name: number for number, name in enumerate(header.originals)}
-        for name in sorted(
-            filled.variables, key=lambda n: (n.count("/"), place.get(n, len(place)))
-        ):
+        rank = {name: number for number, name in enumerate(header.originals)}
+        for name in sorted(filled.variables, key=lambda n: (n.count("/"), rank.get(n, len(rank)))):
             variable, array = header.restored(filled.variables[name]), filled.arrays[name]
             target = header.add(variable, array.chunks)
             for index in _regions(variable, array):

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +16,12 @@ from filler_dist.storage.paths import AnyPath
 class NetCdf(FileFormat):
     name = "NetCDF"
     suffixes = ".nc", ".nc4", ".cdf"
-    extra = "netcdf", "netCDF4"
+    libraries, extra = ("netCDF4",), "netcdf"
 
     def open(self, files: list[Any], opening: Opening) -> Source:
-        self.require()
         from filler_dist.io.netcdf.reader import open_files
 
-        return replace(open_files(files), sentinels=(files[0],))
+        return open_files(files)
 
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
         from filler_dist.io.netcdf.export import check_for_export
@@ -31,9 +29,9 @@ class NetCdf(FileFormat):
         check_for_export(source, [output.variable for output in outputs if output.suffix])
 
     def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        from filler_dist.io.netcdf.export import export as write
+        from filler_dist.io.netcdf.export import write_netcdf
 
-        write(export.filled, export.source, draft, progress)
+        write_netcdf(export.filled, export.source, draft, progress)
 
     def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
         from filler_dist.io.netcdf.handles import open_groups

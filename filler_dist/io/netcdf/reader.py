@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import netCDF4
 import numpy as np
 import xarray as xr
-import zarr
 
-from filler_dist.blocks.chunks import grow
+from filler_dist.blocks.chunks import Index
 from filler_dist.encoding.conventions import assign_roles, resolve
 from filler_dist.encoding.numeric import (
     VALID_RANGE,
@@ -24,11 +23,10 @@ from filler_dist.errors import InputError, listing
 from filler_dist.io.netcdf.classic import check_length
 from filler_dist.io.netcdf.handles import UnreadableType, open_groups
 from filler_dist.io.netcdf.user_types import Carried, carried_dtype, types_of
-from filler_dist.io.zarr.reader import quiet_zarr
+from filler_dist.io.zarr.format import template
 from filler_dist.outputs.values import STORAGE_ATTRIBUTES
 from filler_dist.source import Source, UserType, Variable
 
-CHUNK_CELLS = 2**19
 UNDECODED: dict[str, Any] = {"decode_cf": False, "cache": False, "create_default_indexes": False}
 CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 GREGORIAN = {"standard", "proleptic_gregorian"}  # which agree from the reform of 1582 on
@@ -57,7 +55,7 @@ class Joined:
     # Where the files pack it differently, each is unpacked in its own way.
     encodings: Sequence[NumericEncoding] | None = None
 
-    def __getitem__(self, index: tuple[slice, ...] | slice) -> np.ndarray:
+    def __getitem__(self, index: Index | slice) -> np.ndarray:
         index = index if isinstance(index, tuple) else (index,)
         lengths = [piece.shape[self.axis] for piece in self.pieces]
         start, stop, _ = index[self.axis].indices(sum(lengths))
@@ -75,20 +73,24 @@ class Joined:
 
 def open_files(paths: list[Path]) -> Source:
     files = [_open(path) for path in paths]
-    found = dict(_join(files)) if len(files) > 1 else {
-        name: (_describe(name, array), array) for name, array in files[0].variables.items()
-    }  # fmt: skip
-    if not found:
+    if not (found := list(_join(files))):
         raise InputError(f"{paths[0]} holds no variables. Check that it was written in full.")
     groups = {name: attrs for file in reversed(files) for name, attrs in file.groups.items()}
-    first = {name: array for file in reversed(files) for name, array in file.variables.items()}
+    units = {
+        name: x.encoding.get("chunksizes")
+        for file in reversed(files)
+        for name, x in file.variables.items()
+    }
     types = {user_type.name: user_type for file in files for user_type in file.types}
     return Source(
-        assign_roles((variable for variable, _ in found.values()), groups),
-        {name: _carried(variable, array) for name, (variable, array) in found.items()},
+        assign_roles((variable for variable, _ in found), groups),
+        {variable.name: _carried(variable, array) for variable, array in found},
         groups,
-        templates={name: _template(variable, first[name]) for name, (variable, _) in found.items()},
+        templates={
+            variable.name: template(variable, units[variable.name]) for variable, _ in found
+        },
         origin=Origin(files[0].unlimited, tuple(types.values())),
+        sentinels=(paths[0],),
     )
 
 
@@ -140,17 +142,9 @@ def _carried(variable: Variable, array: Any) -> Any:
     return array
 
 
-def _template(variable: Variable, array: xr.Variable) -> zarr.Array:
-    """The Zarr array that would hold this variable, in chunks made of the file's own."""
-    unit = array.encoding.get("chunksizes") or (1,) * array.ndim
-    chunks = grow(variable.shape, unit, CHUNK_CELLS)
-    with quiet_zarr():
-        return zarr.create_array({}, shape=variable.shape, dtype=variable.dtype, chunks=chunks)
-
-
-def _join(files: list[File]) -> Iterator[tuple[str, tuple[Variable, Any]]]:
+def _join(files: list[File]) -> Iterator[tuple[Variable, Any]]:
     """Files hold periods of time, or different variables, or both."""
-    time = _time_name(files)
+    time = _time_name(files) if len(files) > 1 else None
     periods: dict[bytes, list[File]] = {}
     if time:
         files = [_in_units_of(files[0], file, time) for file in files]
@@ -166,7 +160,7 @@ def _join(files: list[File]) -> Iterator[tuple[str, tuple[Variable, Any]]]:
         first, dim = holders[0].variables[name], posixpath.basename(time or "")
         if dim not in first.dims:
             _check_same(name, holders)
-            yield name, (_describe(name, first), first)
+            yield _describe(name, first), first
             continue
         pieces = []
         for period in periods.values():
@@ -174,7 +168,7 @@ def _join(files: list[File]) -> Iterator[tuple[str, tuple[Variable, Any]]]:
                 raise InputError(f"No file has {name} for the times of {period[0].path.name}.")
             _check_same(name, own)
             pieces.append(own[0].variables[name])
-        yield name, _concatenate(name, pieces, first.dims.index(dim))
+        yield _concatenate(name, pieces, first.dims.index(dim))
 
 
 def _time_name(files: list[File]) -> str | None:
@@ -271,7 +265,7 @@ def _unpacked(
     )
     spent = PACKING - set(RANGE_ATTRIBUTES) if is_shared else PACKING
     attrs = {key: value for key, value in whole.attrs.items() if key not in spent}
-    claims = {"not_missing" if is_shared else "missing": [MissingValueSpec(VALID_RANGE)]}
+    specs = {"not_missing" if is_shared else "missing": [MissingValueSpec(VALID_RANGE)]}
     dtype = np.dtype(np.float64)
     unpacked = replace(whole, dtype=dtype, attrs=attrs, default_fill=None, user_type=None)
-    return unpacked, Joined(pieces, axis, [NumericEncoding.of(v, **claims) for v in described])
+    return unpacked, Joined(pieces, axis, [NumericEncoding.of(v, **specs) for v in described])

@@ -16,55 +16,50 @@ import pyarrow.compute as pc
 from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import NULL_ATTRS
 from filler_dist.errors import InputError, listing
-from filler_dist.io.base import TextOptions
+from filler_dist.io.base import Opening, Verbatim
 from filler_dist.io.tables.numerals import EXACT_DIGITS, MARKS, Evidence, Style
-from filler_dist.io.tables.partitions import Keys, key_columns
-from filler_dist.io.tables.records import Record, TextFile, unnamed
+from filler_dist.io.tables.records import TextFile, TextRecord, unnamed
 from filler_dist.io.tables.spellings import (
+    AMBIGUOUS,
     GAP_SPELLINGS,
-    WORDS,
     Vocabulary,
-    claimed,
     describe,
+    named_spellings,
     whole_markers,
 )
-from filler_dist.settings import Settings, named_values
+from filler_dist.settings import named_values
 
 BATCH_CELLS = 2**16
 TEXT = np.dtype(object)
 
 
 class TextTable:
-    def __init__(
-        self,
-        paths: list[Path],
-        keys: list[Keys],
-        settings: Settings,
-        reading: TextOptions,
-        is_text: dict[str, bool],
-    ) -> None:
-        if reading.decimal not in (None, *MARKS):
-            raise InputError(f"--decimal takes . or , and not {reading.decimal!r}.")
-        self.settings, self.decimal, self.is_text = settings, reading.decimal, is_text
-        anywhere = GAP_SPELLINGS - claimed(settings.not_missing, "") | {""}
-        anywhere |= claimed((text for _, text in named_values(settings.missing)), "")
+    def __init__(self, paths: list[Path], opening: Opening) -> None:
+        settings, options = opening.settings, opening.text
+        if options.decimal not in (None, *MARKS):
+            raise InputError(f"--decimal takes . or , and not {options.decimal!r}.")
+        self.settings, self.decimal, self.is_text = settings, options.decimal, opening.is_text
+        self.may_have_totals = not isinstance(options, Verbatim)
+        anywhere = GAP_SPELLINGS - named_spellings(settings.not_missing, "") | {""}
+        anywhere |= named_spellings((text for _, text in named_values(settings.missing)), "")
         self.files = [
-            TextFile.open(path, reading, lambda cell: cell.strip().lower() in anywhere)
+            TextFile.open(path, options, lambda cell: cell.strip().lower() in anywhere)
             for path in paths
         ]
         _check_alike(self.files)
-        first = self.files[0]
-        self.keys = {k: texts for k, texts in key_columns(keys).items() if k not in first.names}
+        first, keys = self.files[0], opening.partition_keys()
+        self.keys = {key: texts for key, texts in keys.items() if key not in first.names}
         self.names = [*first.names, *self.keys]
         self.spellings = {
-            name: (GAP_SPELLINGS | claimed(settings.missing, name))
-            - claimed(settings.not_missing, name)
+            name: (GAP_SPELLINGS | named_spellings(settings.missing, name))
+            - named_spellings(settings.not_missing, name)
             for name in self.names
         }
         self.blanks: tuple[str, ...] = ()
         self.roles: dict[str, str] = {}
         self.attrs: dict[str, dict[str, Any]] = {name: {} for name in self.names}
         self.doubts: dict[str, str] = {}
+        self.levels: set[str] = set()
         self.styles: dict[str, Style] = {}
         self.dtypes: dict[str, np.dtype] = {}
         self.assumed_mark: str | None = None  # where nothing shows the decimal mark
@@ -80,7 +75,7 @@ class TextTable:
                     cells = pc.utf8_trim_whitespace(cells)
                     evidence[name].add(values := pc.if_else(gaps, None, cells), places)
                     vocabularies[name].add(cells.filter(gaps), values)
-                    _note_words(vocabularies[name], file, records, place)
+                    _note_ambiguous(vocabularies[name], file, records, place)
                 advance(rows := rows + len(records), 0)
         self._settle_types(evidence, rows)
         self._settle_gaps(vocabularies)
@@ -92,15 +87,15 @@ class TextTable:
     def _settle_types(self, evidence: dict[str, Evidence], rows: int) -> None:
         numeric = [e for e in evidence.values() if e.numerals > e.present / 2]
         votes = Counter(column.mark for column in numeric if column.mark)
-        usual = self.decimal or max(votes, key=votes.__getitem__, default=None)
-        self.assumed_mark = None if usual else "."
+        prevailing = self.decimal or max(votes, key=votes.__getitem__, default=None)
+        self.assumed_mark = None if prevailing else "."
         for place, (name, column) in enumerate(evidence.items(), start=1):
             if not column.present and name == unnamed(place):  # lines that end in delimiters
                 self.roles[name] = "empty"
-            mark = self.decimal or column.mark or usual or "."
+            mark = self.decimal or column.mark or prevailing or "."
             self.styles[name] = column.style(mark)
             self.dtypes[name] = self._dtype(name, column, mark, rows)
-            if self.dtypes[name] != TEXT and not (column.mark or usual):
+            if self.dtypes[name] != TEXT and not (column.mark or prevailing):
                 self._check_mark(name, column)
 
     def _settle_gaps(self, vocabularies: dict[str, Vocabulary]) -> None:
@@ -110,15 +105,15 @@ class TextTable:
         for name, vocabulary in texts.items():
             if "" not in self.spellings[name]:
                 self.attrs[name] |= NULL_ATTRS
-            settled = claimed(self.settings.missing, name)
-            for word, place in vocabulary.categories.items():
+            settled = named_spellings(self.settings.missing, name)
+            for word, place in vocabulary.ambiguous.items():
                 if word.lower() not in settled and (why := vocabulary.doubt(word, among_numbers)):
                     self.spellings[name].discard(word.lower())
                     vocabulary.gaps.discard(word)
-                    claim = quote(f"{name}={word}")
+                    spec = quote(f"{name}={word}")
                     self.doubts[name] = (
                         f"{place}: {word} in {name} could be a gap or a value, since {why}. Pass "
-                        f"--missing {claim} if it is a gap, or --not-missing {claim} if a value."
+                        f"--missing {spec} if it is a gap, or --not-missing {spec} if a value."
                     )
         blanks = {""}.union(*(vocabulary.gaps for vocabulary in vocabularies.values()))
         self.blanks = tuple(map(describe, sorted(blanks)))
@@ -126,9 +121,6 @@ class TextTable:
     def key_cells(self, number: int) -> list[str]:
         """What a file's folders add to each of its records."""
         return [texts[number] or "" for texts in self.keys.values()]
-
-    def has_levels(self, name: str) -> bool:
-        return False
 
     def frames(self) -> Iterator[pd.DataFrame]:
         for file, records in self._batches():
@@ -142,21 +134,21 @@ class TextTable:
                     columns[name] = pd.Series(numbers)
             yield pd.DataFrame(columns)
 
-    def _batches(self) -> Iterator[tuple[TextFile, list[Record]]]:
+    def _batches(self) -> Iterator[tuple[TextFile, list[TextRecord]]]:
         size = max(256, BATCH_CELLS // len(self.names))
         for number, file in enumerate(self.files):
             data = self._data(number)
             if keys := self.key_cells(number):
-                data = (Record(line, raw, cells + keys) for line, raw, cells in data)
+                data = (TextRecord(line, raw, cells + keys) for line, raw, cells in data)
             while records := list(islice(data, size)):
                 yield file, records
 
-    def _data(self, number: int) -> Iterator[Record]:
+    def _data(self, number: int) -> Iterator[TextRecord]:
         """A last row that alone is labelled as a total is, like a title, no part of the table."""
         file = self.files[number]
         records = filter(file.is_data, file.records())
         for record in records:
-            if record.says_total and file.totals_line is None:
+            if self.may_have_totals and record.says_total and file.totals_line is None:
                 if (following := next(records, None)) is None:
                     self.files[number] = replace(file, totals_line=record.line)
                 else:
@@ -165,7 +157,7 @@ class TextTable:
             yield record
 
     def _columns(
-        self, file: TextFile, records: list[Record]
+        self, file: TextFile, records: list[TextRecord]
     ) -> Iterator[tuple[str, pa.Array, pa.Array]]:
         """Each column's name, cells and gaps."""
         columns = zip(*(record.cells for record in records), strict=True)
@@ -185,11 +177,8 @@ class TextTable:
             return TEXT
         if strays := column.strays[mark]:
             unused = settings.variables and name not in settings.variables
-            may_be_text = unused or name in (
-                *settings.categorical,
-                *settings.ignore,
-                settings.label,
-            )
+            named = (*settings.categorical, *settings.ignore, settings.label)
+            may_be_text = unused or name in named
             # A ticket or a postcode is often all digits, but has many other forms besides.
             may_be_codes = len(strays) > 2 and not column.has_fractions
             share = column.numerals / column.present
@@ -207,9 +196,8 @@ class TextTable:
             return TEXT
         # In place of a marker such as -200 comes a mean, which is seldom whole.
         takes_means = column.has_marker and not settings.abilities.learns
-        is_complete = column.present == rows and not (
-            takes_means and column.longest <= EXACT_DIGITS
-        )
+        is_exact = column.longest <= EXACT_DIGITS
+        is_complete = column.present == rows and not (takes_means and is_exact)
         if is_integer and is_complete and column.longest <= 18 and known is None:
             return np.dtype(np.int64)
         if is_integer and column.longest > EXACT_DIGITS + 1 and known is None:
@@ -226,18 +214,20 @@ class TextTable:
             )
 
 
-def _place(file: TextFile, record: Record) -> str:
+def _place(file: TextFile, record: TextRecord) -> str:
     return f"{file.path.name}, line {record.line:,}"
 
 
-def _note_words(vocabulary: Vocabulary, file: TextFile, records: list[Record], place: int) -> None:
+def _note_ambiguous(
+    vocabulary: Vocabulary, file: TextFile, records: list[TextRecord], place: int
+) -> None:
     """Find the gaps that may be values. R quotes its text, so a bare NA among it is none."""
-    for word in sorted((vocabulary.gaps & WORDS) - vocabulary.categories.keys()):
+    for word in sorted((vocabulary.gaps & AMBIGUOUS) - vocabulary.ambiguous.keys()):
         for record in records:
             if record.cells[place].strip() == word and (
                 place not in file.quoted_columns or file.is_quoted(record, place)
             ):
-                vocabulary.categories[word] = _place(file, record)
+                vocabulary.ambiguous[word] = _place(file, record)
                 break
 
 

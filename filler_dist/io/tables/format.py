@@ -8,7 +8,6 @@ from typing import Any
 
 from filler_dist.errors import InputError
 from filler_dist.io.base import OUTPUT_FORMAT, Export, FileFormat, Opening
-from filler_dist.io.tables.filled import FilledTable
 from filler_dist.methods.base import Progress
 from filler_dist.outputs.base import OutputVar
 from filler_dist.source import Source
@@ -18,7 +17,7 @@ from filler_dist.storage.paths import AnyPath
 
 class TableFormat(FileFormat):
     is_table = True
-    extra = "tables", "filler_dist.io.tables.export"
+    libraries, extra = ("pyarrow", "clevercsv"), "tables"
 
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
         if not source.is_table:
@@ -30,13 +29,13 @@ class Parquet(TableFormat):
     suffixes = ".parquet", ".pq"
 
     def open(self, files: list[Any], opening: Opening) -> Source:
-        self.require()
-        from filler_dist.io.tables.staging import stage_parquet
+        from filler_dist.io.tables.parquet import ParquetTable
+        from filler_dist.io.tables.staging import stage
 
-        return stage_parquet(files, opening)
+        return stage(ParquetTable(files, opening), files, opening)
 
     def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        from filler_dist.io.tables.export import write_parquet
+        from filler_dist.io.tables.export import FilledTable, write_parquet
 
         write_parquet(FilledTable(export, progress), draft)
 
@@ -61,10 +60,10 @@ class Delimited(TableFormat):
     is_compressible = True
 
     def open(self, files: list[Any], opening: Opening) -> Source:
-        self.require()
-        from filler_dist.io.tables.staging import stage_text
+        from filler_dist.io.tables.delimited import TextTable
+        from filler_dist.io.tables.staging import stage
 
-        return stage_text(files, opening)
+        return stage(TextTable(files, opening), files, opening)
 
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
         """It has no way to mark a value as text, short of changing it."""
@@ -76,7 +75,8 @@ class Delimited(TableFormat):
             )
 
     def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        from filler_dist.io.tables.export import write_text
+        from filler_dist.io.tables.export import FilledTable
+        from filler_dist.io.tables.to_text import write_text
 
         write_text(FilledTable(export, progress), draft)
 

@@ -46,7 +46,7 @@ class Heading:
 
     def has_names(self, top: int) -> bool | None:
         """Whether the row at `top` holds names. None if it could be either, as years could."""
-        categories, numbers, repeats = 0, [], []
+        words, numbers, repeats = 0, [], []
         body = self.rows[top + 1 + self.units(top) :]
         for first, *below in zip(self.rows[top], *body, strict=True):
             if not first or not (present := [*filter(None, below)]):
@@ -56,12 +56,12 @@ class Heading:
             elif is_numeral(first):
                 numbers.append(first)
             else:
-                categories += 1
+                words += 1
         if not numbers:  # only in a table of text does a name that recurs below tell anything
-            return bool(categories) or not any(repeats)
-        if categories >= len(numbers):
+            return bool(words) or not any(repeats)
+        if words >= len(numbers):
             return True
-        return None if categories or _are_labels(numbers) else False
+        return None if words or _are_labels(numbers) else False
 
     def _numbers(self, row: Row) -> set[str]:
         return {row[place] for place in self.numeric if is_numeral(row[place])}
@@ -81,9 +81,9 @@ class Heading:
             return any(row) and data.isdisjoint(filter(None, row))
         texts = {place: cell for place, cell in said.items() if place not in self.numeric}
         numbers = self._numbers(row)
-        categories = {cell for place, cell in said.items() if place in self.numeric} - numbers
-        units = {word for word in categories if not NO_UNIT.fullmatch(word)}
-        if not units or numbers - {"1"} or categories & data:
+        words = {cell for place, cell in said.items() if place in self.numeric} - numbers
+        units = {word for word in words if not NO_UNIT.fullmatch(word)}
+        if not units or numbers - {"1"} or words & data:
             return False
         if any(_belongs(cell, self.columns[place]) for place, cell in texts.items()):
             return False

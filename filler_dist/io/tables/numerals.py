@@ -28,12 +28,8 @@ class Style:
     group: str = ""  # what stands between its thousands
     exponents: str = NEVER
 
-    @property
-    def pattern(self) -> str:
-        return _pattern(self)
-
     def parse(self, cells: pa.Array, dtype: np.dtype) -> np.ndarray:
-        """Cells that match the pattern, with nulls for gaps."""
+        """Cells that are numbers in this style, with nulls for gaps."""
         kind = pa.from_numpy_dtype(dtype)
         if (self.mark, self.prefix, self.suffix, self.group) == (".", "", "", ""):
             with suppress(pa.ArrowInvalid):  # most numbers need no cleaning
@@ -79,7 +75,7 @@ def _styles(cell: str) -> list[Style]:
 
 
 def is_numeral(cell: str) -> bool:
-    return any(re.match(style.pattern, cell) for style in _styles(cell))
+    return any(re.match(_pattern(style), cell) for style in _styles(cell))
 
 
 @dataclass
@@ -148,22 +144,20 @@ class Evidence:
             numerals = filter(is_numeral, cells.drop_null().unique()[:50].to_pylist())
             self.styles = _styles(first) if (first := next(numerals, None)) else []
         for style in self.styles or [Style(mark) for mark in MARKS]:
-            fits = pc.match_substring_regex(cells, style.pattern)
+            fits = pc.match_substring_regex(cells, _pattern(style))
             self.fitting[style.mark] += fits.true_count
             self.habits[style.mark].add(fitting := cells.filter(fits))
-            self.has_fractions = self.has_fractions or bool(
-                pc.match_substring(fitting, style.mark).true_count
-            )
+            if not self.has_fractions:
+                self.has_fractions = bool(pc.match_substring(fitting, style.mark).true_count)
             strays = self.strays[style.mark]
             if fits.false_count and len(strays) < 3:
                 for text in cells.filter(pc.invert(fits)).unique()[:3].to_pylist():
                     strays.setdefault(text, places[cells.index(text).as_py()])
-        if (
-            not self.marked
-            and (row := pc.match_substring_regex(cells, "[.,]").index(True).as_py()) >= 0
-        ):
+        if self.marked:
+            return
+        if (row := pc.match_substring_regex(cells, "[.,]").index(True).as_py()) >= 0:
             self.marked = cells[row].as_py(), places[row]
-        if not self.marked:
+        else:
             self.integers += pc.match_substring_regex(cells, "^[-+]?[0-9]+$").true_count
             self.longest = max(self.longest, pc.max(pc.utf8_length(cells)).as_py() or 0)
             self.leading_zeros |= bool(pc.match_substring_regex(cells, "^0[0-9]+$").true_count)
@@ -175,11 +169,8 @@ class Evidence:
     @property
     def mark(self) -> str | None:
         """The decimal mark that more cells fit, if either."""
-        return (
-            max(MARKS, key=self.fitting.__getitem__)
-            if len(set(self.fitting.values())) > 1
-            else None
-        )
+        is_tie = len(set(self.fitting.values())) == 1
+        return None if is_tie else max(MARKS, key=self.fitting.__getitem__)
 
     def style(self, mark: str) -> Style:
         style = next((style for style in self.styles if style.mark == mark), Style(mark))

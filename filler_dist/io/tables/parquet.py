@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +17,13 @@ from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import NULL_ATTRS
 from filler_dist.encoding.roles import INDEX
 from filler_dist.errors import InputError, listing
+from filler_dist.io.base import Opening
 from filler_dist.io.tables import int96
 from filler_dist.io.tables.arrow_types import as_numbers, as_text, fixed_role, is_number, writable
-from filler_dist.io.tables.partitions import Keys, key_columns, key_type
 
 BATCH_CELLS, BUFFER_BYTES = 2**20, 2**16
 EXACT_INTEGER = 2**53
+INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # and not 02134, which no integer spells
 # Text that a spreadsheet would run.
 FORMULA = r"^\s*(=.|[-+@].*[(|!])"
 
@@ -30,15 +31,17 @@ FORMULA = r"^\s*(=.|[-+@].*[(|!])"
 class ParquetTable:
     blanks: tuple[str, ...] = ("null", "NaN")
 
-    def __init__(self, paths: list[Path], keys: list[Keys], is_text: dict[str, bool]) -> None:
-        self.paths, self.keys = paths, keys
+    def __init__(self, paths: list[Path], opening: Opening) -> None:
+        self.paths, self.keys = paths, opening.partition_keys()
         self.lengths = [_length(path) for path in paths]
         self.far = int96.far_columns(paths, _read)
-        self.schema = _typed(self._joint_schema(), is_text)
+        self.schema = _typed(self._joint_schema(), opening.is_text)
         self.names: list[str] = self.schema.names
         index = (self.schema.pandas_metadata or {}).get("index_columns", [])
         self.roles = {name: INDEX for name in self.names if name in index}
         self.roles |= {f.name: role for f in self.schema if (role := fixed_role(f))}
+        kinds = {field.name: field.type for field in self.schema}
+        self.levels = {n for n, x in kinds.items() if types.is_boolean(x) or types.is_dictionary(x)}
         self.attrs: dict[str, dict[str, Any]] = {}
         self.doubts: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
@@ -46,7 +49,7 @@ class ParquetTable:
 
     def _joint_schema(self) -> pa.Schema:
         """The files' columns, and then the keys of their folders that are not among them."""
-        schemas, keys = list(map(self._schema, self.paths)), key_columns(self.keys)
+        schemas, keys = list(map(self._schema, self.paths)), self.keys
         common = set(schemas[0].names) - keys.keys()
         for path, schema in zip(self.paths, schemas, strict=True):
             if len(set(schema.names)) < len(schema) or set(schema.names) - keys.keys() != common:
@@ -60,7 +63,7 @@ class ParquetTable:
             raise InputError(f"The files' column types do not agree: {error}") from error
         for name, values in keys.items():
             if name not in schema.names:
-                schema = schema.append(pa.field(name, key_type(name, values, schema)))
+                schema = schema.append(pa.field(name, _key_type(name, values, schema)))
         return schema
 
     def _schema(self, path: Path) -> pa.Schema:
@@ -69,7 +72,7 @@ class ParquetTable:
         return pa.schema(fields, fine.metadata)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        for path, keys in zip(self.paths, self.keys, strict=True):
+        for number, path in enumerate(self.paths):
             coarse = _read(path, "us")
             for batch in _read(path, "ns"):
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -77,7 +80,8 @@ class ParquetTable:
                     twin = next(coarse)
                     columns |= {name: twin[name] for name in far}
                 for name in set(self.names) - columns.keys():
-                    columns[name] = pa.repeat(pa.scalar(keys.get(name), pa.string()), len(batch))
+                    key = pa.scalar(self.keys[name][number], pa.string())
+                    columns[name] = pa.repeat(key, len(batch))
                 arrays = [_conformed(columns[field.name], field, path) for field in self.schema]
                 yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
@@ -96,9 +100,8 @@ class ParquetTable:
 
         for field in self.schema:
             name, kind = field.name, field.type
-            keeps_type = types.is_floating(kind) or (
-                types.is_integer(kind) and name not in has_nulls
-            )
+            is_whole = types.is_integer(kind) and name not in has_nulls
+            keeps_type = is_whole or types.is_floating(kind)
             if name in is_large and not keeps_type:
                 self.roles[name] = "id"  # float64 would lose its digits
             holds_numbers = is_number(kind) or types.is_null(kind)
@@ -123,10 +126,6 @@ class ParquetTable:
         if (dtype := self.dtypes[name]).kind != "O":
             return pd.Series(as_numbers(column, dtype))
         return pd.Series(as_text(column).to_numpy(zero_copy_only=False), dtype=object)
-
-    def has_levels(self, name: str) -> bool:
-        kind = self.schema.field(name).type
-        return bool(types.is_boolean(kind) or types.is_dictionary(kind))
 
 
 @contextmanager
@@ -183,3 +182,23 @@ def _is_large(numbers: pa.Array) -> bool:
     if types.is_decimal(numbers.type):
         numbers = numbers.cast(pa.float64())
     return any(abs(end or 0) >= EXACT_INTEGER for end in pc.min_max(numbers).as_py().values())
+
+
+def _key_type(name: str, values: list[str | None], schema: pa.Schema) -> pa.DataType:
+    """The type that pandas recorded for a key. Failing that, integers if they spell the same."""
+    recorded = {c.get("field_name"): c for c in (schema.pandas_metadata or {}).get("columns", [])}
+    with suppress(KeyError, TypeError, ValueError, pa.ArrowException):
+        return pa.array(values, pa.string()).cast(_recorded_type(recorded[name])).type
+    texts = [value for value in values if value is not None]
+    if not texts or not all(map(INTEGER.fullmatch, texts)):
+        return pa.string()
+    return pa.int32() if all(abs(int(text)) < 2**31 for text in texts) else pa.int64()
+
+
+def _recorded_type(column: dict[str, Any]) -> pa.DataType:
+    kind = column["pandas_type"]
+    if kind == "datetime":
+        return pa.from_numpy_dtype(np.dtype(column["numpy_type"]))
+    if kind in ("unicode", "object") or column["numpy_type"] in ("str", "string"):
+        return pa.string()
+    return pa.date32() if kind == "date" else pa.type_for_alias(kind)

@@ -13,10 +13,10 @@ from filler_dist.settings import named_values
 
 GAP_SPELLINGS = {"", "na", "n/a", "nan", "null", "?", "#n/a", "<na>"}  # in any case
 # Written just so, these are also a country, a language, an element, a province and a surname.
-WORDS = {"NA", "na", "Na", "Nan", "Null"}
+AMBIGUOUS = {"NA", "na", "Na", "Nan", "Null"}
 
 
-def claimed(options: Iterable[str], column: str) -> set[str]:
+def named_spellings(options: Iterable[str], column: str) -> set[str]:
     """The words that --missing or --not-missing gives for a column, in lower case.
 
     Markers that are numbers are left to the rule that all inputs share.
@@ -38,9 +38,7 @@ class Vocabulary:
 
     gaps: set[str] = field(default_factory=set)
     levels: set[str] = field(default_factory=set)
-    categories: dict[str, str] = field(
-        default_factory=dict
-    )  # gaps that may be values, and their place
+    ambiguous: dict[str, str] = field(default_factory=dict)  # gaps that may be values, and where
 
     def add(self, gaps: pa.Array, values: pa.Array) -> None:
         self.gaps.update(gaps.unique().to_pylist())

@@ -1,4 +1,4 @@
-"""Tables in files, staged into Zarr one column to an array, so that there is one engine."""
+"""Tables in files, staged into Zarr one column to an array, so that there is one pipeline."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,10 +13,8 @@ from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import null_of
 from filler_dist.encoding.roles import INDEX, Profile, table_variables
 from filler_dist.errors import InputError
-from filler_dist.io.base import Opening, TextOptions
+from filler_dist.io.base import Opening, TextOptions, Verbatim
 from filler_dist.io.tables.delimited import TextTable
-from filler_dist.io.tables.parquet import ParquetTable
-from filler_dist.io.tables.partitions import keys_of
 from filler_dist.io.tables.spellings import GAP_SPELLINGS
 from filler_dist.settings import Settings
 from filler_dist.source import CATEGORY, Source, Variable
@@ -33,31 +31,16 @@ class Table(Protocol):
     roles: dict[str, str]  # of columns whose type or metadata rules out filling them
     attrs: dict[str, dict[str, Any]]  # of the columns that have any
     doubts: dict[str, str]  # why a column can be copied as it is, but not used
+    levels: set[str]  # the columns whose type says that they are categories
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
         """Read it once, for the number of rows and each column's type. Text is `object`."""
-
-    def has_levels(self, name: str) -> bool:
-        """Whether the column's type says that it is a category."""
 
     def frames(self) -> Iterator[pd.DataFrame]:
         """Its rows in those types, a bounded number at a time."""
 
 
-def stage_text(files: list[Path], opening: Opening) -> Source:
-    table = TextTable(files, _keys(files, opening), opening.settings, opening.text, opening.is_text)
-    return _stage(table, files, opening)
-
-
-def stage_parquet(files: list[Path], opening: Opening) -> Source:
-    return _stage(ParquetTable(files, _keys(files, opening), opening.is_text), files, opening)
-
-
-def _keys(files: list[Path], opening: Opening) -> list[Any]:
-    return [keys_of(names) for names in opening.folders] or [{} for _ in files]
-
-
-def _stage(table: Table, files: list[Path], opening: Opening) -> Source:
+def stage(table: Table, files: list[Path], opening: Opening) -> Source:
     folder, reporter = opening.scratch.new_folder(), opening.reporter
     if len(table.names) > MAX_COLUMNS:
         raise InputError(
@@ -71,21 +54,20 @@ def _stage(table: Table, files: list[Path], opening: Opening) -> Source:
     step = min(rows, tuning().staged_rows, CHUNK_CELLS // len(dtypes))
     arrays = {
         name: zarr.create_array(
-            PathStore(folder / str(place), writable=True),
+            PathStore(folder / str(number), writable=True),
             shape=(rows,),
             chunks=(step,),
             dtype=str if dtype.kind == "O" else dtype,
         )
-        for place, (name, dtype) in enumerate(dtypes.items())
+        for number, (name, dtype) in enumerate(dtypes.items())
     }
     profiles = _copy(table, arrays, step, rows, reporter)
     dtypes = {name: array.dtype for name, array in arrays.items()}
     variables = table_variables(profiles, dtypes, table.attrs)
     for name, variable in variables.items():
         if role := table.roles.get(name):
-            variable = replace(
-                variable, role=role, categories=variable.categories if role == INDEX else None
-            )
+            categories = variable.categories if role == INDEX else None
+            variable = replace(variable, role=role, categories=categories)
         if name in table.doubts and _is_used(variable, opening.settings, opening.is_text):
             raise InputError(table.doubts[name])
         variables[name] = replace(variable, blanks=table.blanks)
@@ -93,18 +75,18 @@ def _stage(table: Table, files: list[Path], opening: Opening) -> Source:
 
 
 def for_output(
-    source: Source, settings: Settings, reading: TextOptions
+    source: Source, settings: Settings, text: TextOptions
 ) -> tuple[Settings, TextOptions]:
     """How to read a table that was written from `source`, so that nothing is guessed anew."""
-    levels = ((v.name, str(word)) for v in source.variables.values() for word in v.categories or ())
-    values = [f"{name}={word}" for name, word in levels if word.strip().lower() in GAP_SPELLINGS]
+    levels = ((v.name, str(x)) for v in source.variables.values() for x in v.categories or ())
+    values = [f"{name}={level}" for name, level in levels if level.strip().lower() in GAP_SPELLINGS]
     table = source.origin
     if isinstance(table, TextTable):
         has_header = table.files[0].header_line is not None
-        reading = replace(reading, header=has_header, decimal=reading.decimal or table.assumed_mark)
+        text = replace(text, header=has_header, decimal=text.decimal or table.assumed_mark)
     else:
-        reading = TextOptions(header=True, decimal=".")
-    return replace(settings, not_missing=(*settings.not_missing, *values)), reading
+        text = Verbatim(header=True, decimal=".")
+    return replace(settings, not_missing=(*settings.not_missing, *values)), text
 
 
 def _copy(
@@ -116,9 +98,7 @@ def _copy(
         for frame in _in_steps(table.frames(), step):
             for name, array in arrays.items():
                 column = frame[name]
-                profile = Profile.of(
-                    column.astype("category") if table.has_levels(name) else column
-                )
+                profile = Profile.of(column.astype("category") if name in table.levels else column)
                 profiles[name] = profiles[name].merge(profile) if start else profile
                 values = column.to_numpy()
                 if array.dtype.kind not in "iuf":

@@ -4,14 +4,16 @@ import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from filler_dist.io.base import suffix_of
 from filler_dist.io.tables.delimited import BATCH_CELLS, TextTable
-from filler_dist.io.tables.filled import FilledTable
+from filler_dist.io.tables.export import FilledTable, write_csv
 from filler_dist.io.tables.numerals import SOMETIMES, Style
-from filler_dist.io.tables.records import BOM, Record, TextFile
+from filler_dist.io.tables.records import BOM, TextFile, TextRecord, open_bytes
 
 STD_DIGITS = 4
 
@@ -25,7 +27,19 @@ class Edit(NamedTuple):
     keys: Sequence[str] = ()  # the cells that the file's folders add
 
 
-def write(table: TextTable, filled: FilledTable, target: BinaryIO, delimiter: str) -> None:
+def write_text(filled: FilledTable, path: Path) -> None:
+    table, is_tabbed = filled.source.origin, suffix_of(path) in (".tsv", ".tab")
+    with open_bytes(path, "wb") as file:
+        if isinstance(table, TextTable):
+            first = table.files[0]
+            leaves_tabs = suffix_of(path) == ".csv" and suffix_of(first.path) in (".tsv", ".tab")
+            delimiter = "\t" if is_tabbed else "," if leaves_tabs else first.delimiter
+            _write(table, filled, file, delimiter)
+        else:
+            write_csv(filled, file, "\t" if is_tabbed else ",")
+
+
+def _write(table: TextTable, filled: FilledTable, target: BinaryIO, delimiter: str) -> None:
     first, edits = table.files[0], _edits(table, filled)
     out = io.TextIOWrapper(target, first.encoding, newline="")
     ending, added = "\n", [*table.keys, *(output.name for output in filled.added)]
@@ -48,14 +62,16 @@ def write(table: TextTable, filled: FilledTable, target: BinaryIO, delimiter: st
     out.detach()
 
 
-def _beside_data(file: TextFile, record: Record, added: list[str]) -> list[str]:
+def _beside_data(file: TextFile, record: TextRecord, added: list[str]) -> list[str]:
     """What the columns that the table gains put in a record that is no data."""
     if record.line == file.header_line:
         return added
     return [""] * len(added) if file.is_units(record) or record.line == file.totals_line else []
 
 
-def _rewrite(file: TextFile, record: Record, edit: Edit, delimiter: str, quoted: set[int]) -> str:
+def _rewrite(
+    file: TextFile, record: TextRecord, edit: Edit, delimiter: str, quoted: set[int]
+) -> str:
     if not (edit.cells or edit.added or edit.keys) and delimiter == file.delimiter:
         return record.raw
     mark, fields, end = file.split(record)

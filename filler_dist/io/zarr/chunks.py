@@ -1,24 +1,58 @@
-"""Reading and writing a region of an array. A failure names the array, the place and the cause."""
+"""Reading and writing a region of an array. A failure names the array, the cells and the cause."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import fields
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
+from zarr.codecs import ShardingCodec
 
-from filler_dist.blocks.chunks import Index
+from filler_dist.blocks.chunks import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, JobError, StorageError
-from filler_dist.io.zarr.raw_copy import are_stored_alike, copy_raw
 from filler_dist.io.zarr.reader import storage_unit
+from filler_dist.storage import objects
 from filler_dist.storage.zarr_store import PathStore
 
 Write = Callable[[], None]
 
 WRITERS = 8  # a write mostly waits, for the disk to sync or the store to answer
+# An object's bytes mean the same under any of these. The fill value stands only for absent ones.
+INCIDENTAL = {
+    "attributes",
+    "chunk_key_encoding",
+    "dimension_names",
+    "dimension_separator",
+    "fill_value",
+}
+NO_CHUNK = 2**64 - 1  # in a shard's index, the offset of a chunk that it lacks
+
+
+class ShardIndex(NamedTuple):
+    """The part of an array's shards that has each chunk's offset and size."""
+
+    counts: Shape  # of a shard's chunks
+    size: int  # in bytes, with any checksum
+    is_first: bool
+
+    @classmethod
+    def of(cls, array: zarr.Array) -> "ShardIndex":
+        metadata: Any = array.metadata
+        sharding = metadata.codecs[0].to_dict()["configuration"]
+        counts = ChunkGrid(storage_unit(array), array.chunks).counts
+        size = 16 * math.prod(counts) + 4 * (len(sharding["index_codecs"]) - 1)
+        return cls(counts, size, sharding["index_location"] == "start")
+
+    def stored(self, shard: bytes) -> np.ndarray:
+        """Which chunks a shard has. Its index alone will do for `shard`."""
+        index = shard[: self.size] if self.is_first else shard[-self.size :]
+        offsets = np.frombuffer(index, "<u8", 2 * math.prod(self.counts))[::2]
+        return np.asarray(offsets != NO_CHUNK).reshape(self.counts)
 
 
 def read(name: str, array: Any, index: Index) -> np.ndarray:
@@ -31,12 +65,12 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
     except Exception as error:  # each codec has errors of its own
         if not (damaged := list(_damaged(array, index))):
             raise JobError(f"Cannot read {_cells(name, index)}: {error}.") from error
-        (unit, place, cause), *others = damaged
+        (unit, path, cause), *others = damaged
         more = f", and so are {len(others):,} more beside it" if others else ""
         raise DamagedInput(
-            f"Cannot read {_cells(name, unit)}: {place} is damaged ({cause}){more}. "
+            f"Cannot read {_cells(name, unit)}: {path} is damaged ({cause}){more}. "
             "Restore it, and run the same command again.",
-            [place for _, place, _ in damaged],
+            [path for _, path, _ in damaged],
         ) from error
 
 
@@ -62,14 +96,14 @@ def rewrites(
     def encode(unit: Index, within: Any) -> None:
         write(name, target, unit, read(name, source, unit) if values is None else values[within])
 
-    def copy(numbers: tuple[int, ...], unit: Index, within: Index) -> None:
+    def copy(numbers: Shape, unit: Index, within: Index) -> None:
         with _writing(name, unit):
-            is_copied = copy_raw(source, target, numbers)
+            is_copied = _copy_raw(source, target, numbers, unit)
         if not is_copied:
             encode(unit, within)
 
     at_once: list[Write] = [partial(encode, index, ...)]
-    if not index or not are_stored_alike(source, target):
+    if not index or not _are_stored_alike(source, target):
         return at_once
     copies: list[Write] = []
     others: list[Write] = []
@@ -91,6 +125,42 @@ def together(writes: Iterable[Write]) -> None:
         list(pool.map(lambda one: one(), writes))
 
 
+def chunk_cells(numbers: Iterable[int], chunks: Shape, shape: Shape) -> Index:
+    """The cells of the chunk at a place in the grid."""
+    axes = zip(numbers, chunks, shape, strict=True)
+    return tuple(slice(n * step, min((n + 1) * step, length)) for n, step, length in axes)
+
+
+def _are_stored_alike(source: Any, target: zarr.Array) -> bool:
+    """Whether they have one format, shape, dtype, order, chunk grid and chain of codecs."""
+
+    def essentials(array: zarr.Array) -> dict[str, Any]:
+        names = {field.name for field in fields(array.metadata)} - INCIDENTAL
+        return {name: getattr(array.metadata, name) for name in names}
+
+    return (
+        isinstance(source, zarr.Array)
+        and isinstance(source.store, PathStore)
+        and not isinstance(source.serializer, ShardingCodec)  # nested, its index is out of reach
+        and essentials(source) == essentials(target)
+    )
+
+
+def _copy_raw(source: zarr.Array, target: zarr.Array, numbers: Shape, unit: Index) -> bool:
+    """Copy the bytes of one storage unit, unless any of it was never written."""
+    assert isinstance(source.store, PathStore)
+    assert isinstance(target.store, PathStore)
+    old, new = (array.metadata.encode_chunk_key(numbers) for array in (source, target))
+    if (data := objects.read(source.store.place / source.path / old)) is None:
+        return False
+    if source.shards:  # the last may have room for chunks beyond the array's end
+        inside = ChunkGrid(tuple(span.stop - span.start for span in unit), source.chunks).counts
+        if not ShardIndex.of(source).stored(data)[tuple(map(slice, inside))].all():
+            return False
+    target.store.write(target.store.place / target.path / new, data)
+    return True
+
+
 @contextmanager
 def _writing(name: str, index: Index) -> Iterator[None]:
     try:
@@ -106,13 +176,12 @@ def _ends(array: zarr.Array, index: Index) -> list[tuple[int, int]]:
     return [part.indices(length)[:2] for part, length in zip(index, array.shape, strict=True)]
 
 
-def _units(array: zarr.Array, index: Index) -> Iterator[tuple[tuple[int, ...], Index]]:
+def _units(array: zarr.Array, index: Index) -> Iterator[tuple[Shape, Index]]:
     """The storage units that a region touches: each one's place in the grid, and its cells."""
     unit, ends = storage_unit(array), _ends(array, index)
     axes = [range(a // step, -(-b // step)) for (a, b), step in zip(ends, unit, strict=True)]
     for numbers in itertools.product(*axes):
-        steps = zip(numbers, unit, array.shape, strict=True)
-        yield numbers, tuple(slice(n * step, min((n + 1) * step, end)) for n, step, end in steps)
+        yield numbers, chunk_cells(numbers, unit, array.shape)
 
 
 def _damaged(array: Any, index: Index) -> Iterator[tuple[Index, str, Exception]]:

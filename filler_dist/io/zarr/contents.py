@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from filler_dist.errors import InputError, listing
+from filler_dist.io.zarr.reader import CHUNK_KEY
 from filler_dist.outputs import possible_names
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
@@ -18,7 +19,6 @@ LITTER = re.compile(
     r"\.DS_Store|\._.*|Thumbs\.db|[dD]esktop\.ini|\.directory|\.ipynb_checkpoints"
     r"|\.nfs[0-9a-f]+|\.fuse_hidden[0-9a-f]+"
 )
-CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")
 
 
 def variables_in(summary: dict[str, Any], options: dict[str, Any]) -> set[str]:

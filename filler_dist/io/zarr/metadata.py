@@ -9,6 +9,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
+from filler_dist.blocks.chunks import Shape
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.encoding.numeric import (
     DEFAULT_FILL,
@@ -54,10 +55,8 @@ def enum_attrs(variable: Variable) -> dict[str, Any]:
 
 def copied_spec(variable: Variable, settings: Settings) -> ArraySpec:
     """Unchanged, except that zeros which are data must not start to read as gaps."""
-    claims = named_values(settings.not_missing)
-    cleared = any(
-        name in ("", variable.name) and cast_or_none(x, variable.dtype) == 0 for name, x in claims
-    )
+    given = (x for name, x in named_values(settings.not_missing) if name in ("", variable.name))
+    cleared = any(cast_or_none(text, variable.dtype) == 0 for text in given)
     if variable.fill_value == 0 and (cleared or not variable.masks_zero):
         variable = replace(variable, fill_value=None)
     return ArraySpec(variable.name, variable, variable.name)
@@ -68,12 +67,13 @@ def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -
     attrs, blank = dict(variable.attrs), encoding.blank
     if encoding.range_is_set_aside:
         attrs = without_range(attrs)
-    live = {marker.origin for marker in encoding.markers if marker.columns is None}
+    everywhere = [marker for marker in encoding.markers if marker.columns is None]
+    live = {marker.origin for marker in everywhere}
     if "_FillValue" not in live:
         attrs.pop("_FillValue", None)
     if "missing_value" in attrs:
-        kept = [m.value.view(encoding.stored).item() for m in encoding.markers
-                if m.origin == "missing_value" and m.columns is None]  # fmt: skip
+        own = (marker.value for marker in everywhere if marker.origin == "missing_value")
+        kept = [value.view(encoding.stored).item() for value in own]
         if len(kept) != np.size(attrs["missing_value"]):
             attrs["missing_value"] = kept[0] if len(kept) == 1 else kept
         if not kept:
@@ -93,10 +93,10 @@ def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -
 
 def create(objects: dict[str, Any], spec: ArraySpec, like: zarr.Array) -> zarr.Array:
     """Create an array in memory. Its metadata goes into `objects`."""
-    variable, chunks = spec.variable, spec.chunks
+    variable, chunks, zarr_format = spec.variable, spec.chunks, like.metadata.zarr_format
     if isinstance(spec.encoding, NumericEncoding):
-        variable = _declared(variable, spec.encoding, like.metadata.zarr_format)
-    zarr_format, same_type = like.metadata.zarr_format, variable.dtype == like.dtype
+        variable = _declared(variable, spec.encoding, zarr_format)
+    same_type = variable.dtype == like.dtype
     attrs, fill_value = _for_xarray(variable, zarr_format)
     if same_type and not variable.is_numeric:
         fill_value = like.fill_value
@@ -151,9 +151,7 @@ def _for_xarray(variable: Variable, zarr_format: int) -> tuple[dict[str, Any], A
 def _float_marker(attrs: dict[str, Any]) -> Any:
     """`_FillValue`. Where that is free, it takes the infinity that JSON's `missing_value` loses."""
     marker = cast_or_none(attrs.get("_FillValue"), np.dtype(float))
-    others = (
-        cast_or_none(value, np.dtype(float)) for value in np.ravel(attrs.get("missing_value", []))
-    )
+    others = (cast_or_none(x, np.dtype(float)) for x in np.ravel(attrs.get("missing_value", [])))
     infinite = [value for value in others if value is not None and np.isinf(value)]
     return infinite[0] if infinite and (marker is None or np.isnan(marker)) else marker
 
@@ -163,7 +161,7 @@ def _exact(codecs: Sequence[Any], dtype: np.dtype) -> list[Any]:
     return [codec for codec in codecs if type(codec).__name__.lower() not in lossy]
 
 
-def _for_flags(codecs: list[Any], zarr_format: int, chunks: tuple[int, ...]) -> list[Any]:
+def _for_flags(codecs: list[Any], zarr_format: int, chunks: Shape) -> list[Any]:
     if math.prod(chunks) > BLOSC_BYTES:
         return codecs
     if zarr_format == 2:

@@ -1,27 +1,26 @@
 """Which chunks of a Zarr array are stored, found at a bounded cost and without reading any."""
 
-import asyncio
 import math
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.core.buffer import default_buffer_prototype
+from zarr.core.common import concurrent_map
 from zarr.core.sync import sync
 from zarr.storage import StorePath
 
 from filler_dist.blocks.chunks import ChunkGrid, Shape
-from filler_dist.io.zarr.reader import storage_unit
+from filler_dist.io.zarr.chunks import ShardIndex
+from filler_dist.io.zarr.reader import CHUNK_KEY, storage_unit
 from filler_dist.storage import objects
 from filler_dist.storage.zarr_store import PathStore, can_list
 
 MOST_LISTED = 2**18  # objects, or chunks in shards; of more, only some are asked for
 MOST_ASKED, AT_ONCE = 1024, 32
-CHUNK_KEY = re.compile(r"(c[./])?\d+([./]\d+)*")
-NO_CHUNK = 2**64 - 1  # in a shard's index
 
 
 class Presence(NamedTuple):
@@ -67,32 +66,24 @@ def _listed(array: zarr.Array, store: PathStore, counts: Shape) -> np.ndarray:
 def _ask(
     question: Callable[[StorePath], Awaitable[Any]], array: zarr.Array, places: np.ndarray
 ) -> list[Any]:
-    async def together(keys: Iterable[str]) -> list[Any]:
-        return await asyncio.gather(*(question(array.store_path / key) for key in keys))
-
-    keys = [array.metadata.encode_chunk_key(tuple(place)) for place in places.tolist()]
-    batches = (keys[start : start + AT_ONCE] for start in range(0, len(keys), AT_ONCE))
-    return [answer for batch in batches for answer in sync(together(batch))]
+    keys = (array.metadata.encode_chunk_key(tuple(place)) for place in places.tolist())
+    return sync(concurrent_map([(array.store_path / key,) for key in keys], question, AT_ONCE))
 
 
 def _inside_shards(array: zarr.Array, shards: Presence) -> Presence:
     """A shard that is stored may still lack chunks, which its index tells."""
-    counts = ChunkGrid(storage_unit(array), array.chunks).counts
+    index = ShardIndex.of(array)
+    counts, size = index.counts, index.size
     inner = _places(np.arange(math.prod(counts)), counts)
-    chosen = shards.written[
-        spread(len(shards.written), max(2, min(MOST_ASKED, MOST_LISTED // len(inner))))
-    ]
-    metadata: Any = array.metadata
-    sharding = metadata.codecs[0].to_dict()["configuration"]
-    size = 16 * len(inner) + 4 * (len(sharding["index_codecs"]) - 1)  # with any checksum
-    is_first = sharding["index_location"] == "start"
-    span = RangeByteRequest(0, size) if is_first else SuffixByteRequest(size)
+    most = max(2, min(MOST_ASKED, MOST_LISTED // len(inner)))
+    chosen = shards.written[spread(len(shards.written), most)]
+    span = RangeByteRequest(0, size) if index.is_first else SuffixByteRequest(size)
 
     async def has_chunks(shard: StorePath) -> np.ndarray:
-        index = await shard.get(default_buffer_prototype(), span)
-        if index is None or len(index) != size:  # the damage is reported where it is read
-            return np.ones(len(inner), bool)
-        return np.frombuffer(index.to_bytes(), "u8", 2 * len(inner))[::2] != NO_CHUNK
+        data = await shard.get(default_buffer_prototype(), span)
+        if data is None or len(data) != size:  # the damage is reported where it is read
+            return np.ones(counts, bool)
+        return index.stored(data.to_bytes())
 
     found = np.array(_ask(has_chunks, array, chosen), bool).ravel()
     places = (chosen[:, None] * counts + inner).reshape(-1, array.ndim)

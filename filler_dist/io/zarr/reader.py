@@ -1,5 +1,6 @@
-"""Opening a Zarr store as a source. Values are read raw: `gaps` does all the decoding."""
+"""Opening a Zarr store as a source. Values are read raw: `encoding` does all the decoding."""
 
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import zarr
 from zarr.errors import GroupNotFoundError, ZarrUserWarning
 from zarr.storage import ZipStore
 
+from filler_dist.blocks.chunks import Shape
 from filler_dist.encoding.conventions import assign_roles
 from filler_dist.errors import InputError
 from filler_dist.io.attributes import from_json
@@ -19,6 +21,7 @@ from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import ROOT_FILES, PathStore, can_list
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
+CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")  # in either format, with either separator
 
 
 @contextmanager
@@ -104,6 +107,6 @@ def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable
     )
 
 
-def storage_unit(array: zarr.Array) -> tuple[int, ...]:
+def storage_unit(array: zarr.Array) -> Shape:
     """The smallest piece that can be written alone. Two writers in one shard would lose cells."""
     return array.shards or array.chunks

@@ -16,6 +16,7 @@ import zarr
 from filler_dist.blocks.chunks import Index
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.errors import InputError
+from filler_dist.io.zarr.chunks import chunk_cells
 from filler_dist.io.zarr.presence import Presence, spread
 from filler_dist.layouts.parts import Part
 from filler_dist.stats.kernels import column_range
@@ -49,10 +50,11 @@ class UnwrittenChunks:
         if not len(written) or not len(unwritten):
             return None
         wanted = min(max(SAMPLE_CELLS // math.prod(array.chunks), FEWEST_CHUNKS), MOST_CHUNKS)
-        some = [_cells(array, place) for place in written[spread(len(written), wanted)]]
+        places = [unwritten[0].tolist(), *written[spread(len(written), wanted)].tolist()]
+        absent, *some = (chunk_cells(place, array.chunks, array.shape) for place in places)
         # A chunk need not have whole rows, so a marker for some columns counts for all.
         rule = replace(rule, markers=tuple(m._replace(columns=None) for m in rule.markers))
-        return cls(part, rule, array, _cells(array, unwritten[0]), some)
+        return cls(part, rule, array, absent, some)
 
     def check(self, read: Callable[[str, zarr.Array, Index], np.ndarray]) -> None:
         """Refuse if the written chunks make a chunk of zeros implausible."""
@@ -113,11 +115,6 @@ def _is_settled(rule: NumericEncoding) -> bool:
     """Whether a stored zero is a gap, is known to be data, or is doubted already."""
     is_named = any(marker.value == 0 for marker in (*rule.markers, *rule.cleared))
     return is_named or rule.doubts_zero or not rule.valid[0] <= 0 <= rule.valid[1]
-
-
-def _cells(array: zarr.Array, place: np.ndarray) -> Index:
-    axes = zip(place.tolist(), array.chunks, array.shape, strict=True)
-    return tuple(slice(n * step, min((n + 1) * step, length)) for n, step, length in axes)
 
 
 def _without_unwritten_end(chunk: np.ndarray) -> np.ndarray:

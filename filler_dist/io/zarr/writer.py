@@ -1,7 +1,6 @@
 """A store that is being written. Its metadata stays in memory, so no part of it opens early."""
 
 import posixpath
-import string
 from typing import Any, Literal
 
 import zarr
@@ -12,19 +11,17 @@ from filler_dist.blocks.executor import Create
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.io.attributes import as_json
 from filler_dist.io.zarr.metadata import create
-from filler_dist.io.zarr.reader import quiet_zarr, storage_unit
+from filler_dist.io.zarr.reader import CHUNK_KEY, quiet_zarr, storage_unit
 from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import ROOT_FILES, PathStore
 
-DIGITS = tuple(string.digits)  # in which the key of every chunk ends, but that of a scalar
-
 
 class ZarrWriter:
-    def __init__(self, place: AnyPath, lease: Lease | None = None) -> None:
-        self.place, self.lease = place, lease
+    def __init__(self, path: AnyPath, lease: Lease | None = None) -> None:
+        self.place, self.lease = path, lease
         self._metadata: dict[str, Any] = {}
 
     def like(self, source: Source) -> Create:
@@ -70,7 +67,7 @@ def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
     def is_whole(array: zarr.Array) -> bool:
         assert isinstance(array.store, PathStore)
         entries = objects.walk(array.store.place / array.path)
-        found = sum(entry.name.endswith(DIGITS) or entry.name == "c" for entry in entries)
+        found = sum(bool(CHUNK_KEY.fullmatch(entry.name)) for entry in entries)
         return found >= len(ChunkGrid(array.shape, tuple(max(1, n) for n in storage_unit(array))))
 
     checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)

@@ -201,7 +201,7 @@ def test_attributes_that_netcdf_lacks_are_written_as_json(impute, tmp_path, sour
 def test_a_name_that_netcdf_cannot_hold_stops_the_job_before_any_work(
     impute, tmp_path, source, monkeypatch, name, dim, attribute, message
 ):
-    monkeypatch.delattr("filler_dist.jobs.run.Run.engine")
+    monkeypatch.delattr("filler_dist.jobs.run.Run.plan")
     write_array(
         source, np.array(GAPPY), name=name, dimension_names=[dim], attributes={attribute: 1}
     )
@@ -273,12 +273,11 @@ EXPORT_WITHIN_A_LIMIT = """
 import resource, sys
 from pathlib import Path
 from filler_dist.io.zarr.reader import open_store
-from filler_dist.io.file_sink import Destination
-from filler_dist.display.progress import Reporter
+from filler_dist.io.netcdf.export import write_netcdf
 
 store, folder = open_store(Path(sys.argv[1])), Path(sys.argv[1]).parent
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
-Destination(folder / "out.nc").export(store, store, {}, {}, folder, Reporter(False))
+write_netcdf(store, store, folder / "out.nc", lambda done, total: None)
 """
 
 

@@ -108,11 +108,11 @@ def countries(levels, gap=""):
     ],
 )
 def test_na_that_may_be_a_value_must_be_settled(run, levels, gap, cause):
-    text, claim = countries(levels, gap), f"country={levels[2]}"
-    with pytest.raises(InputError, match=f"line 4: .*{cause}.* `not_missing='{claim}'`"):
+    text, spec = countries(levels, gap), f"country={levels[2]}"
+    with pytest.raises(InputError, match=f"line 4: .*{cause}.* `not_missing='{spec}'`"):
         run(text)
-    assert run(text, not_missing=claim).splitlines()[3] == f"{levels[2]},5"
-    assert run(text, missing=claim).splitlines()[3] == f"{levels[0]},5"
+    assert run(text, not_missing=spec).splitlines()[3] == f"{levels[2]},5"
+    assert run(text, missing=spec).splitlines()[3] == f"{levels[0]},5"
 
 
 @pytest.mark.parametrize(

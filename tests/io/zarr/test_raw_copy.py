@@ -111,12 +111,12 @@ def test_a_copied_variable_keeps_its_bytes_and_its_damage_is_named(impute, sourc
         impute(source, out, variables=["x"], overwrite=True)
 
 
-def rewritten(source, out, own_chunks=None, claim=None, **changes):
+def rewritten(source, out, own_chunks=None, lease=None, **changes):
     """The whole input, written to an array that may be declared otherwise."""
     opened = open_store(source)
     array, variable = opened.arrays["data"], opened.variables["data"]
     variable = replace(variable, **changes)
-    target = ZarrWriter(out, claim).add(
+    target = ZarrWriter(out, lease).add(
         "data", ArraySpec("data", variable, "data", own_chunks), array
     )
     chunks.together(chunks.rewrites("data", array, target, (slice(None),) * 2, None))
@@ -150,7 +150,7 @@ def test_bytes_are_not_copied_into_other_codecs_or_chunks(source, out, options, 
 def test_a_copy_needs_the_lease(source, out, tmp_path):
     write_array(source, curve(70, 4), chunks=(20, 4))
     with pytest.raises(JobError, match=r"lease .* is gone"):
-        rewritten(source, out, claim=Lease(tmp_path / "lost"))
+        rewritten(source, out, lease=Lease(tmp_path / "lost"))
     assert not out.exists()
 
 
