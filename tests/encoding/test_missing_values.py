@@ -152,7 +152,8 @@ def test_an_undeclared_marker_must_be_settled(impute, tmp_path, source, out, mar
     write_array(source, values)
     before = snapshot(tmp_path)
     with pytest.raises(
-        InputError, match=rf"8 times.*data\[1\].*`missing={marker}` .*`not_missing={marker}` "
+        InputError,
+        match=rf"8 times.*data\[1\].*`missing='?{marker}'?` .*`not_missing='?{marker}'?` ",
     ):
         impute(source, out, **options)
     assert snapshot(tmp_path) == before

@@ -1,5 +1,6 @@
 """A new format is one class and one entry in FORMATS."""
 
+import errno
 import json
 import shutil
 import sys
@@ -8,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from filler_dist import InputError
+from filler_dist import InputError, JobError
 from filler_dist.io.base import FileFormat, Format
 from filler_dist.io.formats import FORMATS
 from filler_dist.source import Source, Variable
@@ -98,6 +99,16 @@ def test_a_file_format_is_written_found_finished_and_replaced(impute, verify, ma
     impute(matrix, out, standardize=True, overwrite=True)
     with np.load(out) as file:
         np.testing.assert_allclose(file["data"].mean(axis=0), 0, atol=1e-6)
+
+
+def test_an_export_that_the_disk_refuses_names_the_file(impute, matrix, tmp_path, monkeypatch):
+    def export(*args):
+        raise OSError(errno.EFBIG, "File too large")
+
+    monkeypatch.setattr(Archive, "export", export)
+    with pytest.raises(JobError, match=r"Cannot write .*out\.arrays: File too large\.$"):
+        impute(matrix, tmp_path / "out.arrays")
+    assert not (tmp_path / "out.arrays").exists()
 
 
 def test_a_file_that_no_job_wrote_is_not_replaced(impute, matrix, tmp_path):

@@ -44,10 +44,9 @@ def template(variable: Variable, unit: Sequence[int] | None = None) -> zarr.Arra
 
 def with_templates(source: Source) -> Source:
     """With one for each array that is not Zarr, unless its format has chosen one."""
-    lacking = (
-        v for v in source.variables.values() if not isinstance(source.template(v.name), zarr.Array)
-    )
-    return replace(source, templates=source.templates | {v.name: template(v) for v in lacking})
+    lacking = (x for x in source.variables if not isinstance(source.template(x), zarr.Array))
+    added = {name: template(source.variables[name]) for name in lacking}
+    return replace(source, templates=source.templates | added)
 
 
 def stage_arrays(source: Source, folder: AnyPath, reporter: Reporter) -> Source:
