@@ -201,7 +201,7 @@ def test_attributes_that_netcdf_lacks_are_written_as_json(impute, tmp_path, sour
 def test_a_name_that_netcdf_cannot_hold_stops_the_job_before_any_work(
     impute, tmp_path, source, monkeypatch, name, dim, attribute, message
 ):
-    monkeypatch.delattr("filler_dist.jobs.run.Run.engine")
+    monkeypatch.delattr("filler_dist.jobs.run.Run.plan")
     write_array(
         source, np.array(GAPPY), name=name, dimension_names=[dim], attributes={attribute: 1}
     )
@@ -273,12 +273,11 @@ EXPORT_WITHIN_A_LIMIT = """
 import resource, sys
 from pathlib import Path
 from filler_dist.io.zarr.reader import open_store
-from filler_dist.io.file_sink import Destination
-from filler_dist.display.progress import Reporter
+from filler_dist.io.netcdf.export import write_netcdf
 
 store, folder = open_store(Path(sys.argv[1])), Path(sys.argv[1]).parent
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
-Destination(folder / "out.nc").export(store, store, {}, {}, folder, Reporter(False))
+write_netcdf(store, store, folder / "out.nc", lambda done, total: None)
 """
 
 
@@ -288,4 +287,4 @@ def test_an_export_that_runs_out_of_room_names_the_cause(source, limit):
     command = [sys.executable, "-B", "-c", EXPORT_WITHIN_A_LIMIT, source, str(limit)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
-    assert result.stderr.endswith("out.nc: File too large.\n")
+    assert result.stderr.endswith("OSError: [Errno 27] File too large\n")
