@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -51,15 +52,18 @@ class Schema:
         return len(self.statistics.count)
 
     @cached_property
+    def spans(self) -> list[tuple[Field, slice]]:
+        """Each field with its columns."""
+        stops = accumulate(part.size for part in self.fields)
+        return [(x, slice(stop - x.size, stop)) for x, stop in zip(self.fields, stops, strict=True)]
+
+    @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each column's observed range; in an image or grid, that of the whole variable."""
         low, high = self.statistics.minimum.copy(), self.statistics.maximum.copy()
-        start = 0
-        for part in self.fields:
-            columns = slice(start, start + part.size)
+        for part, columns in self.spans:
             if part.is_spatial:
                 low[columns], high[columns] = low[columns].min(), high[columns].max()
-            start = columns.stop
         known = low <= high
         return np.where(known, low, 0.0), np.where(known, high, 0.0)
 
@@ -69,14 +73,14 @@ class Schema:
         fills[..., whole] = np.rint(fills[..., whole])
         return fills
 
-    def misses(self, estimates: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    def errors(self, estimates: np.ndarray, truth: np.ndarray) -> np.ndarray:
         """How far off each estimate is. For an angle, that is the shorter way round."""
         return np.abs(np.subtract(self.angles.near(estimates, truth), truth, dtype=np.float64))
 
 
 @dataclass(frozen=True)
 class Holdout:
-    """Observed cells that were blanked in the training rows, to judge a fit by."""
+    """Observed cells that were blanked in the training rows, to validate a fit on."""
 
     index: np.ndarray  # (k,) which training rows lost cells
     truth: np.ndarray  # (k, d) the lost values, NaN elsewhere

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from filler_dist.methods.base import Estimates, Field, Holdout, Predictor, Schema, StdPredictor
+from filler_dist.methods.base import Estimates, Field, Predictor, Schema, StdPredictor
 from filler_dist.methods.validation.scoring import Validation
 
 
@@ -13,29 +13,23 @@ def expand_schema(schema: Schema) -> Schema:
     """The sines of a whole image are an image too."""
     if not (angles := schema.angles):
         return schema
-    sines, start = [], 0
-    for part in schema.fields:
-        inside = (start <= angles.columns) & (angles.columns < (start := start + part.size))
-        if count := int(inside.sum()):
-            sines.append(Field(part.name, part.shape if count == part.size else (count,)))
-    return Schema(
-        (*schema.fields, *sines), angles.expand_statistics(schema.statistics), schema.levels
+    sines = tuple(
+        Field(part.name, part.shape if count == part.size else (count,))
+        for part, columns in schema.spans
+        if (count := len(angles.of(columns)))
     )
+    return Schema(schema.fields + sines, angles.expand_statistics(schema.statistics), schema.levels)
 
 
-def expand_holdout(holdout: Holdout, schema: Schema) -> Holdout:
-    return replace(holdout, truth=schema.angles.expand(holdout.truth))
-
-
-def collapse_validation(check: Validation, schema: Schema) -> Validation:
+def collapse_validation(validation: Validation, schema: Schema) -> Validation:
     """From the errors of an angle's components, its own: the arc over the chord that they span."""
-    errors = dict(check.columns)
+    errors = dict(validation.columns)
     for sine, (column, turn) in enumerate(schema.angles.turns.items(), start=schema.width):
         pairs = [errors.pop(component) for component in (column, sine) if component in errors]
         if len(pairs) == 2:
             ours, mean = np.arcsin((np.hypot(pairs[0], pairs[1]) / 2).clip(max=1)) * turn / np.pi
             errors[column] = float(ours), float(mean)
-    return replace(check, columns=dict(sorted(errors.items())))
+    return replace(validation, columns=dict(sorted(errors.items())))
 
 
 def around(predictor: Predictor, schema: Schema) -> Predictor:

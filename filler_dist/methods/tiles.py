@@ -20,7 +20,7 @@ class Halo(NamedTuple):
 
     steps: int  # before and after its own
     cells: int  # in each direction; a multiple of `stride`
-    stride: int  # its place matters only modulo this
+    stride: int  # its position matters only modulo this
 
 
 class Tiling(Protocol):
@@ -62,27 +62,27 @@ class Moments:
 
 @dataclass(frozen=True)
 class Window:
-    """A part of one layer, with a margin of its `Halo` on every side, in time too.
+    """A part of one layer, with its `Halo` on every side, in time too.
 
-    Its corner, height and width are multiples of the stride. Where the margin passes the cube's
+    Its corner, height and width are multiples of the stride. Where the halo passes the cube's
     end, values and times are NaN and counts are zero; a global grid continues around the globe.
     """
 
     values: np.ndarray  # (t, v, h, w) float32
-    times: np.ndarray  # (t,) in usual spacings of the steps; they may be uneven, or descend
+    times: np.ndarray  # (t,) in typical spacings of the steps; they may be uneven, or descend
     counted: np.ndarray  # (t,) whether the step is part of `cells`
     cells: Moments  # each (f, v, h, w) float32: of a cell's features, over the cube's counted steps
     layer: Moments  # each (v,): of the first feature, over the whole layer
-    # Smooth and without gaps, these are all that is known where nothing within reach was observed.
-    ground: np.ndarray  # (v, h / stride, w / stride): the first feature's mean over the steps
-    backdrop: np.ndarray  # (t, v, h / stride, w / stride): each step's departure from that
+    # Smooth and without gaps, these are all that is known where nothing in the halo was observed.
+    coarse_mean: np.ndarray  # (v, h / stride, w / stride): the first feature's mean over the steps
+    backdrop: np.ndarray  # (t, v, h / stride, w / stride): the coarse anomaly from that
 
 
 class TilePredictor(Protocol):
     """Fitted weights on a device. Several threads may call it at once."""
 
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
-        """Estimate the window less its margin. `wanted` is the mask of the gaps there that matter.
+        """Estimate the window less its halo. `wanted` is the mask of the gaps there that matter.
 
         Both arrays are float32 in that mask's shape, and finite under it. The standard deviations
         are calibrated, and may be anything unless asked for. The caller keeps fills within bounds.

@@ -25,7 +25,7 @@ from filler_dist.stats.support import Support
 
 STD_FACTORS = "std_factors"  # the calibration, among the weights of a method that gives a std
 ROWS, TILES = "rows", "tiles"  # the kinds of layout that the first model format knew
-GLANCE = 16  # columns, in which most rows show that they are not empty
+FIRST_COLUMNS = 16  # columns, in which most rows show that they are not empty
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Fit:
 
     @cached_property
     def drift(self) -> np.ndarray:
-        """(d,) how much harder each column's gaps are than its held-back cells."""
+        """(d,) how much harder each column's gaps are than its held-out cells."""
         factors = self.validation.drift if self.validation else {}
         return np.array([factors.get(column, 1.0) for column in range(self.schema.width)])
 
@@ -104,7 +104,7 @@ class Fit:
 
     @property
     def mean_columns(self) -> list[int]:
-        """Where the method did no better than the mean on held-back cells."""
+        """Where the method did no better than the mean on held-out cells."""
         columns = self.weights.config.get("mean_columns", [])
         # An angle's components each have their own verdict, which the predictor follows.
         return [c for c in columns if c < len(self.whole) and c not in self.angles.turns]
@@ -144,32 +144,32 @@ class Fit:
 
         Only wanted rows with something to go on reach the predictor. The others get the means.
         """
-        codes, asked = self._ask(values, wanted)
-        return self._settle(predictor(codes), asked, values)
+        codes, asked = self._select(values, wanted)
+        return self._complete(predictor(codes), asked, values)
 
     def estimate_with_std(
         self, predictor: StdPredictor, values: np.ndarray, wanted: np.ndarray
     ) -> Estimates:
         """The same, and the estimates' calibrated standard deviations."""
-        codes, asked = self._ask(values, wanted)
-        answers, raw = predictor.with_std(codes)
+        codes, asked = self._select(values, wanted)
+        estimates, raw = predictor.with_std(codes)
         raw *= self.weights.tensors[STD_FACTORS] * self.drift
         std = np.repeat(self.mean_std.astype(values.dtype), len(values), axis=0)
-        std[asked] = np.where(np.isfinite(answers + raw), raw, self.mean_std)
-        return Estimates(self._settle(answers, asked, values), std)
+        std[asked] = np.where(np.isfinite(estimates + raw), raw, self.mean_std)
+        return Estimates(self._complete(estimates, asked, values), std)
 
-    def _ask(self, values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _select(self, values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes, asked = self.to_codes(values), wanted.copy()
-        doubtful = np.flatnonzero(wanted & np.isnan(codes[:, :GLANCE]).all(axis=1))
+        doubtful = np.flatnonzero(wanted & np.isnan(codes[:, :FIRST_COLUMNS]).all(axis=1))
         asked[doubtful] = ~np.isnan(codes[doubtful]).all(axis=1)
         return codes if asked.all() else codes[asked], asked
 
-    def _settle(self, answers: np.ndarray, asked: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def _complete(self, estimates: np.ndarray, asked: np.ndarray, values: np.ndarray) -> np.ndarray:
         """All the rows filled, from the predictor's answers for those that it was asked."""
-        filled = answers = self._from_codes(answers)
+        filled = estimates = self._from_codes(estimates)
         if not asked.all():
             filled = values.copy()
-            filled[asked] = answers
+            filled[asked] = estimates
         # The method knows only its sample's means, and these are of all the rows.
         filled[:, self.mean_columns] = values[:, self.mean_columns]
         # The predictor saw these columns as codes, or not at all.

@@ -7,7 +7,7 @@ things were before it.
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from filler_dist.stats.support import Resolution, Support
 
 Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
+
+VALIDATION_KEYS = ("cells", "error", "mean_error", "unit", "columns", "drift", "coverage")
 
 
 def write_settings(settings: Settings) -> Header:
@@ -50,7 +52,7 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "sample_dims": fit.sample_dims,
         "levels": fit.levels,
         "config": fit.weights.config,
-        "check": fit.validation and _write_validation(fit.validation),
+        "check": fit.validation and {key: getattr(fit.validation, key) for key in VALIDATION_KEYS},
         "training_rows": fit.training_rows,
         "device": fit.device,
         "tiled": fit.layout == TILES,
@@ -126,28 +128,9 @@ def _read_columns(saved: Header) -> Columns:
     return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, categories)
 
 
-def _write_validation(validation: Validation) -> Header:
-    return {
-        "cells": validation.cells,
-        "error": validation.error,
-        "mean_error": validation.mean_error,
-        "unit": validation.unit,
-        "columns": validation.columns,
-        "drift": validation.drift,
-        "coverage": validation.coverage,
-    }
-
-
 def _read_validation(saved: Header) -> Validation:
-    return Validation(
-        cells=saved["cells"],
-        error=saved["error"],
-        mean_error=saved["mean_error"],
-        unit=saved["unit"],
-        columns=_by_column(saved["columns"]),
-        drift=_by_column(saved["drift"]),
-        coverage=saved["coverage"],
-    )
+    plain = Validation(**{key: saved[key] for key in VALIDATION_KEYS})
+    return replace(plain, columns=_by_column(saved["columns"]), drift=_by_column(saved["drift"]))
 
 
 def _by_column(saved: Header) -> dict[int, Any]:

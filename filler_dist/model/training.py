@@ -18,8 +18,8 @@ def train_rows(fit: Fit, method: Method, sample: Sample, training: Training, sea
     if own:  # it gives angles as they are
         weights = method.train(rows, holdout, schema, training)
     else:
-        expanded = circular.expand_holdout(holdout, schema), circular.expand_schema(schema)
-        weights = method.train(fit.expand(rows), *expanded, training)
+        expanded = replace(holdout, truth=fit.expand(holdout.truth))
+        weights = method.train(fit.expand(rows), expanded, circular.expand_schema(schema), training)
     fit = replace(fit, method=method.name, weights=weights, training_rows=len(rows))
     predictor = fit.load(Loading(training.device, search, own and own.decoder))
     validation = score(predictor, rows, holdout, schema)

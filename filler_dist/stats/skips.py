@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 MOST_COLUMNS, MOST_LEVELS = 1024, 32
-GLANCE = 256  # rows, in which most measurements show that they have no levels
+FIRST_ROWS = 256  # rows, in which most measurements show that they have no levels
 CHANCE = 1e-3  # that a table whose gaps fall at random shows any such pattern
 
 
@@ -45,7 +45,7 @@ class Crosstab:
     def of(cls, values: np.ndarray, gaps: np.ndarray) -> Self:
         if values.shape[1] > MOST_COLUMNS:
             return cls()
-        changes = np.diff(np.sort(values[:GLANCE], axis=0), axis=0) > 0
+        changes = np.diff(np.sort(values[:FIRST_ROWS], axis=0), axis=0) > 0
         few = np.flatnonzero(changes.sum(axis=0) < MOST_LEVELS).tolist()
         seen, ones = np.packbits(~gaps, axis=1), np.ones(len(values), np.int64)
         return cls({c: found for c in few if (found := Levels.of(values[:, c], ones, seen))})

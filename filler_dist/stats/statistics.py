@@ -8,14 +8,14 @@ import numpy as np
 
 from filler_dist.stats.kernels import SLAB_CELLS, column_counts, column_range, folded
 
-# Rows are summarised a tile at a time. A tile is read several times, so it stays in cache.
-TILE_ROWS, TILE_COLUMNS = 1020, 2048
+# Rows are summarised a panel at a time. A panel is read several times, so it stays in cache.
+PANEL_ROWS, PANEL_COLUMNS = 1020, 2048
 STORED = ("count", "mean", "squares", "minimum", "maximum")  # the fields, in files
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Per-column arrays over the observed cells. A column with none has mean and spread 0."""
+    """Per-column arrays over the observed cells. A column with none has mean and std 0."""
 
     count: np.ndarray
     mean: np.ndarray
@@ -34,28 +34,28 @@ class Statistics:
         width = rows.shape[1]
         lanes, rest = folded(rows)
         if lanes is not rows:
-            return cls._of_lanes(lanes).pooled(width).merge(cls._of_tile(rest))
-        if width <= TILE_COLUMNS:
+            return cls._of_lanes(lanes).pooled(width).merge(cls._of_panel(rest))
+        if width <= PANEL_COLUMNS:
             return cls._of_lanes(rows)
         total = cls(np.empty(width, np.int64), *(np.empty(width) for _ in range(4)))
-        for start in range(0, width, TILE_COLUMNS):
-            span = slice(start, start + TILE_COLUMNS)
+        for start in range(0, width, PANEL_COLUMNS):
+            span = slice(start, start + PANEL_COLUMNS)
             for name, found in vars(cls._of_lanes(rows[:, span])).items():
                 getattr(total, name)[span] = found
         return total
 
     @classmethod
     def _of_lanes(cls, rows: np.ndarray) -> Self:
-        total = cls._of_tile(rows[:TILE_ROWS])
-        for start in range(TILE_ROWS, len(rows), TILE_ROWS):
-            total = total.merge(cls._of_tile(rows[start : start + TILE_ROWS]))
+        total = cls._of_panel(rows[:PANEL_ROWS])
+        for start in range(PANEL_ROWS, len(rows), PANEL_ROWS):
+            total = total.merge(cls._of_panel(rows[start : start + PANEL_ROWS]))
         return total
 
     @classmethod
-    def _of_tile(cls, rows: np.ndarray) -> Self:
+    def _of_panel(cls, rows: np.ndarray) -> Self:
         """Measured from the minimum, a constant column has exactly its value as its mean.
 
-        No value is further than sqrt(n) deviations from the mean (Samuelson), so in a tile the
+        No value is further than sqrt(n) deviations from the mean (Samuelson), so in a panel the
         subtraction at the end costs at most three of float64's sixteen digits.
         """
         count = len(rows) - column_counts(np.isnan(rows))

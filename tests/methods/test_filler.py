@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods import filler
-from filler_dist.methods.base import Weights
+from filler_dist.methods.base import Loading, Weights
+from filler_dist.methods.filler import Filler
 from filler_dist.methods.filler.atlas import AtlasSearch, chart
 from filler_dist.methods.filler.search import ROUNDS, BoxSearch
 from tests.support.helpers import curve, hide, mean_filled, rmse, stored, write_array
@@ -30,9 +30,9 @@ def points(count, seed):
 
 
 def planted(decoder):
-    places = points(200, seed=5) * 0.95
-    truth = decoder(places).numpy()
-    return places, truth, torch.from_numpy(hide(truth))
+    latent = points(200, seed=5) * 0.95
+    truth = decoder(latent).numpy()
+    return latent, truth, torch.from_numpy(hide(truth))
 
 
 def masked_loss(decoded, rows):
@@ -60,7 +60,8 @@ def test_the_atlas_best_loss_never_rises_and_equals_an_exhaustive_search():
     decoder = known_decoder()
     search, (_, _, rows) = atlas(decoder), planted(decoder)
     everything = decoder(search.points.flatten(0, 1))
-    first, second = (masked_loss(everything[best], rows) for best in search.rounds(rows))
+    first = masked_loss(decoder(search.points[:, 0]), rows[:, None]).amin(dim=1)
+    second = masked_loss(everything[search.find([rows])], rows)
     assert (second <= first + 1e-6).all()
     exhaustive = torch.stack([masked_loss(everything, row).min() for row in rows])
     assert (second <= exhaustive + 1e-5).float().mean() > 0.9
@@ -69,11 +70,11 @@ def test_the_atlas_best_loss_never_rises_and_equals_an_exhaustive_search():
 @pytest.mark.parametrize("width", [12, 300])
 def test_both_searches_recover_a_planted_point(width):
     decoder = known_decoder(width=width)
-    places, _, rows = planted(decoder)
+    latent, _, rows = planted(decoder)
     *_, last = BoxSearch(decoder, BOX, seed=0).rounds(rows)
-    assert (last.best - places).norm(dim=1).max() < 0.005
+    assert (last.best - latent).norm(dim=1).max() < 0.005
     # The atlas has 16,384 points in a square of side 2, so about 0.016 apart.
-    assert (atlas(decoder).locate(rows) - places).norm(dim=1).median() < 0.016
+    assert (atlas(decoder).locate(rows) - latent).norm(dim=1).median() < 0.016
 
 
 @pytest.mark.parametrize("search", SEARCHES)
@@ -138,14 +139,14 @@ def test_the_atlas_drops_the_noise_digits_of_images_at_no_cost():
     imputer = Imputer("filler", steps=60).fit(gappy.reshape(-1, 6, 6))
     rounded = imputer.transform(gappy.reshape(-1, 6, 6)).reshape(gappy.shape)
     fit = imputer.model_.fits[0]
-    exact = filler.load(Weights({"seed": 0}, fit.weights.tensors), fit.schema, "cpu")(gappy)
+    exact = Filler().load(Weights({"seed": 0}, fit.weights.tensors), fit.schema, Loading())(gappy)
     gaps = np.isnan(gappy)
     assert len(np.unique(rounded[gaps])) < len(np.unique(exact[gaps])) / 3
     assert rmse(rounded, truth, gappy) == pytest.approx(rmse(exact, truth, gappy), rel=1e-3)
     np.testing.assert_array_equal(rounded[~gaps], gappy[~gaps])
 
 
-def test_a_large_offset_keeps_its_small_spread():
+def test_a_large_offset_keeps_its_small_variation():
     truth = curve().astype(np.float64) * 1e-3 + 1e9
     gappy = hide(truth)
     assert rmse(Imputer("filler", steps=300).fit_transform(gappy), truth, gappy) < 2e-4

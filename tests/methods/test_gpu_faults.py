@@ -103,9 +103,9 @@ def test_no_capture_follows_one_that_failed(caplog):
 
 
 @pytest.mark.parametrize(
-    ("place", "precision"), [(fake_gpu, torch.float64), (nullcontext, torch.float32)]
+    ("backend", "precision"), [(fake_gpu, torch.float64), (nullcontext, torch.float32)]
 )
-def test_only_a_gpu_turns_the_optimisers_bases_in_float64(place, precision):
+def test_only_a_gpu_turns_the_optimisers_bases_in_float64(backend, precision):
     weights, solved = torch.zeros(6, 4, requires_grad=True), set()
     left, right = torch.arange(6.0), torch.arange(4.0)
 
@@ -115,10 +115,11 @@ def test_only_a_gpu_turns_the_optimisers_bases_in_float64(place, precision):
         return op(*args, **kwargs)
 
     optimiser = Soap([weights], decay=0)
-    with place(), Watch(see):
+    with backend(), Watch(see):
         for _ in range(4):
             weights.grad = left.outer(right)  # of rank one
-            optimiser.step(0.1)
+            optimiser.update(torch.from_numpy(optimiser.rates(0.1)))
+            optimiser.advance()
     assert solved == {precision}
     leading = optimiser.layers[0].bases[0][:, -1]
     np.testing.assert_allclose(leading.abs(), left / left.norm(), atol=1e-5)

@@ -10,10 +10,10 @@ import torch
 from filler_dist.errors import JobError
 from filler_dist.methods.base import Field, Holdout, Schema, Training, Weights
 from filler_dist.methods.guided import gaussian
-from filler_dist.methods.guided.config import Picture, find_picture
+from filler_dist.methods.guided.config import ImageShape, find_image
 from filler_dist.methods.guided.images import ImageNetwork, _blur, _squares
 from filler_dist.methods.guided.model import train
-from filler_dist.methods.guided.predictor import load
+from filler_dist.methods.guided.predictor import GuidedPredictor
 from filler_dist.methods.guided.tables import TableNetwork
 from filler_dist.methods.validation.holdout import hold_out
 from filler_dist.stats.sampling import Sample
@@ -28,7 +28,7 @@ class Fit:
 
     def fill(self, rows=None):
         rows = self.gappy if rows is None else rows
-        return load(self.weights, self.schema, "cpu")(rows)
+        return GuidedPredictor(self.weights, self.schema, "cpu")(rows)
 
     def error(self, truth, columns=slice(None), rows=None):
         """The error in the gaps, as a share of the mean's."""
@@ -49,8 +49,8 @@ def prepare(gappy, shapes=None, levels=None):
 
 
 def fit(gappy, shapes=None, levels=None, **training):
-    rows, held, schema = prepare(gappy, shapes, levels)
-    return Fit(gappy, schema, train(rows, held, schema, Training(**training)))
+    rows, holdout, schema = prepare(gappy, shapes, levels)
+    return Fit(gappy, schema, train(rows, holdout, schema, Training(**training)))
 
 
 def hide(truth, rate=0.2):
@@ -170,22 +170,22 @@ def test_columns_that_go_missing_together(rng):
 
 
 @pytest.mark.parametrize(
-    ("shapes", "picture"),
+    ("shapes", "image"),
     [
-        ([(9, 7)], Picture(1, 9, 7)),
-        ([(1, 9, 7, 1)], Picture(1, 9, 7)),
-        ([(3, 9, 7)], Picture(3, 9, 7)),
-        ([(9, 7, 3)], Picture(3, 9, 7, channels_last=True)),
-        ([(9, 7), (1, 9, 7)], Picture(2, 9, 7)),
+        ([(9, 7)], ImageShape(1, 9, 7)),
+        ([(1, 9, 7, 1)], ImageShape(1, 9, 7)),
+        ([(3, 9, 7)], ImageShape(3, 9, 7)),
+        ([(9, 7, 3)], ImageShape(3, 9, 7, channels_last=True)),
+        ([(9, 7), (1, 9, 7)], ImageShape(2, 9, 7)),
         ([(9, 7), (7, 9)], None),
         ([(20, 20, 20)], None),
         ([(63,)], None),
         ([(), ()], None),
     ],
 )
-def test_images_are_recognised(shapes, picture):
+def test_images_are_recognised(shapes, image):
     fields = tuple(Field("x", shape) for shape in shapes)
-    assert find_picture(Schema(fields, Statistics.empty(1))) == picture
+    assert find_image(Schema(fields, Statistics.empty(1))) == image
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 2, 2), (3, 2, 6, 4)])
@@ -230,27 +230,27 @@ def test_weights_grow_with_the_width_and_not_its_square(shape):
 
 @pytest.mark.parametrize(("network", "shape"), [(TableNetwork, (16,)), (ImageNetwork, (4, 4))])
 def test_hidden_cells_never_reach_the_network(monkeypatch, network, shape):
-    rows, held, schema = prepare(hide(related(300, 16)), [shape])
+    rows, holdout, schema = prepare(hide(related(300, 16)), [shape])
     loss, asked = network.loss, []
 
     def watched(self, batch):
         assert (batch.rows.isnan() | batch.truth.isnan()).all()
-        gone = torch.from_numpy(np.isnan(rows))[batch.index]  # real gaps and held-back cells
+        gone = torch.from_numpy(np.isnan(rows))[batch.index]  # real gaps and held-out cells
         assert batch.rows[gone].isnan().all()
         assert batch.truth[gone].isnan().all()
         asked.append((~batch.truth.isnan()).sum())
         return loss(self, batch)
 
     monkeypatch.setattr(network, "loss", watched)
-    train(rows, held, schema, Training(steps=5))
+    train(rows, holdout, schema, Training(steps=5))
     assert min(asked) > 0
 
 
 @pytest.mark.parametrize("shape", [(16,), (4, 4)])
-def test_held_back_values_only_judge_the_weights(shape):
-    rows, held, schema = prepare(hide(related(300, 16)), [shape])
-    nudged = Holdout(held.index, held.truth + 1e-3)
-    first, second = (train(rows, h, schema, Training(steps=10)) for h in (held, nudged))
+def test_holdout_values_only_validate_the_weights(shape):
+    rows, holdout, schema = prepare(hide(related(300, 16)), [shape])
+    nudged = Holdout(holdout.index, holdout.truth + 1e-3)
+    first, second = (train(rows, h, schema, Training(steps=10)) for h in (holdout, nudged))
     np.testing.assert_equal(first.tensors, second.tensors)
 
 
@@ -266,12 +266,12 @@ def test_a_fill_does_not_depend_on_the_other_rows(shape):
 
 @pytest.mark.parametrize("shape", [(16,), (4, 4)])
 def test_a_fit_follows_its_seed_and_touches_nothing_else(shape):
-    rows, held, schema = prepare(hide(related(300, 16)), [shape])
+    rows, holdout, schema = prepare(hide(related(300, 16)), [shape])
     before = rows.copy(), torch.get_rng_state().numpy(), np.random.get_state()  # noqa: NPY002
     first, again, other = (
-        train(rows, held, schema, Training(seed=seed, steps=10)) for seed in (1, 1, 2)
+        train(rows, holdout, schema, Training(seed=seed, steps=10)) for seed in (1, 1, 2)
     )
-    load(first, schema, "cpu")
+    GuidedPredictor(first, schema, "cpu")
     after = rows, torch.get_rng_state().numpy(), np.random.get_state()  # noqa: NPY002
 
     np.testing.assert_equal(after, before)

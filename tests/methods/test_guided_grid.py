@@ -14,9 +14,9 @@ from filler_dist.errors import JobError
 from filler_dist.layouts.grid.coarse import CoarseField
 from filler_dist.methods.base import Training
 from filler_dist.methods.guided.grid import model, scenes
-from filler_dist.methods.guided.grid import tiling as grid_tiling
 from filler_dist.methods.guided.grid import tiling as tilings
 from filler_dist.methods.guided.grid.batches import TileSampler
+from filler_dist.methods.guided.grid.predictor import GridPredictor
 from filler_dist.methods.guided.grid.sample import TileSample
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.nn import hardware
@@ -25,7 +25,7 @@ from filler_dist.stats.statistics import Statistics
 from tests.support.cubes import clouded, clouds, land, rmse, waves
 from tests.support.fake_gpu import fake_gpu
 
-STEPS, HALO, _ = grid_tiling.HALO
+STEPS, HALO, _ = tilings.HALO
 
 
 def statistics_of(cube):
@@ -33,7 +33,7 @@ def statistics_of(cube):
 
 
 def tiling_of(cube):
-    return GuidedTiling.choose(statistics_of(cube), (1, len(cube), *cube.shape[2:]), 32)
+    return GuidedTiling.choose(statistics_of(cube), 32)
 
 
 def moments(values, axis):
@@ -51,9 +51,9 @@ def window_of(cube, tiling, times=None):
     values = np.pad(cube, [(STEPS, STEPS), (0, 0), *plane], constant_values=np.nan)
     times = np.arange(len(cube)) if times is None else times
     times = np.pad(np.array(times, float), STEPS, constant_values=np.nan)
-    backdrop = np.zeros_like(values[..., ::8, ::8])
-    ground = backdrop[0] + layer.mean[:, None, None]
-    return Window(values, times, ~np.isnan(times), cells, layer, ground, backdrop)
+    anomalies = np.zeros_like(values[..., ::8, ::8])
+    coarse_mean = anomalies[0] + layer.mean[:, None, None]
+    return Window(values, times, ~np.isnan(times), cells, layer, coarse_mean, anomalies)
 
 
 def part_of(window, top, left, height, width):
@@ -62,7 +62,7 @@ def part_of(window, top, left, height, width):
         window,
         values=box.of(window.values),
         cells=Moments(*map(box.of, vars(window.cells).values())),
-        ground=box.of(window.ground, 8),
+        coarse_mean=box.of(window.coarse_mean, 8),
         backdrop=box.of(window.backdrop, 8),
     )
 
@@ -75,7 +75,7 @@ def train(cube, steps, **options):
 
 def fill(weights, cube, times=None):
     tiling = tiling_of(cube)
-    predictor = model.load(weights, tiling, "cpu")
+    predictor = GridPredictor(weights, tiling, "cpu")
     return predictor(window_of(cube, tiling, times), np.isnan(cube), True)
 
 
@@ -108,8 +108,8 @@ def test_a_short_fit_beats_interpolation(truth, trained):
         assert error < rmse(grid_peers.PEERS[name](gappy[:, 0])[:, None], truth, hidden)
 
 
-def test_training_learns_to_distrust_a_guide():
-    # The usual field of unrelated steps is noise, which the first estimate copies into the gaps.
+def test_training_learns_to_distrust_a_covariate():
+    # The climatology of unrelated steps is noise, which the first estimate copies into the gaps.
     truth = gaussian_filter(np.random.default_rng(0).normal(size=(2, 1, 48, 48)), 2, axes=(2, 3))
     hidden = np.random.default_rng(1).random(truth.shape) < 0.3
     gappy = np.where(hidden, np.nan, truth).astype("f4")
@@ -118,37 +118,37 @@ def test_training_learns_to_distrust_a_guide():
 
 
 @pytest.mark.parametrize("pattern", ["clouds", "steps"])
-def test_the_check_and_the_intervals_foretell_the_real_errors(pattern):
+def test_the_validation_and_the_intervals_predict_the_real_errors(pattern):
     noise = np.random.default_rng(0).normal(size=(32, 1, 40, 40))
     truth = gaussian_filter(noise, (1, 0, 2, 2), mode="wrap").astype("f4")
     hidden = clouds(truth.shape)
     if pattern == "steps":
         hidden[:], hidden[[8, 20]] = False, True
     gappy = np.where(hidden, np.nan, truth)
-    weights, check = train(gappy, 0)
+    weights, validation = train(gappy, 0)
     (values, std), means = fill(weights, gappy), grid_peers.cell_mean(gappy[:, 0])[:, None]
     hidden &= ~np.isnan(means)
-    assert check.error == pytest.approx(rmse(values, truth, hidden), rel=0.3)
-    assert check.mean_error == pytest.approx(rmse(means, truth, hidden), rel=0.25)
-    assert check.columns == {0: (check.error, check.mean_error)}
+    assert validation.error == pytest.approx(rmse(values, truth, hidden), rel=0.3)
+    assert validation.mean_error == pytest.approx(rmse(means, truth, hidden), rel=0.25)
+    assert validation.columns == {0: (validation.error, validation.mean_error)}
     assert 0.85 < np.mean((abs(values - truth) <= 1.645 * std)[hidden]) < 0.97
 
 
 def test_any_cut_gives_the_same_estimates(trained, monkeypatch):
-    # Wide clouds make the estimates lean on the farthest cells that they can reach.
+    # Wide clouds make the estimates lean on the farthest cells of the halo.
     cube = waves((3, 112, 112))[:, None]
     noise = gaussian_filter(np.random.default_rng(0).normal(size=cube.shape), 9, axes=(2, 3))
     cube[noise < np.quantile(noise, 0.6)] = np.nan
     tiling = tiling_of(cube)
     window, wanted = window_of(cube, tiling), np.zeros(cube.shape, bool)
     wanted[1] = True
-    predictor = model.load(trained[0], tiling, "cpu")
+    predictor = GridPredictor(trained[0], tiling, "cpu")
     whole = np.array(predictor(window, wanted, True))
 
     for box in [scenes.Box(0, 0, 8, 8), scenes.Box(104, 96, 8, 16), scenes.Box(32, 72, 24, 8)]:
         part = predictor(part_of(window, *box), box.of(wanted), True)
         np.testing.assert_allclose(part, box.of(whole), atol=1e-4)
-    monkeypatch.setattr(model, "PIECE_CELLS", 1)
+    monkeypatch.setattr("filler_dist.methods.guided.grid.predictor.PIECE_CELLS", 1)
     np.testing.assert_allclose(predictor(window, wanted, True), whole, atol=1e-4)
 
 
@@ -162,7 +162,7 @@ def test_a_model_fills_data_in_other_units(truth, trained):
 
 @settings(max_examples=10)
 @given(st.integers(1, 4), st.floats(0, 0.9), st.booleans(), st.integers(0, 99))
-def test_hidden_cells_leave_no_trace_in_the_usual_field(steps, rate, is_skewed, seed):
+def test_hidden_cells_leave_no_trace_in_the_climatology(steps, rate, is_skewed, seed):
     rng = np.random.default_rng(seed)
     cube = rng.normal(size=(steps, 2, 24, 32)).astype("f4")
     cube = np.exp(2 * cube) if is_skewed else cube
@@ -175,33 +175,35 @@ def test_hidden_cells_leave_no_trace_in_the_usual_field(steps, rate, is_skewed, 
     never_seen = replace(window_of(blanked, tiling), layer=window.layer)
     found = scenes.cut(window, tiling, STEPS, box, hidden)
     expected = scenes.cut(never_seen, tiling, STEPS, box)
-    np.testing.assert_array_equal(found.support, expected.support)
+    np.testing.assert_array_equal(found.counts, expected.counts)
     np.testing.assert_allclose(found.detail, expected.detail, atol=1e-4)
-    np.testing.assert_allclose(found.usual, expected.usual, atol=1e-4)
+    np.testing.assert_allclose(found.climatology, expected.climatology, atol=1e-4)
 
 
-def test_held_back_cells_are_never_asked_for(truth):
+def test_holdout_cells_are_never_asked_for(truth):
     cube = clouded(truth)
     tiling = tiling_of(cube)
-    teacher = TileSampler(TileSample([window_of(cube, tiling)], tiling), np.random.default_rng(0))
-    assert len(teacher.held) > 4
-    for held in teacher.held:
-        asked = ~np.isnan([teacher.ask(held.place)[1][:, 0] for _ in range(3)]).all(axis=0)
+    sampler = TileSampler(TileSample([window_of(cube, tiling)], tiling), np.random.default_rng(0))
+    assert len(sampler.holdout) > 4
+    for tile in sampler.holdout:
+        asked = ~np.isnan([sampler.training_tile(tile.position)[1][:, 0] for _ in range(3)]).all(
+            axis=0
+        )
         assert asked.any()
-        assert not (asked & held.cells).any()
-        scene, answers = teacher.test(held)
-        np.testing.assert_array_equal(~np.isnan(answers[:, 0]), held.cells)
-        assert np.isnan(scene.values[:, 0, 24:-24, 24:-24][held.cells]).all()
+        assert not (asked & tile.cells).any()
+        scene, answers = sampler.holdout_tile(tile)
+        np.testing.assert_array_equal(~np.isnan(answers[:, 0]), tile.cells)
+        assert np.isnan(scene.values[:, 0, 24:-24, 24:-24][tile.cells]).all()
 
 
 def test_features_are_means_over_squares():
     values = np.random.default_rng(0).normal(size=(1, 1, 30, 90)).astype("f4")
     values[..., 20:] = values[..., 3, 4] = np.nan
-    _, detail, level = tiling_of(values).features(values)[0, :, 0]
+    _, detail, local_mean = tiling_of(values).features(values)[0, :, 0]
     assert detail[9, 9] == pytest.approx(values[0, 0, 9, 9] - np.nanmean(values[..., 1:18, 1:18]))
     assert np.isnan(detail[3, 4])
-    assert level[9, 40] == pytest.approx(np.nanmean(values[..., 8:]), abs=1e-6)
-    assert np.isnan(level[9, 20 + tilings.FEATURE_HALO])
+    assert local_mean[9, 40] == pytest.approx(np.nanmean(values[..., 8:]), abs=1e-6)
+    assert np.isnan(local_mean[9, 20 + tilings.FEATURE_HALO])
 
 
 def test_the_seasons_that_a_cell_missed_do_not_bias_its_fill(untrained):
@@ -227,8 +229,10 @@ def test_a_clouded_patch_follows_its_own_past_and_future():
     counts = np.full(values.shape, 1024)
     counts[:, 1:3, ..., :2] = 0
     edges = (np.arange(5) * 32,) * 2
-    backdrop = CoarseField.of(values * counts, counts, times, np.ones(5, bool), edges, None)
-    np.testing.assert_allclose(backdrop.ground[:, None] + backdrop.departures, values, atol=0.5)
+    coarse = CoarseField.of(values * counts, counts, times, np.ones(5, bool), edges, None)
+    centres = np.arange(4) * 32 + 15.5
+    found = sum(coarse.at(0, np.arange(5), centres, centres))
+    np.testing.assert_allclose(found, values[0], atol=0.5)
 
 
 def test_variables_inform_each_other():
@@ -236,12 +240,12 @@ def test_variables_inform_each_other():
     truth = np.stack([field, 5 - 100 * field], axis=1).astype("f4")
     gappy, hidden = truth.copy(), clouds(field.shape)
     gappy[:, 0][hidden] = gappy[:, 1, :4] = np.nan
-    weights, check = train(gappy, 0)
+    weights, validation = train(gappy, 0)
     together, alone = fill(weights, gappy), fill(train(gappy[:, :1], 0)[0], gappy[:, :1])
     assert rmse(together.values[:, 0], field, hidden) < 0.8 * rmse(
         alone.values[:, 0], field, hidden
     )
-    assert check.unit == "standard deviations"
+    assert validation.unit == "standard deviations"
 
 
 def small(steps=3):
@@ -275,17 +279,17 @@ def test_odd_cubes_get_sound_estimates(cube):
 
 def test_a_constant_field_is_filled_exactly():
     cube = with_gaps(np.full_like(small(), 273.15))
-    weights, check = train(cube, 2)
+    weights, validation = train(cube, 2)
     values, std = fill(weights, cube)
     assert set(values[np.isnan(cube)]) == {np.float32(273.15)}
-    assert (check.error, std.max()) == (0, 0)
+    assert (validation.error, std.max()) == (0, 0)
 
 
 def test_only_skewed_positive_fields_are_compressed():
     noise = np.random.default_rng(0).normal(size=(2, 1, 16, 16)).astype("f4")
     cube = np.concatenate([np.exp(2 * noise), -np.exp(2 * noise), 280 + noise], axis=1)
     tiling = tiling_of(cube)
-    assert [knee > 0 for knee in tiling.knees] == [True, False, False]
+    assert [scale > 0 for scale in tiling.asinh_scales] == [True, False, False]
     assert GuidedTiling.from_json(tiling.to_json()) == tiling
     compressed = tiling.compress(cube)
     tiling.expand(compressed, np.zeros_like(cube))

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from types import ModuleType
 
 import numpy as np
 import pytest
@@ -15,14 +14,14 @@ from hypothesis import strategies as st
 from filler_dist import Imputer
 from filler_dist.blocks.chunks import ChunkGrid
 from filler_dist.errors import JobError
-from filler_dist.methods import filler, guided
-from filler_dist.methods.base import Field, Schema, Training
+from filler_dist.methods import METHODS
+from filler_dist.methods.base import Field, Holdout, Loading, Method, Schema, Training
 from filler_dist.methods.filler import atlas, gneurodavis
 from filler_dist.methods.guided import model
 from filler_dist.methods.guided.tables import TableNetwork
 from filler_dist.methods.nn import hardware
 from filler_dist.methods.nn.devices import side_by_side, torch_threads
-from filler_dist.methods.nn.merging import Merger
+from filler_dist.methods.nn.networks import Merger
 from filler_dist.methods.validation.holdout import hold_out
 from filler_dist.stats.sampling import Sample
 from filler_dist.stats.statistics import Statistics
@@ -32,20 +31,20 @@ from tests.support.helpers import curve, hide, mean_filled, rmse
 CPU = torch.device("cpu")
 STEPS = 6  # past the capture, and past the optimiser's first turn of its bases
 KINDS = ["table", "images", "filler"]
-PLACES = pytest.mark.parametrize("place", [nullcontext, fake_gpu])
+BACKENDS = pytest.mark.parametrize("backend", [nullcontext, fake_gpu])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    method: ModuleType
+    method: Method
     rows: np.ndarray
-    held: object
+    holdout: Holdout
     schema: Schema
 
     def train(self, **training):
         options = Training(**{"steps": STEPS} | training)
-        return self.method.train(self.rows, self.held, self.schema, options)
+        return self.method.train(self.rows, self.holdout, self.schema, options)
 
     @property
     @cache  # noqa: B019
@@ -53,7 +52,7 @@ class Case:
         return self.train()
 
     def load(self, device="cpu", weights=None):
-        return self.method.load(weights or self.weights, self.schema, device)
+        return self.method.load(weights or self.weights, self.schema, Loading(device))
 
 
 @cache
@@ -63,14 +62,14 @@ def case(kind):
     truth[:, list(levels)] = truth[:, list(levels)] > 0
     gappy = hide(truth)
     schema = Schema((Field("x", shape),), Statistics.of(gappy), levels)
-    rows, held = hold_out(Sample(gappy, np.arange(count)), schema, 0)
-    return Case(filler if kind == "filler" else guided, rows, held, schema)
+    rows, holdout = hold_out(Sample(gappy, np.arange(count)), schema, 0)
+    return Case(METHODS["filler" if kind == "filler" else "guided"], rows, holdout, schema)
 
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     """A CPU need not take a GPU's batches, nor a full atlas."""
-    monkeypatch.setattr(guided.predictor, "GPU_BATCH_ROWS", 16)
+    monkeypatch.setattr("filler_dist.methods.guided.predictor.GPU_BATCH_ROWS", 16)
     monkeypatch.setattr(atlas, "CELLS", 16)
     monkeypatch.setattr(atlas, "POINTS_PER_CELL", 8)
 
@@ -88,16 +87,16 @@ def run(batches, work, count):
     return counts.tolist()
 
 
-@PLACES
+@BACKENDS
 @settings(max_examples=15)
 @given(st.integers(0, 30), st.integers(1, 8))
-def test_batches_have_one_shape_and_keep_the_rows_in_order(place, count, size):
-    with place():
+def test_batches_have_one_shape_and_keep_the_rows_in_order(backend, count, size):
+    with backend():
         assert run(hardware.Batches(CPU, size), running_sums, count) == [size] * count
 
 
-@PLACES
-def test_running_out_of_memory_halves_the_batch_and_goes_on(place):
+@BACKENDS
+def test_running_out_of_memory_halves_the_batch_and_goes_on(backend):
     room = [16, 16, 5]
 
     def work(rows, *outputs):
@@ -105,7 +104,7 @@ def test_running_out_of_memory_halves_the_batch_and_goes_on(place):
             raise torch.OutOfMemoryError
         running_sums(rows, *outputs)
 
-    with place():
+    with backend():
         batches = hardware.Batches(CPU, 16)
         assert run(batches, work, 50) == [16] * 32 + [4] * 18
         room[0] = 0
@@ -184,10 +183,10 @@ def test_no_tensor_stays_behind_on_the_host(monkeypatch, kind):
 def test_bfloat16_fills_only_where_the_fit_found_it_harmless(monkeypatch):
     images = case("images")
     monkeypatch.setattr(hardware, "has_bfloat16", lambda device: True)
-    weights, rows = images.train(), images.rows[images.held.index]
+    weights, rows = images.train(), images.rows[images.holdout.index]
     exact = replace(weights, config=weights.config | {"bfloat16": False})
     errors = [
-        np.nanmean((images.load(weights=w)(rows) - images.held.truth) ** 2) ** 0.5
+        np.nanmean((images.load(weights=w)(rows) - images.holdout.truth) ** 2) ** 0.5
         for w in (weights, exact)
     ]
     assert errors[0] != errors[1]
@@ -219,14 +218,14 @@ def test_merging_keeps_observed_bits_and_bounds_the_rest(dtype):
     assert filled.tobytes() == np.array([[-0.0, 5, 1e-40], [0.25, 77, 2]], dtype).tobytes()
 
 
-@PLACES
+@BACKENDS
 @settings(max_examples=10)
 @given(st.integers(1, 200), st.integers(5, 20), st.integers(0, 99))
-def test_the_batched_second_round_equals_a_search_cell_by_cell(place, count, cells, seed):
+def test_the_batched_second_round_equals_a_search_cell_by_cell(backend, count, cells, seed):
     generator = torch.Generator().manual_seed(seed)
     points, rows = (torch.randn(*n, 2, generator=generator) for n in ((cells, 7), (count,)))
     rows = rows if seed % 2 else rows[:1].repeat(count, 1)  # all crowd into the same cells
-    with place():
+    with backend():
         found = atlas.AtlasSearch(torch.nn.Identity(), points).locate(rows)
     for row, point in zip(rows, found, strict=True):
         nearest = (points[:, 0] - row).norm(dim=1).argsort()[: atlas.PROBES]
@@ -259,7 +258,7 @@ def test_a_fit_returns_the_rows_filled_whatever_the_predictor_was_spared():
     fit = Imputer(steps=2, categorical="3").fit(hide(truth)).model_.fits[0]
     rows = hide(truth, seed=2)
     rows[0], rows[1, 3], rows[2, 4] = np.nan, 99, 5  # empty; a new level; a column never seen
-    filled = fit.estimate(fit.load("cpu", "atlas"), rows, np.arange(60) < 50)
+    filled = fit.estimate(fit.load(Loading()), rows, np.arange(60) < 50)
     gaps, (low, high) = np.isnan(rows), fit.bounds
     np.testing.assert_array_equal(filled[~gaps], rows[~gaps])
     assert ((low <= filled) & (filled <= high))[gaps].all()

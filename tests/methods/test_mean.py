@@ -19,20 +19,20 @@ from tests.support.helpers import (
     write_dataset,
 )
 
-MARKER = 120
+MISSING = 120
 DTYPES = ["f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
 
 @st.composite
 def arrays(draw):
-    """Stored values with MARKER in the gaps, the same as float64 with NaN, and chunks."""
+    """Stored values with MISSING in the gaps, the same as float64 with NaN, and chunks."""
     shape = (draw(st.integers(1, 40)), *draw(st.lists(st.integers(1, 5), min_size=1, max_size=3)))
     chunks = tuple(draw(st.integers(max(1, n // 4), n)) for n in shape)
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     values = (rng.random(shape) * 100).astype(draw(st.sampled_from(DTYPES)))
     gaps = rng.random(shape) < draw(st.floats(0, 0.9))
     gaps[0] = False
-    return np.where(gaps, MARKER, values), np.where(gaps, np.nan, values.astype(float)), chunks
+    return np.where(gaps, MISSING, values), np.where(gaps, np.nan, values.astype(float)), chunks
 
 
 def assert_mean_filled(result, values, exact):
@@ -49,7 +49,7 @@ def assert_mean_filled(result, values, exact):
 def test_lazy_means_match_numpy(case):
     values, exact, chunks = case
     lazy = da.from_array(values, chunks)
-    imputer = Imputer("mean", missing=MARKER).fit(lazy)
+    imputer = Imputer("mean", missing=MISSING).fit(lazy)
     np.testing.assert_allclose(imputer.statistics_, np.nanmean(exact, axis=0).ravel(), rtol=1e-13)
     assert_mean_filled(imputer.transform(lazy).compute(), values, exact)
 
@@ -60,7 +60,7 @@ def test_stored_means_match_numpy(impute, tmp_path_factory, case, zarr_format):
     values, exact, chunks = case
     folder = tmp_path_factory.mktemp("case")
     write_array(folder / "in", values, chunks=chunks, zarr_format=zarr_format)
-    summary = impute(folder / "in", folder / "out", missing=MARKER)
+    summary = impute(folder / "in", folder / "out", missing=MISSING)
     assert_mean_filled(stored(folder / "out"), values, exact)
     np.testing.assert_array_equal(stored(folder / "out", "data_imputed"), np.isnan(exact))
     assert summary.filled == np.isnan(exact).sum()

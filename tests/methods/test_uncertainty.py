@@ -29,7 +29,7 @@ class Zeros:
         return Estimates(np.zeros_like(rows), np.ones_like(rows))
 
 
-def held_back(data, shape=None, seed=0):
+def held_out(data, shape=None, seed=0):
     schema = Schema((Field("x", shape or data.shape[1:]),), Statistics.of(data))
     positions = np.flatnonzero(~np.isnan(data).all(axis=1))
     return (*hold_out(Sample(data[positions], positions), schema, seed), schema)
@@ -43,15 +43,15 @@ def coverage(filled, std, truth, cells):
 @given(st.integers(0, 2**32), st.floats(0.7, 10))
 def test_calibration_finds_the_true_deviation_of_each_column(seed, scale):
     truth = np.random.default_rng(seed).normal(size=(20_000, 3)) * [scale, scale, 5 * scale]
-    factors, covered = calibrate(Zeros(), *held_back(hide(truth)))
+    factors, covered = calibrate(Zeros(), *held_out(hide(truth)))
     np.testing.assert_allclose(factors, truth.std(axis=0), rtol=0.3)
     assert covered == pytest.approx(0.9, abs=0.02)
 
 
 def test_the_coverage_is_of_cells_that_did_not_set_the_factor():
-    rows, held, schema = held_back(hide(np.random.default_rng(0).normal(size=(3000, 3))))
-    held.truth[::5] *= 1000  # one fold, which the others do not prepare for
-    assert calibrate(Zeros(), rows, held, schema).coverage < 0.82
+    rows, holdout, schema = held_out(hide(np.random.default_rng(0).normal(size=(3000, 3))))
+    holdout.truth[::5] *= 1000  # one fold, which the others do not prepare for
+    assert calibrate(Zeros(), rows, holdout, schema).coverage < 0.82
 
 
 def test_a_blank_background_does_not_narrow_the_rest():
@@ -63,16 +63,16 @@ def test_a_blank_background_does_not_narrow_the_rest():
 
     images = np.zeros((4000, 64))
     images[:, :8] = 2 * np.random.default_rng(0).normal(size=(4000, 8))
-    factors, _ = calibrate(Background(), *held_back(hide(images), shape=(8, 8)))
+    factors, _ = calibrate(Background(), *held_out(hide(images), shape=(8, 8)))
     np.testing.assert_allclose(factors, 2, rtol=0.15)
 
 
-def test_the_reported_error_does_not_hang_on_holding_back_an_outlier():
+def test_the_reported_error_does_not_hang_on_holding_out_an_outlier():
     rng = np.random.default_rng(0)
     truth = rng.normal(size=(3000, 8)) * np.where(rng.random((3000, 8)) < 0.004, 25, 1)
     gappy = hide(truth)
     # The columns' means are 0, so filling with 0 is off by one standard deviation.
-    errors = [score(Zeros(), *held_back(gappy, seed=seed)).error for seed in range(8)]
+    errors = [score(Zeros(), *held_out(gappy, seed=seed)).error for seed in range(8)]
     assert np.median(np.abs(np.subtract(errors, 1))) < 0.05
     assert min(errors) > 0.8
 
@@ -88,23 +88,23 @@ def sensors(growth):
 
 
 @pytest.mark.parametrize("growth", [1, 2, 5])
-def test_the_other_columns_witness_a_drift_and_invent_none(growth):
-    factors = drift.measure(*held_back(sensors(growth)[1])).fit
+def test_the_other_columns_reveal_a_drift_and_invent_none(growth):
+    factors = drift.measure(*held_out(sensors(growth)[1])).fit
     np.testing.assert_allclose(factors, [growth, 1, 1, 1, 1], rtol=0.25)
 
 
 def test_a_row_counter_is_no_evidence_of_drift():
     gappy = np.column_stack([sensors(1)[1], np.arange(2000)])
-    assert drift.measure(*held_back(gappy)).fit[0] < 1.5
+    assert drift.measure(*held_out(gappy)).fit[0] < 1.5
 
 
 def test_a_stopped_sensor_gets_an_honest_error_and_deviation():
     truth, gappy = sensors(4)
     imputer = Imputer(steps=10)
     filled, std = imputer.fit_transform(gappy, return_std=True)
-    check = imputer.report_["fits"][0]["check"]
+    validation = imputer.report_["fits"][0]["check"]
     actual = rmse(filled, truth, gappy)
-    assert 0.8 < check["columns"]["data[0]"]["error"] / actual < 2
+    assert 0.8 < validation["columns"]["data[0]"]["error"] / actual < 2
     assert 0.8 < std[600:, 0].mean() / actual < 2
     assert "raised for data[0]" in str(FitReport(**imputer.report_["fits"][0]))
 

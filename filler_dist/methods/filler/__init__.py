@@ -11,7 +11,7 @@ from filler_dist.methods.base import Holdout, Loading, Method, Predictor, Schema
 
 class Filler(Method):
     name = "filler"
-    # Each training row has a place of its own to learn: more rows would each get too few steps.
+    # Each training row has a point of its own to learn: more rows would each get too few steps.
     training_rows = 2**16
     uses_torch = True
     has_latent_plane = True
@@ -28,4 +28,4 @@ class Filler(Method):
     def load(self, weights: Weights, schema: Schema, loading: Loading) -> Predictor:
         from filler_dist.methods.filler import model
 
-        return model.load(weights, schema, *loading)
+        return model.FillerPredictor(weights, schema, loading)

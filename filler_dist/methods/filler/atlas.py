@@ -7,7 +7,7 @@ in few directions, so for wide rows the product is taken along the atlas's leadi
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ PROBES = 5  # how many of its best cells a row looks into
 ATLAS_BYTES = 2**27
 BATCH_CELLS = 2**22
 SLAB_CELLS = 2**17  # stays in a processor's cache
-BENCH = 32  # how many visitors of one cell share a product
+BUCKET = 32  # how many of the rows that probe one cell share a product
 LOST_ENERGY, FEWEST_AXES = 0.005, 128
 # Narrow rows have many near ties, which float32 would settle differently from batch to batch.
 NARROW = 128
@@ -50,7 +50,7 @@ def chart(decoder: Decoder, embedding: Tensor, generator: torch.Generator) -> Te
         centres = torch.where(members > 0, sums / members, centres)
 
     # A cell takes its own points first, nearest to its centre in front. A crowded cell keeps an
-    # even spread of them, and a sparse one borrows from its neighbours.
+    # even selection of them, and a sparse one borrows from its neighbours.
     distance = torch.cdist(centres, sketch)
     foreign = distance.argmin(dim=0) != torch.arange(cells, device=pool.device)[:, None]
     ranked = (distance + foreign * distance.max()).argsort(dim=1, stable=True)
@@ -94,11 +94,15 @@ def find_basis(decoder: Decoder, points: Tensor) -> Tensor | None:
     return _leading_axes(_terms(decoder(some), centre)).contiguous()
 
 
-def slab_rows(device: torch.device, width: int) -> int:
+def _slab_rows(device: torch.device, width: int) -> int:
     """How many rows to take through a chain of operations at once. A GPU wants them all."""
     if hardware.is_gpu(device):
         return 2**31
     return max(1, SLAB_CELLS * torch.get_num_threads() // width)
+
+
+def split_slabs(rows: Tensor) -> tuple[Tensor, ...]:
+    return rows.split(max(64, _slab_rows(rows.device, rows.shape[1])))
 
 
 class AtlasSearch:
@@ -114,11 +118,9 @@ class AtlasSearch:
         self.centre = decoder(points[:, 0]).mean(dim=0)
         width = len(self.centre)
         self.batch_rows = max(1, min(2**15, BATCH_CELLS // width))
-        step = min(self.batch_rows, max(size, slab_rows(points.device, width)))
-        self.decoded = points.new_empty(cells * size, width)
-        for decoded, part in zip(
-            self.decoded.split(step), points.flatten(0, 1).split(step), strict=True
-        ):
+        step = min(self.batch_rows, max(size, _slab_rows(points.device, width)))
+        self.decoded, flat = points.new_empty(cells * size, width), points.flatten(0, 1)
+        for decoded, part in zip(self.decoded.split(step), flat.split(step), strict=True):
             decoded.copy_(decoder(part))
 
         self.basis = find_basis(decoder, points) if basis is None else basis
@@ -126,21 +128,12 @@ class AtlasSearch:
         self.terms = torch.cat(terms).unflatten(0, (cells, size))
         self.leaders = self.terms[:, 0].contiguous()
 
-    def rounds(self, rows: Tensor) -> Iterator[Tensor]:
-        """Each row's best point after either round, as an index into the flattened atlas."""
-        query, probed = self._first_round(
-            rows.split(max(64, slab_rows(rows.device, rows.shape[1])))
-        )
-        yield probed[:, 0] * self.points.shape[1]
-        yield self._second_round(query, probed)
-
     def locate(self, rows: Tensor) -> Tensor:
         """The best latent point of each row."""
-        *_, best = self.rounds(rows)
-        return self.points.flatten(0, 1)[best]
+        return self.points.flatten(0, 1)[self.find(split_slabs(rows))]
 
     def find(self, slabs: Iterable[Tensor]) -> Tensor:
-        """The index of each row's best point."""
+        """Each row's best point, as an index into the flattened atlas."""
         return self._second_round(*self._first_round(slabs))
 
     def decode(self, found: Tensor) -> Tensor:
@@ -162,18 +155,18 @@ class AtlasSearch:
         return torch.cat(queries), torch.cat(probed)
 
     def _second_round(self, query: Tensor, probed: Tensor) -> Tensor:
-        """Seat each cell's visitors on benches, and score them all in one batched product."""
+        """Bucket the rows by the cells that they probe, and score them in one batched product."""
         cells, size, axes = self.terms.shape
-        seats, visitors, hosts = _seat(probed, cells)
-        step = slab_rows(query.device, size * axes)
+        slots, members, owners = _bucket(probed, cells)
+        step = _slab_rows(query.device, size * axes)
         losses, choices = [], []
-        for rows, host in zip(visitors.split(step), hosts.split(step), strict=True):
-            benches = query.index_select(0, rows.flatten()).unflatten(0, rows.shape)
-            scores = (benches @ self.terms.index_select(0, host).mT).flatten(0, 1)
+        for rows, owner in zip(members.split(step), owners.split(step), strict=True):
+            buckets = query.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+            scores = (buckets @ self.terms.index_select(0, owner).mT).flatten(0, 1)
             choices.append(_least(scores, 1))
             losses.append(scores.gather(1, choices[-1]))
-        best = _least(torch.cat(losses).take(seats), 1)
-        return (probed * size + torch.cat(choices).take(seats)).gather(1, best)[:, 0]
+        best = _least(torch.cat(losses).take(slots), 1)
+        return (probed * size + torch.cat(choices).take(slots)).gather(1, best)[:, 0]
 
 
 def _terms(decoded: Tensor, centre: Tensor) -> Tensor:
@@ -181,26 +174,26 @@ def _terms(decoded: Tensor, centre: Tensor) -> Tensor:
     return torch.cat([centred.square(), -2 * centred], dim=1)
 
 
-def _seat(probed: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The seat of each of the (n, PROBES) visits, the rows on each bench, and each bench's cell.
+def _bucket(probed: Tensor, cells: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The slot of each of the (n, PROBES) probes, the rows in each bucket, and each bucket's cell.
 
-    There are benches enough for the worst case, so that no shape depends on the values.
+    There are buckets enough for the worst case, so that no shape depends on the values.
     """
 
     def upto(count: int) -> Tensor:
         return torch.arange(count, device=probed.device)
 
-    visited, order = probed.flatten().sort()
-    first_visit = torch.searchsorted(visited, upto(cells + 1))
-    needed = (first_visit.diff() + BENCH - 1) // BENCH
+    sorted_cells, order = probed.flatten().sort()
+    first_probe = torch.searchsorted(sorted_cells, upto(cells + 1))
+    needed = (first_probe.diff() + BUCKET - 1) // BUCKET
     ends = needed.cumsum(0)
-    shift = (ends - needed) * BENCH - first_visit[:-1]
-    seats = upto(len(order)) + shift[visited]
-    benches = len(order) // BENCH + min(cells, len(order))
-    visitors = order.new_zeros(benches * BENCH).scatter_(0, seats, order // PROBES)
-    hosts = torch.searchsorted(ends, upto(benches), right=True).clamp(max=cells - 1)
-    by_visit = torch.empty_like(seats).scatter_(0, order, seats)
-    return by_visit.view_as(probed), visitors.view(benches, BENCH), hosts
+    shift = (ends - needed) * BUCKET - first_probe[:-1]
+    slots = upto(len(order)) + shift[sorted_cells]
+    buckets = len(order) // BUCKET + min(cells, len(order))
+    members = order.new_zeros(buckets * BUCKET).scatter_(0, slots, order // PROBES)
+    owners = torch.searchsorted(ends, upto(buckets), right=True).clamp(max=cells - 1)
+    by_probe = torch.empty_like(slots).scatter_(0, order, slots)
+    return by_probe.view_as(probed), members.view(buckets, BUCKET), owners
 
 
 def _least(scores: Tensor, count: int) -> Tensor:

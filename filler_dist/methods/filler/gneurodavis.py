@@ -25,7 +25,7 @@ START_LOG_VARIANCE = -8.0
 DECODER_RATE = 1e-2
 TABLE_RATE = 2e-2
 RELOCATIONS = 12
-MOMENTUM, MEMORY, EPSILON = 0.9, 0.999, 1e-8  # Adam's usual ones
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's defaults
 
 
 def build_decoder(width: int) -> nn.Sequential:
@@ -59,13 +59,13 @@ def train(rows: Tensor, training: Training, generator: torch.Generator) -> tuple
     table = torch.cat([start, torch.full_like(start, START_LOG_VARIANCE)], dim=1)
     optimiser = _Adam(list(decoder.parameters()), table)
 
-    def descend(pace: Tensor, batch: Tensor, noise: Tensor) -> None:
+    def update(rates: Tensor, batch: Tensor, noise: Tensor) -> None:
         decoder.zero_grad()
         gaussians = table.index_select(0, batch).requires_grad_()
         _loss(decoder, gaussians, rows.index_select(0, batch), observed, noise).backward()
-        optimiser.descend(pace, batch, gaussians)
+        optimiser.update(rates, batch, gaussians)
 
-    take_step, most = hardware.Step(descend, rows.device), BATCH_ROWS
+    take_step, most = hardware.Step(update, rows.device), BATCH_ROWS
     # Moving rows is only worth its cost once they have all had a few steps.
     period = max(steps // RELOCATIONS, 2 * count // BATCH_ROWS, 100)
     for step, batch in zip(range(steps), _batches(count, generator), strict=False):
@@ -74,7 +74,7 @@ def train(rows: Tensor, training: Training, generator: torch.Generator) -> tuple
         noise = torch.randn(len(batch), 2, generator=generator)
         while True:
             try:
-                take_step(optimiser.pace(step, steps), batch[:most].numpy(), noise[:most].numpy())
+                take_step(optimiser.rates(step, steps), batch[:most].numpy(), noise[:most].numpy())
                 break
             except torch.OutOfMemoryError as error:
                 most = hardware.halved(min(most, len(batch)), error)
@@ -97,21 +97,21 @@ class _Adam:
         self.counts = [table.new_zeros(()) for _ in weights]
         self.row_moments = table.new_zeros(2, *table.shape)
 
-    def pace(self, step: int, steps: int) -> np.ndarray:
+    def rates(self, step: int, steps: int) -> np.ndarray:
         """The decoder's rate and the table's, in the precision that fused Adam reads."""
         share, done = _one_cycle(step / steps), step + 1
-        table_rate = TABLE_RATE * share * math.sqrt(1 - MEMORY**done) / (1 - MOMENTUM**done)
+        table_rate = TABLE_RATE * share * math.sqrt(1 - BETA2**done) / (1 - BETA1**done)
         precision = np.float32 if self.table.is_cuda else np.float64
         return np.array([DECODER_RATE * share, table_rate], precision)
 
     @torch.no_grad()
-    def descend(self, pace: Tensor, batch: Tensor, gaussians: Tensor) -> None:
+    def update(self, rates: Tensor, batch: Tensor, gaussians: Tensor) -> None:
         gradients: list[Any] = [part.grad for part in (gaussians, *self.weights)]
         first, second = moments = self.row_moments.index_select(1, batch)
-        first += (gradients[0] - first) * (1 - MOMENTUM)
-        second += (gradients[0].square() - second) * (1 - MEMORY)
+        first += (gradients[0] - first) * (1 - BETA1)
+        second += (gradients[0].square() - second) * (1 - BETA2)
         self.row_moments.index_copy_(1, batch, moments)
-        self.table.index_copy_(0, batch, gaussians - pace[1] * (first / (second.sqrt() + EPSILON)))
+        self.table.index_copy_(0, batch, gaussians - rates[1] * (first / (second.sqrt() + EPSILON)))
         adam(
             self.weights,
             gradients[1:],
@@ -121,9 +121,9 @@ class _Adam:
             state_steps=self.counts,
             fused=True,
             amsgrad=False,
-            beta1=MOMENTUM,
-            beta2=MEMORY,
-            lr=pace[0],
+            beta1=BETA1,
+            beta2=BETA2,
+            lr=rates[0],
             weight_decay=0.0,
             eps=EPSILON,
             maximize=False,
@@ -174,7 +174,7 @@ def _principal_plane(rows: Tensor, generator: torch.Generator) -> tuple[Tensor, 
 
 @torch.no_grad()
 def _relocate(decoder: nn.Module, means: Tensor, rows: Tensor, generator: torch.Generator) -> None:
-    """Move each row to the best place that a search finds. Gradients cannot cross the plane."""
+    """Move each row to the best point that a search finds. Gradients cannot cross the plane."""
     atlas = AtlasSearch(decoder, chart(decoder, means, generator))
     for here, part in zip(means.split(atlas.batch_rows), rows.split(atlas.batch_rows), strict=True):
         there = atlas.locate(part)

@@ -1,19 +1,24 @@
 """From rows to weights, and from weights to a predictor."""
 
 import copy
-from collections.abc import Sequence
+import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from filler_dist.errors import InputError
-from filler_dist.methods.base import Holdout, Schema, Training, Weights
-from filler_dist.methods.filler import gneurodavis, quantisation
-from filler_dist.methods.filler.atlas import AtlasSearch, chart, find_basis, slab_rows
+from filler_dist.methods.base import Holdout, Loading, Schema, Training, Weights
+from filler_dist.methods.filler import gneurodavis
+from filler_dist.methods.filler.atlas import AtlasSearch, chart, find_basis, split_slabs
 from filler_dist.methods.filler.search import BoxSearch, Decoder
 from filler_dist.methods.nn import hardware, networks
-from filler_dist.methods.nn.merging import BITS, Merger
+
+QUANTA = "grains"  # their key in model files
+FINENESS = 16  # quanta in the mean error, at least: rounding adds under 0.02% to the RMSE
+FEWEST_CELLS = 100  # to measure that error on
+
+Quantum = tuple[int, int, float]  # a variable's first column, its end, and a power of two
 
 
 def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
@@ -31,8 +36,8 @@ def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
     tensors = networks.export(decoder, "decoder.") | _plane(decoder, embedding, generator)
     weights = Weights({"seed": training.seed}, tensors)
     if any(part.is_spatial for part in schema.fields):
-        misses = load(weights, schema, training.device)(rows[holdout.index]) - holdout.truth
-        weights.config["grains"] = quantisation.choose(misses, schema)
+        estimates = FillerPredictor(weights, schema, Loading(training.device))(rows[holdout.index])
+        weights.config[QUANTA] = _choose_quanta(estimates - holdout.truth, schema)
     return weights
 
 
@@ -54,42 +59,10 @@ def adopt(decoder: nn.Module, embedding: np.ndarray, schema: Schema, training: T
             f"The decoder must turn each latent point into the data's {schema.width:,} features, "
             f"all finite; it gave {probe.shape[1]:,} values."
         )
-    tensors = networks.export(decode, "decoder.") | {
-        "probe": probe.numpy(),
-        "probed": points[:8].numpy(),
-    }
+    tensors = networks.export(decode, "decoder.")
+    tensors |= {"probe": probe.numpy(), "probed": points[:8].numpy()}
     plane = _plane(decode, points, torch.Generator().manual_seed(training.seed))
     return Weights({"seed": training.seed, "own_decoder": True}, tensors | plane)
-
-
-def load(
-    weights: Weights,
-    schema: Schema,
-    device: str,
-    search: str = "atlas",
-    decoder: nn.Module | None = None,
-) -> "FillerPredictor":
-    """Put a search on `device`. `decoder` gives the architecture of one that `adopt` took."""
-    low, span = _unit_range(schema)
-    if decoder is None:
-        blank = gneurodavis.build_decoder(schema.width)
-        network = networks.restore(blank, weights.tensors, "decoder.")
-    else:
-        network = _restore_own(decoder, weights)
-        low, span = np.zeros_like(low), np.ones_like(span)
-    place = hardware.locate(device)
-    network.to(place)
-    keys = {"box", "atlas", "basis"} & weights.tensors.keys()
-    plane = {key: torch.tensor(weights.tensors[key], device=place) for key in keys}
-    chosen: BoxSearch | AtlasSearch
-    grains: list[quantisation.Grain]
-    with hardware.products(place, bfloat16=False):  # whatever the caller has set
-        if search == "paper":
-            chosen, grains = BoxSearch(network, plane["box"], weights.config["seed"]), []
-        else:
-            chosen = AtlasSearch(network, plane["atlas"], plane.get("basis"))
-            grains = weights.config.get("grains", [])
-    return FillerPredictor(chosen, low, span, schema, place, grains)
 
 
 class FillerPredictor:
@@ -99,40 +72,68 @@ class FillerPredictor:
     rare tie, so its batches need no padding either.
     """
 
-    def __init__(
-        self,
-        search: BoxSearch | AtlasSearch,
-        low: np.ndarray,
-        span: np.ndarray,
-        schema: Schema,
-        device: torch.device,
-        grains: Sequence[quantisation.Grain],
-    ) -> None:
-        self.search, self.low, self.span, self.grains = search, low, span, grains
+    def __init__(self, weights: Weights, schema: Schema, loading: Loading) -> None:
+        device, config = hardware.locate(loading.device), weights.config
+        decoder: nn.Module
+        if loading.decoder is None:
+            blank = gneurodavis.build_decoder(schema.width)
+            decoder = networks.restore(blank, weights.tensors, "decoder.").to(device)
+            self.low, self.span = _unit_range(schema)
+        else:
+            decoder = _restore_own(loading.decoder, weights).to(device)
+            self.low, self.span = np.zeros(schema.width), np.ones(schema.width)
+
+        keys = {"box", "atlas", "basis"} & weights.tensors.keys()
+        plane = {key: torch.tensor(weights.tensors[key], device=device) for key in keys}
+        self.search: BoxSearch | AtlasSearch
+        self.quanta: list[Quantum] = []
+        with hardware.autocast(device, bfloat16=False):  # whatever the caller has set
+            if loading.search == "paper":
+                self.search = BoxSearch(decoder, plane["box"], config["seed"])
+            else:
+                self.search = AtlasSearch(decoder, plane["atlas"], plane.get("basis"))
+                self.quanta = config.get(QUANTA, [])
+
         # An offset comes off in the rows' own precision.
-        self.units = {
-            dtype: torch.tensor(np.stack([low, span])).to(device, dtype) for dtype in BITS
-        }
+        units = torch.tensor(np.stack([self.low, self.span]))
+        self.units = {dtype: units.to(device, dtype) for dtype in networks.BITS}
         self.categories = torch.tensor(list(schema.levels), dtype=torch.long, device=device)
-        self.merge = Merger(schema, device)
-        self.batches = hardware.Batches(device, search.batch_rows, padded=False)
+        self.merge = networks.Merger(schema, device)
+        self.batches = hardware.Batches(device, self.search.batch_rows, padded=False)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         filled = np.empty(rows.shape, rows.dtype)
-        with hardware.products(self.batches.device, bfloat16=False):
+        with hardware.autocast(self.batches.device, bfloat16=False):
             self.batches.run(self._fill, [rows], [filled])
         return filled
 
     def _fill(self, rows: Tensor, filled: Tensor) -> None:
         low, span = self.units[rows.dtype]
-        step = max(64, slab_rows(rows.device, rows.shape[1]))
-        found = self.search.find((slab - low).div_(span).float() for slab in rows.split(step))
-        for best, slab, out in zip(*(x.split(step) for x in (found, rows, filled)), strict=True):
+        slabs = split_slabs(rows)
+        found = self.search.find((slab - low).div_(span).float() for slab in slabs)
+        by_slab = found.split(len(slabs[0]))
+        for best, slab, out in zip(by_slab, slabs, split_slabs(filled), strict=True):
             torch.addcmul(low, self.search.decode(best), span, out=out)
-            for start, stop, size in self.grains:
+            for start, stop, size in self.quanta:
                 out[:, start:stop].mul_(1 / size).round_().mul_(size)
             out.index_fill_(1, self.categories, 0)  # a value between two codes is no level
             self.merge(out, slab)
+
+
+def _choose_quanta(errors: np.ndarray, schema: Schema) -> list[Quantum]:
+    """What to round the fills of each image or grid to, from (k, d) errors on the holdout.
+
+    The digits below are noise, which makes a chunk several times larger and slower to compress.
+    """
+    quanta = []
+    for part, columns in schema.spans:
+        own = errors[:, columns]
+        own = np.abs(own[np.isfinite(own)], dtype=np.float64)
+        # The mean size is below the root mean square, and an outlier moves it less.
+        if part.is_spatial and len(own) >= FEWEST_CELLS and 1e-30 < own.mean() < 1e30:
+            size = 2.0 ** math.floor(math.log2(own.mean() / FINENESS))
+            quanta.append((columns.start, columns.stop, size))
+    return quanta
 
 
 def _unit_range(schema: Schema) -> tuple[np.ndarray, np.ndarray]:

@@ -56,16 +56,16 @@ class BoxSearch:
         best = self.first[choice]
         yield Round(best, loss, self.bounds.expand(len(rows), 2, 2))
 
-        reach = (self.bounds[1] - self.bounds[0]) / 2
+        radius = (self.bounds[1] - self.bounds[0]) / 2
         each = torch.arange(len(rows), device=rows.device)
         for draws in self.draws[1:, 1:]:  # the best point so far is the one not drawn
-            reach = reach * SHRINK
-            box = torch.stack([best - reach, best + reach], dim=1).clamp(*self.bounds)
+            radius = radius * SHRINK
+            box = torch.stack([best - radius, best + radius], dim=1).clamp(*self.bounds)
             points = torch.lerp(box[:, :1], box[:, 1:], draws)
             decoded = self.decoder(points.flatten(0, 1)).unflatten(0, points.shape[:2])
-            rival, choice = nearest(decoded)
-            best = torch.where((rival < loss)[:, None], points[each, choice], best)
-            loss = torch.minimum(rival, loss)
+            candidate, choice = nearest(decoded)
+            best = torch.where((candidate < loss)[:, None], points[each, choice], best)
+            loss = torch.minimum(candidate, loss)
             yield Round(best, loss, box)
 
     def find(self, slabs: Iterable[Tensor]) -> Tensor:

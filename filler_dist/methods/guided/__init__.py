@@ -24,9 +24,9 @@ class Guided(TileMethod):
         return train(rows, holdout, schema, training)
 
     def load(self, weights: Weights, schema: Schema, loading: Loading) -> Predictor:
-        from filler_dist.methods.guided.predictor import load
+        from filler_dist.methods.guided.predictor import GuidedPredictor
 
-        return load(weights, schema, loading.device)
+        return GuidedPredictor(weights, schema, loading.device)
 
     def choose_tiling(self, statistics: Statistics, tile: int | None) -> GuidedTiling:
         return GuidedTiling.choose(statistics, tile)
@@ -42,6 +42,6 @@ class Guided(TileMethod):
         return train(windows, tiling, statistics, training)
 
     def load_tiles(self, weights: Weights, device: str) -> TilePredictor:
-        from filler_dist.methods.guided.grid.model import load
+        from filler_dist.methods.guided.grid.predictor import GridPredictor
 
-        return load(weights, self.tiling_of(weights), device)
+        return GridPredictor(weights, self.tiling_of(weights), device)

@@ -19,7 +19,7 @@ class NumberEmbedding(nn.Module):
     origin: Tensor
     bend: Tensor
     centre: Tensor
-    spread: Tensor
+    spread: Tensor  # the standard deviation; model files hold the names of buffers
     edges: Tensor  # (columns, bins + 1)
     usual: Tensor  # (2, columns): the range without its rarest values
 
@@ -58,13 +58,13 @@ class NumberEmbedding(nn.Module):
         for bend in BENDS:
             for origin in (values[QUANTILES // 2], values[0], values[-1]):
                 moved = (values - origin) / bend
-                spread, centre = torch.std_mean(moved.asinh(), dim=0)
-                spread = spread.clamp(min=0.05 / bend)
-                likelihood = -(spread * bend).log() - moved.square().log1p().mean(0) / 2
+                std, centre = torch.std_mean(moved.asinh(), dim=0)
+                std = std.clamp(min=0.05 / bend)
+                likelihood = -(std * bend).log() - moved.square().log1p().mean(0) / 2
                 better = likelihood > best + 0.01
                 best = torch.where(better, likelihood, best)
                 self.origin[better], self.bend[better] = origin[better], bend
-                self.centre[better], self.spread[better] = centre[better], spread[better]
+                self.centre[better], self.spread[better] = centre[better], std[better]
 
     def warp(self, values: Tensor) -> Tensor:
         moved = (values - self.origin) / self.bend

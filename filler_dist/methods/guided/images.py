@@ -7,35 +7,35 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from filler_dist.methods.guided.config import Architecture, Picture
+from filler_dist.methods.guided.config import Architecture, ImageShape
 from filler_dist.methods.guided.search import (
     Activations,
     Batch,
     Network,
     Search,
-    forgive,
+    clipped_error,
     magnitude,
     split,
 )
-from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn import hardware, networks
 
 THUMBNAIL_PIXELS = 1024
-# The convolutions cost the most, and see many examples in every image. So they train on a window
+# The convolutions cost the most, and see many examples in every image. So they train on a crop
 # of some of a batch's images, and the search on the whole of them all.
-WINDOW_SIDE, WINDOW_ROWS = 32, 24
+CROP_SIDE, CROP_ROWS = 32, 24
 RECONSTRUCTION = 0.03  # the weight of the sketch's error on the shown pixels
 
 
-class Finish(nn.Module):
+class Refiner(nn.Module):
     """Convolutions that spread the residual on shown pixels to the gaps around them.
 
     They work on squares of 2 x 2 pixels, since few wide convolutions run faster than many thin.
     """
 
-    def __init__(self, channels: int, shape: Architecture) -> None:
+    def __init__(self, channels: int, arch: Architecture) -> None:
         super().__init__()
-        features = shape.features
-        dilations = [1 + layer % 2 for layer in range(shape.layers)]
+        features = arch.features
+        dilations = [1 + layer % 2 for layer in range(arch.layers)]
         self.first = nn.Conv2d(16 * channels, features, 3, padding=1)
         self.middle = nn.ModuleList(
             nn.Conv2d(features, features, 3, padding=gap, dilation=gap) for gap in dilations
@@ -58,22 +58,22 @@ class Finish(nn.Module):
 
 
 class ImageNetwork(Network):
-    """A search on a thumbnail sketches the whole picture, and convolutions add the detail."""
+    """A search on a thumbnail sketches the whole image, and convolutions add the detail."""
 
     low: Tensor
     high: Tensor
-    backdrop: Tensor
+    backdrop: Tensor  # the mean image, under the name that model files hold
 
-    def __init__(self, picture: Picture, shape: Architecture) -> None:
+    def __init__(self, image: ImageShape, arch: Architecture) -> None:
         super().__init__()
-        self.picture = picture
-        channels, height, width = picture.channels, picture.height, picture.width
-        self.pool = min(height, width, math.ceil(math.sqrt(height * width / THUMBNAIL_PIXELS)))
+        self.image = image
+        channels, height, width = image.channels, image.height, image.width
+        self.pool = min(height, width, math.ceil(math.sqrt(image.pixels / THUMBNAIL_PIXELS)))
         thumbnail = channels * math.ceil(height / self.pool) * math.ceil(width / self.pool)
-        self.search = Search(thumbnail, thumbnail, shape)
-        self.enlarge = nn.Linear(shape.latent, channels * height * width) if self.pool > 1 else None
-        self.finish = Finish(channels, shape)
-        self.reading_sizes = shape.latent, 9
+        self.search = Search(thumbnail, thumbnail, arch)
+        self.enlarge = nn.Linear(arch.latent, channels * height * width) if self.pool > 1 else None
+        self.finish = Refiner(channels, arch)
+        self.feature_sizes = arch.latent, 9
         for name in ("low", "high", "backdrop"):
             self.register_buffer(name, torch.empty(1, channels, height, width))
 
@@ -81,17 +81,15 @@ class ImageNetwork(Network):
     def prepare(self, rows: np.ndarray, bounds: np.ndarray, generator: torch.Generator) -> None:
         self.low[0], self.high[0] = self._images(torch.from_numpy(bounds))
         # Rows are centred pixel by pixel, so the lower bound shows the mean image, negated.
-        backdrop = self.low.mean((2, 3), keepdim=True) - self.low
-        self.backdrop[:] = backdrop / backdrop.std((2, 3), keepdim=True).clamp(min=1)
-        for layer in (self.enlarge or self.search.decode, self.finish.last):
-            layer.weight.zero_()
-            layer.bias.zero_()
+        mean = self.low.mean((2, 3), keepdim=True) - self.low
+        self.backdrop[:] = mean / mean.std((2, 3), keepdim=True).clamp(min=1)
+        networks.zero(self.enlarge or self.search.decode, self.finish.last)
 
     def forward(self, rows: Tensor) -> Tensor:
         images, *_ = self._estimate(rows)
         return self._rows(images)
 
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
+    def activations(self, rows: Tensor, batch: Batch | None = None) -> Activations:
         images, sketch, latent = self._estimate(rows)
         values, shown = split(self._images(rows).clamp(self.low, self.high))
         near = _blur(shown)
@@ -107,12 +105,12 @@ class ImageNetwork(Network):
             _blur(seen - self.backdrop - self.low) / 16,
         ]
         planes = [*map(magnitude, sizes), near / 4 - 1, _blur(_blur(near)) / 1024 - 1]
-        clues = torch.stack([self._rows(plane) for plane in planes], dim=2)
+        by_cell = torch.stack([self._rows(plane) for plane in planes], dim=2)
         is_number = rows.new_ones(rows.shape[1], dtype=torch.bool)
-        return Activations(self._rows(images), functional.normalize(latent) * 8, clues, is_number)
+        return Activations(self._rows(images), functional.normalize(latent) * 8, by_cell, is_number)
 
-    def draw_window(self, rng: np.random.Generator) -> np.ndarray:
-        return np.array([_window_start(n, rng) for n in (self.picture.height, self.picture.width)])
+    def draw_crop(self, rng: np.random.Generator) -> np.ndarray:
+        return np.array([_crop_start(n, rng) for n in (self.image.height, self.image.width)])
 
     def loss(self, batch: Batch) -> Tensor:
         values, shown = split(self._images(batch.rows))
@@ -121,21 +119,22 @@ class ImageNetwork(Network):
         counts = hidden.sum((1, 2, 3), keepdim=True)
         weight = hidden / (counts + 0.2 * counts.mean() + 1e-6)
         sketch, _ = self._sketch(values, shown)
-        rough = forgive(sketch, truth + values, self.low, self.high).square()
+        rough = clipped_error(sketch, truth + values, self.low, self.high).square()
         total = _average(rough, weight) + RECONSTRUCTION * _average(rough, shown)
 
-        def window(images: Tensor) -> Tensor:
-            assert batch.window is not None
-            return _crop(images[:WINDOW_ROWS], batch.window)
+        def crop(images: Tensor) -> Tensor:
+            assert batch.crop is not None
+            return _crop(images[:CROP_ROWS], batch.crop)
 
-        low, high, shown = map(window, (self.low, self.high, shown))
+        low, high, shown = map(crop, (self.low, self.high, shown))
         # The sketch answers to its own loss alone, which trains both parts faster.
-        sketch = window(sketch.detach()).clamp(low, high)
-        residual = window(values) - sketch * shown
-        images = sketch + self.finish(sketch + window(self.backdrop), residual, shown)
-        return total + _average(forgive(images, window(truth), low, high).square(), window(weight))
+        sketch = crop(sketch.detach()).clamp(low, high)
+        residual = crop(values) - sketch * shown
+        images = sketch + self.finish(sketch + crop(self.backdrop), residual, shown)
+        fine = clipped_error(images, crop(truth), low, high).square()
+        return total + _average(fine, crop(weight))
 
-    def misses(self, rows: Tensor, truth: Tensor) -> Tensor:
+    def total_error(self, rows: Tensor, truth: Tensor) -> Tensor:
         return (self(rows) - truth).square().masked_fill(truth.isnan(), 0).sum()
 
     def _estimate(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -147,13 +146,13 @@ class ImageNetwork(Network):
         return images.clamp(self.low, self.high), sketch, latent
 
     def _rows(self, images: Tensor) -> Tensor:
-        return (images.permute(0, 2, 3, 1) if self.picture.channels_last else images).flatten(1)
+        return (images.permute(0, 2, 3, 1) if self.image.channels_last else images).flatten(1)
 
     def _images(self, rows: Tensor) -> Tensor:
-        picture = self.picture
-        if picture.channels_last:
-            return rows.unflatten(1, (picture.height, picture.width, -1)).permute(0, 3, 1, 2)
-        return rows.unflatten(1, (-1, picture.height, picture.width))
+        plane = self.image.height, self.image.width
+        if self.image.channels_last:
+            return rows.unflatten(1, (*plane, -1)).permute(0, 3, 1, 2)
+        return rows.unflatten(1, (-1, *plane))
 
     def _sketch(self, values: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
         small, share, low, high = map(self._thumbnail, (values, shown, self.low, self.high))
@@ -185,23 +184,21 @@ def _squares(planes: list[Tensor]) -> Tensor:
     moved = planes[0].new_empty(
         count, height // 2, width // 2, len(planes), channels, 2, dtype=torch.int64
     )
-    for plane, place in zip(planes, moved.unbind(3), strict=True):
-        pairs = (
-            plane.contiguous().view(-1).view(torch.int64).view(count, channels, -1, 2, width // 2)
-        )
-        place.copy_(pairs.permute(0, 2, 4, 1, 3))
+    for plane, target in zip(planes, moved.unbind(3), strict=True):
+        pairs = plane.contiguous().view(-1).view(torch.int64)
+        target.copy_(pairs.view(count, channels, -1, 2, width // 2).permute(0, 2, 4, 1, 3))
     return moved.flatten(3).view(torch.float32).permute(0, 3, 1, 2)
 
 
-def _window_start(length: int, rng: np.random.Generator) -> int:
-    """A window starts on a whole square, and meets the edges often enough."""
-    start = int(rng.integers(length)) - WINDOW_SIDE // 2
-    return max(0, min(start, length - WINDOW_SIDE)) // 2 * 2
+def _crop_start(length: int, rng: np.random.Generator) -> int:
+    """A crop starts on a whole square, and meets the edges often enough."""
+    start = int(rng.integers(length)) - CROP_SIDE // 2
+    return max(0, min(start, length - CROP_SIDE)) // 2 * 2
 
 
 def _crop(images: Tensor, corner: Tensor) -> Tensor:
     for dim, start in zip((2, 3), corner, strict=True):
-        side = min(images.shape[dim], WINDOW_SIDE + images.shape[dim] % 2)
+        side = min(images.shape[dim], CROP_SIDE + images.shape[dim] % 2)
         if hardware.is_gpu(images.device):  # a slice would be the same in each replay of a step
             images = images.index_select(dim, start + torch.arange(side, device=images.device))
         else:

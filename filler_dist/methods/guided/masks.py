@@ -3,7 +3,7 @@
 import numpy as np
 
 from filler_dist.methods.base import Holdout
-from filler_dist.methods.guided.config import Picture
+from filler_dist.methods.guided.config import ImageShape
 from filler_dist.methods.validation.holdout import gaps_are_clumped
 
 NEARLY_COMPLETE = 0.01
@@ -19,9 +19,9 @@ class MaskGenerator:
     """
 
     def __init__(
-        self, rows: np.ndarray, holdout: Holdout, picture: Picture | None, rng: np.random.Generator
+        self, rows: np.ndarray, holdout: Holdout, image: ImageShape | None, rng: np.random.Generator
     ) -> None:
-        self.picture, self.rng, self.width = picture, rng, rows.shape[1]
+        self.image, self.rng, self.width = image, rng, rows.shape[1]
         gaps = np.isnan(rows)
         gaps[holdout.index] &= np.isnan(holdout.truth)
         gaps &= ~gaps.all(axis=0)  # a column that was never observed is no gap to imitate
@@ -33,39 +33,39 @@ class MaskGenerator:
         """(count, d) booleans, True where a cell is to be hidden."""
         rng = self.rng
         if not self.complete:
-            rate = rng.uniform(*(IMAGE_RATES if self.picture else FLAT_RATES), (count, 1))
+            rate = rng.uniform(*(IMAGE_RATES if self.image else FLAT_RATES), (count, 1))
         else:
-            rate = 0.05 + (0.9 if self.picture else 0.6) * rng.random((count, 1)) ** 1.2
+            rate = 0.05 + (0.9 if self.image else 0.6) * rng.random((count, 1)) ** 1.2
         hidden = rng.random((count, self.width), np.float32) < rate.astype(np.float32)
-        if self.complete and self.picture:
+        if self.complete and self.image:
             blocks, grids = count // 3, count // 8
-            hidden[:blocks] = self._blocks(self.picture, blocks)
-            hidden[blocks : blocks + grids] = self._grids(self.picture, grids)
+            hidden[:blocks] = self._blocks(self.image, blocks)
+            hidden[blocks : blocks + grids] = self._grids(self.image, grids)
         if len(self.patterns):
             copied = rng.random(count) < 0.5
             hidden[copied] = self.patterns[rng.integers(len(self.patterns), size=copied.sum())]
         return hidden[rng.permutation(count)]
 
-    def _blocks(self, picture: Picture, count: int) -> np.ndarray:
+    def _blocks(self, image: ImageShape, count: int) -> np.ndarray:
         def span(length: int) -> np.ndarray:
             side = np.ceil(length * self.rng.uniform(0.25, 0.85, (count, 1)))
             offset = np.arange(length) - np.floor(self.rng.random((count, 1)) * (length - side + 1))
             return (offset >= 0) & (offset < side)
 
-        return _as_rows(span(picture.height)[:, :, None] & span(picture.width)[:, None], picture)
+        return _as_rows(span(image.height)[:, :, None] & span(image.width)[:, None], image)
 
-    def _grids(self, picture: Picture, count: int) -> np.ndarray:
+    def _grids(self, image: ImageShape, count: int) -> np.ndarray:
         share = self.rng.uniform(0.05, 0.65, (count, 1))
 
         def lines(length: int) -> np.ndarray:
             return (np.arange(length) * share + self.rng.random((count, 1))) % 1 < share
 
-        return _as_rows(lines(picture.height)[:, :, None] | lines(picture.width)[:, None], picture)
+        return _as_rows(lines(image.height)[:, :, None] | lines(image.width)[:, None], image)
 
 
-def _as_rows(pixels: np.ndarray, picture: Picture) -> np.ndarray:
+def _as_rows(pixels: np.ndarray, image: ImageShape) -> np.ndarray:
     """Hide the same (n, h, w) pixels in every channel."""
-    flat = pixels.reshape(len(pixels), picture.height * picture.width)
-    if picture.channels_last:
-        return flat.repeat(picture.channels, axis=1)
-    return np.tile(flat, picture.channels)
+    flat = pixels.reshape(len(pixels), image.pixels)
+    if image.channels_last:
+        return flat.repeat(image.channels, axis=1)
+    return np.tile(flat, image.channels)

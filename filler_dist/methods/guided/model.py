@@ -1,90 +1,120 @@
-"""From rows to weights."""
+"""From rows to weights: hide cells, ask for them, and keep the weights that validate best."""
 
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from filler_dist.methods.base import Holdout, Predictor, Schema, Training, Weights
+from filler_dist.methods.base import Holdout, Schema, Training, Weights
 from filler_dist.methods.guided import quantile_head
-from filler_dist.methods.guided.config import (
-    TrainConfig,
-    choose,
-    find_picture,
-    for_spread,
-    gains_from_bfloat16,
-)
+from filler_dist.methods.guided.config import Architecture, choose, find_image
 from filler_dist.methods.guided.masks import MaskGenerator
-from filler_dist.methods.guided.predictor import build, build_spread, load
-from filler_dist.methods.guided.quantile_head import QuantileHead
-from filler_dist.methods.guided.scaling import Scaling
-from filler_dist.methods.guided.search import Network
-from filler_dist.methods.guided.training import drawing, optimise
+from filler_dist.methods.guided.predictor import HEAD, GuidedPredictor, Scaling, build
+from filler_dist.methods.guided.search import Batch, Network
 from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.nn.training import Draw, train_loop
 from filler_dist.methods.validation import scoring
-from filler_dist.methods.validation.holdout import is_table
+from filler_dist.methods.validation.holdout import TABLE_WIDTH, is_table
 
 BATCH_CELLS = 2**17  # a batch's activations stay in cache
-FEWEST_CELLS = 5  # on fewer held-back cells, the mean wins a column by luck
+VALIDATION_CELLS = 2**16  # in a batch
+FEWEST_CELLS = 5  # on fewer held-out cells, the mean wins a column by luck
 TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowly
 # Rounding noise that is this share of an error adds a quarter of a per cent to it.
 MOST_NOISE = 0.07
 
 
 def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
-    """Fit on `rows`, from which the cells of `held` have been blanked."""
-    picture = find_picture(schema)
-    shape, recipe = choose(schema, len(rows))
+    """Fit on `rows`, from which the cells of `holdout` have been blanked."""
+    image, device = find_image(schema), hardware.locate(training.device)
+    arch, config = choose(schema, len(rows))
     if training.steps is not None:
-        recipe = replace(recipe, steps=training.steps)
+        config = replace(config, steps=training.steps)
     rng = np.random.default_rng([training.seed, 2])
-    generator = _generator(rng)
+    generator = networks.generator_from(rng)
 
-    scaling = Scaling.of(rows, schema, picture)
+    scaling = Scaling.of(rows, schema, image)
     scaled = scaling.apply(rows)
-    network = build(schema, shape)
-    networks.initialise(network, generator)
+    scaled_holdout = scaled[holdout.index], scaling.apply(holdout.truth)
+    network = networks.initialise(build(schema, arch), generator)
     network.prepare(scaled, scaling.apply(np.stack(schema.bounds)), generator)
-    hider = MaskGenerator(rows, holdout, picture, rng)
-    checked = scaled[holdout.index], scaling.apply(holdout.truth)
-    best, steps = optimise(network, shape, scaled, checked, hider, recipe, training, rng)
-    errors = _train_spread(best, scaled, hider, for_spread(recipe, schema.width), training, rng)
+    masks = MaskGenerator(rows, holdout, image, rng)
+    draw_rows, draw_dropout = _batches(scaled, masks, rng), _dropout(config.dropout, arch, rng)
+    # Narrow rows spend their time on other things than the products that could use it.
+    wants_bfloat16 = schema.width > TABLE_WIDTH
+    bfloat16 = wants_bfloat16 and hardware.has_bfloat16(device)
+
+    def draw(size: int) -> list[hardware.Array]:
+        batch, dropout = draw_rows(size), draw_dropout(size)
+        return [*batch, network.draw_crop(rng), *dropout]
+
+    def loss(*parts: Tensor) -> Tensor:
+        with hardware.autocast(device, bfloat16):
+            return network.loss(Batch.of(*parts))
+
+    error = partial(_holdout_error, *scaled_holdout)
+    best, steps = train_loop(network.to(device), draw, loss, error, config, training.progress)
+    draw_anew = _batches(scaled, masks, rng)
+    head = quantile_head.train(best, schema.width, draw_anew, config, networks.generator_from(rng))
 
     # Every batch is padded to full size, which a model of a few rows should not have to pay for.
     batch_rows = min(4096, max(256, len(rows)), max(1, BATCH_CELLS // schema.width))
-    config = {"shape": asdict(shape), "steps": steps, "batch_rows": batch_rows, "mean_columns": []}
-    config["bfloat16"] = gains_from_bfloat16(schema.width) and _bears_bfloat16(best, *checked)
+    stored = {"shape": asdict(arch), "steps": steps, "batch_rows": batch_rows, "mean_columns": []}
+    stored["bfloat16"] = wants_bfloat16 and _bears_bfloat16(best, *scaled_holdout)
     means = scoring.baseline(rows, schema)
     columns = {"centre": scaling.centre, "scale": scaling.scale, "means": means}
-    tensors = networks.export(best, "network.") | networks.export(errors, "spread.") | columns
+    tensors = networks.export(best, "network.") | networks.export(head, HEAD) | columns
     if is_table(schema):
-        predictor = load(Weights(config, tensors), schema, training.device)
-        config["mean_columns"] = _no_better_than_the_mean(predictor, rows, holdout, schema, means)
-    return Weights(config, tensors)
+        predictor = GuidedPredictor(Weights(stored, tensors), schema, training.device)
+        estimates = predictor(rows[holdout.index])
+        stored["mean_columns"] = _no_better_than_the_mean(estimates, means, holdout, schema)
+    return Weights(stored, tensors)
 
 
-def _train_spread(
-    network: Network,
-    rows: np.ndarray,
-    hider: MaskGenerator,
-    recipe: TrainConfig,
-    training: Training,
-    rng: np.random.Generator,
-) -> QuantileHead:
-    device, errors = hardware.locate(training.device), build_spread(network, rows.shape[1])
-    networks.initialise(errors, _generator(rng)).to(device)
-    quantile_head.train(errors, network, drawing(rows, hider, rng), recipe)
-    return errors
+def _batches(rows: np.ndarray, masks: MaskGenerator, rng: np.random.Generator) -> Draw:
+    """What `Batch.of` needs, epoch after epoch. A batch may span several."""
+    waiting = np.empty(0, int)
+
+    def draw(size: int) -> list[np.ndarray]:
+        nonlocal waiting
+        while len(waiting) < size:
+            waiting = np.concatenate([waiting, rng.permutation(len(rows))])
+        index, waiting = waiting[:size], waiting[size:]
+        return [rows[index], masks(size), index]
+
+    return draw
 
 
-def _generator(rng: np.random.Generator) -> torch.Generator:
-    return torch.Generator().manual_seed(int(rng.integers(2**63)))
+def _dropout(share: float, arch: Architecture, rng: np.random.Generator) -> Draw:
+    """Dropout from slices of one long draw: quick, and clear of torch's global generator."""
+    if not share:
+        return lambda size: []
+    pool = (rng.random(2**19, np.float32) >= share) / np.float32(1 - share)
+
+    def draw(size: int) -> list[np.ndarray]:
+        cells = size * arch.hidden
+        starts = (rng.integers(len(pool) - cells) for _ in range(arch.rounds))
+        return [pool[start : start + cells].reshape(size, -1) for start in starts]
+
+    return draw
+
+
+@torch.no_grad()
+def _holdout_error(rows: np.ndarray, truth: np.ndarray, network: Network) -> float:
+    """With nothing held out this is always zero, and so the last weights win."""
+    device, size = next(network.parameters()).device, max(1, VALIDATION_CELLS // rows.shape[1])
+    total = torch.zeros((), dtype=torch.float64, device=device)
+    for start in range(0, len(rows), size):
+        shown, lost = (hardware.upload(x[start : start + size], device) for x in (rows, truth))
+        total += network.total_error(shown, lost)
+    return total.item()
 
 
 def _no_better_than_the_mean(
-    predictor: Predictor, rows: np.ndarray, holdout: Holdout, schema: Schema, means: np.ndarray
+    estimates: np.ndarray, means: np.ndarray, holdout: Holdout, schema: Schema
 ) -> list[int]:
-    estimates = predictor(rows[holdout.index])
     ours, theirs = (
         np.nansum(scoring.squared_errors(x, holdout, schema), axis=0) for x in (estimates, means)
     )
@@ -94,7 +124,7 @@ def _no_better_than_the_mean(
 
 @torch.no_grad()
 def _bears_bfloat16(network: Network, rows: np.ndarray, truth: np.ndarray) -> bool:
-    """Whether bfloat16's rounding is lost in the error on held-back cells.
+    """Whether bfloat16's rounding is lost in the error on held-out cells.
 
     Any processor tries it, since the model may fill on another. An old GPU cannot.
     """
@@ -103,7 +133,7 @@ def _bears_bfloat16(network: Network, rows: np.ndarray, truth: np.ndarray) -> bo
         return False
     shown, lost = (hardware.upload(part[:count], device) for part in (rows, truth))
     exact = network(shown)
-    with hardware.products(device, bfloat16=True):
+    with hardware.autocast(device, bfloat16=True):
         rounded = network(shown)
     noise, error = ((exact - other)[~lost.isnan()].square().sum() for other in (rounded, lost))
     return bool(noise <= MOST_NOISE**2 * error)

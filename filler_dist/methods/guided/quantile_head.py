@@ -10,72 +10,79 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardswish
 
-from filler_dist.methods.guided.config import TrainConfig
 from filler_dist.methods.guided.search import Activations, Batch, Network
-from filler_dist.methods.guided.training import Draw, take_steps
-from filler_dist.methods.nn import hardware
-from filler_dist.methods.validation.calibration import LEVEL
+from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.nn.training import Draw, TrainConfig, quantile_loss, take_steps
+from filler_dist.methods.validation.calibration import COVERAGE
 
 CELL_FEATURES = 16
 ROW_FEATURES, MOST_ROW_WEIGHTS = 96, 2**19
 NARROWEST = 1e-3  # in scaled units
 LOG_LIMIT = 12.0
+BATCH_CELLS = 2**14
 
 
 class QuantileHead(nn.Module):
     """Estimates the distance from a gap's estimate within which nine truths in ten lie."""
 
-    def __init__(self, width: int, summary: int, clues: int) -> None:
+    def __init__(self, network: Network, width: int) -> None:
         super().__init__()
+        row_inputs, cell_inputs = network.feature_sizes
         features = min(ROW_FEATURES, MOST_ROW_WEIGHTS // width)
-        self.read_row = nn.Linear(summary, features)
+        self.read_row = nn.Linear(row_inputs, features)
         self.by_column = nn.Linear(features, width)
-        self.read_cell = nn.Linear(clues + 1, CELL_FEATURES)
-        self.finish = nn.Linear(CELL_FEATURES + clues, 1)
+        self.read_cell = nn.Linear(cell_inputs + 1, CELL_FEATURES)
+        self.finish = nn.Linear(CELL_FEATURES + cell_inputs, 1)
 
-    def forward(self, reading: Activations, cells: Tensor) -> Tensor:
+    def forward(self, activations: Activations, cells: Tensor) -> Tensor:
         """(n, d) distances in the cells of a mask, and zero elsewhere."""
-        rough = self.by_column(hardswish(self.read_row(reading.summary)))
+        rough = self.by_column(hardswish(self.read_row(activations.row_features)))
+        inputs = activations.cell_features
         if hardware.is_gpu(cells.device):  # picking the cells out would make the host wait
-            return self._refine(rough.flatten(), reading.clues.flatten(0, 1)).view_as(rough) * cells
-        widths = self._refine(rough[cells], reading.clues[cells])
+            return self._refine(rough.flatten(), inputs.flatten(0, 1)).view_as(rough) * cells
+        widths = self._refine(rough[cells], inputs[cells])
         return torch.zeros_like(rough).masked_scatter_(cells, widths)
 
-    def _refine(self, rough: Tensor, clues: Tensor) -> Tensor:
-        features = hardswish(self.read_cell(torch.cat([rough[:, None], clues], dim=1)))
-        log = rough + self.finish(torch.cat([features, clues], dim=1))[:, 0]
+    def _refine(self, rough: Tensor, inputs: Tensor) -> Tensor:
+        features = hardswish(self.read_cell(torch.cat([rough[:, None], inputs], dim=1)))
+        log = rough + self.finish(torch.cat([features, inputs], dim=1))[:, 0]
         return log.clamp(-LOG_LIMIT, LOG_LIMIT).exp() + NARROWEST
 
 
-def train(spread: QuantileHead, network: Network, draw: Draw, recipe: TrainConfig) -> None:
+def train(
+    network: Network, width: int, draw: Draw, main: TrainConfig, generator: torch.Generator
+) -> QuantileHead:
     """Quantile regression of the logarithm of the network's errors on hidden cells.
 
-    In logarithms, narrow and wide cells count alike, and an outlier counts as one cell.
+    In logarithms, narrow and wide cells count alike, and an outlier counts as one cell. It takes
+    about a twentieth of the time of the `main` training.
     """
-    device = spread.finish.weight.device
+    steps = min(main.steps // 2 + 1, 80 + main.steps // 16)
+    config = TrainConfig(steps, min(main.batch, 256, max(2, BATCH_CELLS // width)), rate=1e-2)
+    device, head = next(network.parameters()).device, networks.blank(QuantileHead, network, width)
+    networks.initialise(head, generator).to(device)
 
     @torch.no_grad()
-    def judge(batch: Batch) -> tuple[Activations, Tensor, Tensor]:
-        reading = network.read(batch.rows, batch)
-        cells = ~batch.truth.isnan() & reading.is_number
-        return reading, cells, (reading.estimates - batch.truth).abs().nan_to_num()
+    def measure(batch: Batch) -> tuple[Activations, Tensor, Tensor]:
+        activations = network.activations(batch.rows, batch)
+        cells = ~batch.truth.isnan() & activations.is_number
+        return activations, cells, (activations.estimates - batch.truth).abs().nan_to_num()
 
     def loss(*parts: Tensor) -> Tensor:
-        reading, cells, misses = judge(Batch.of(*parts))
-        excess = (misses + NARROWEST).log() - spread(reading, cells).clamp(min=NARROWEST).log()
-        losses = torch.maximum(LEVEL * excess, (LEVEL - 1) * excess) * cells
+        activations, cells, errors = measure(Batch.of(*parts))
+        excess = (errors + NARROWEST).log() - head(activations, cells).clamp(min=NARROWEST).log()
+        losses = quantile_loss(excess, COVERAGE) * cells
         return losses.sum() / cells.sum().clamp(min=1)
 
-    for layer in (spread.by_column, spread.finish):
-        nn.init.zeros_(layer.weight)
-        nn.init.zeros_(layer.bias)
-    first = [draw(recipe.batch)]
-    _, cells, misses = judge(Batch.of(*(hardware.upload(part, device) for part in first[0])))
+    networks.zero(head.by_column, head.finish)
+    first = [draw(config.batch)]
+    _, cells, errors = measure(Batch.of(*(hardware.upload(part, device) for part in first[0])))
     if cells.any():  # start from one width for all
-        nn.init.constant_(spread.finish.bias, math.log(misses[cells].quantile(LEVEL) + NARROWEST))
+        nn.init.constant_(head.finish.bias, math.log(errors[cells].quantile(COVERAGE) + NARROWEST))
 
     def draw_again(size: int) -> Sequence[hardware.Array]:
         return first.pop() if first else draw(size)
 
-    for _ in take_steps(spread, draw_again, loss, recipe, clip=False):
+    for _ in take_steps(head, draw_again, loss, config, clip=False):
         pass
+    return head

@@ -19,17 +19,15 @@ class Search(nn.Module):
     Each round decodes the point, reads the residual on those cells, and takes a learned step.
     """
 
-    def __init__(self, width: int, context: int, shape: Architecture) -> None:
+    def __init__(self, width: int, context: int, arch: Architecture) -> None:
         super().__init__()
-        self.read_context = nn.Linear(context, shape.hidden)
-        self.read_residual = nn.Linear(width, shape.hidden, bias=False)
+        self.read_context = nn.Linear(context, arch.hidden)
+        self.read_residual = nn.Linear(width, arch.hidden, bias=False)
         self.read_latent = nn.ModuleList(
-            nn.Linear(shape.latent, shape.hidden) for _ in range(shape.rounds - 1)
+            nn.Linear(arch.latent, arch.hidden) for _ in range(arch.rounds - 1)
         )
-        self.steps = nn.ModuleList(
-            nn.Linear(shape.hidden, shape.latent) for _ in range(shape.rounds)
-        )
-        self.decode = nn.Linear(shape.latent, width)
+        self.steps = nn.ModuleList(nn.Linear(arch.hidden, arch.latent) for _ in range(arch.rounds))
+        self.decode = nn.Linear(arch.latent, width)
 
     def forward(
         self,
@@ -48,14 +46,14 @@ class Search(nn.Module):
             hidden = hardswish(signal)
             return self.steps[number](hidden * dropout[number] if dropout else hidden)
 
-        guide = self.read_context(context)
+        condition = self.read_context(context)
         # A row that shows little must not look like a row that is nearly explained.
         gain = (shown.mean(1, keepdim=True) + 0.05) ** -0.75
-        latent = step(0, guide + gain * self.read_residual(values)).float()
+        latent = step(0, condition + gain * self.read_residual(values)).float()
         for number, read_latent in enumerate(self.read_latent, start=1):
             decoded = self.decode(latent).float()
             residual = values - shown * (decoded.clamp(*bounds) if bounds else decoded)
-            signal = guide + gain * self.read_residual(residual) + read_latent(latent)
+            signal = condition + gain * self.read_residual(residual) + read_latent(latent)
             latent = latent + step(number, signal)
         return latent
 
@@ -67,37 +65,32 @@ class Batch:
     rows: Tensor  # NaN in the real gaps and in the hidden cells
     truth: Tensor  # NaN except in the hidden cells
     index: Tensor  # which training rows they are
-    window: Tensor | None = None  # from `Network.draw_window`
+    crop: Tensor | None = None  # from `Network.draw_crop`
     dropout: Sequence[Tensor] = ()
 
     @classmethod
     def of(
-        cls,
-        whole: Tensor,
-        hidden: Tensor,
-        index: Tensor,
-        window: Tensor | None = None,
-        *dropout: Tensor,
+        cls, rows: Tensor, mask: Tensor, index: Tensor, crop: Tensor | None = None, *dropout: Tensor
     ) -> Self:
-        shown, truth = whole.masked_fill(hidden, torch.nan), whole.masked_fill(~hidden, torch.nan)
-        return cls(shown, truth, index, window, dropout)
+        shown, truth = rows.masked_fill(mask, torch.nan), rows.masked_fill(~mask, torch.nan)
+        return cls(shown, truth, index, crop, dropout)
 
 
 class Activations(NamedTuple):
     """A network's estimates, with what it saw on the way that hints at their errors."""
 
     estimates: Tensor  # (n, d), exactly those of `forward`
-    summary: Tensor  # (n, k), of each row
-    clues: Tensor  # (n, d, c), of each cell
+    row_features: Tensor  # (n, k)
+    cell_features: Tensor  # (n, d, c)
     is_number: Tensor  # (d,)
 
 
 class Network(nn.Module, ABC):
     """Estimates the gaps of scaled (n, d) rows, in which NaN is a gap."""
 
-    reading_sizes: tuple[int, int]  # k and c
+    feature_sizes: tuple[int, int]  # k and c
 
-    def draw_window(self, rng: np.random.Generator) -> np.ndarray:
+    def draw_crop(self, rng: np.random.Generator) -> np.ndarray:
         """Where the part of the rows starts that a training step looks at closely, if any."""
         return np.zeros(2, int)
 
@@ -110,15 +103,15 @@ class Network(nn.Module, ABC):
         """An estimate of every cell."""
 
     @abstractmethod
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
-        """`forward`, with its clues. Training rows come with their batch."""
+    def activations(self, rows: Tensor, batch: Batch | None = None) -> Activations:
+        """`forward`, with its activations. Training rows come with their batch."""
 
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
         """What training lowers."""
 
     @abstractmethod
-    def misses(self, rows: Tensor, truth: Tensor) -> Tensor:
+    def total_error(self, rows: Tensor, truth: Tensor) -> Tensor:
         """The summed error on the cells of `truth`, by which weights are compared."""
 
 
@@ -128,11 +121,11 @@ def split(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def magnitude(values: Tensor) -> Tensor:
-    """A logarithm of size, near 0 for a usual error in scaled units."""
+    """A logarithm of size, near 0 for a typical error in scaled units."""
     return (values.abs() + 0.003).log() / 2 + 1
 
 
-def forgive(estimate: Tensor, truth: Tensor, low: Tensor, high: Tensor) -> Tensor:
+def clipped_error(estimate: Tensor, truth: Tensor, low: Tensor, high: Tensor) -> Tensor:
     """The error, but none for overshooting a bound that the truth sits on: fills are clipped."""
     error = estimate - truth
     return error * (((error > 0) | (truth > low)) & ((error < 0) | (truth < high)))

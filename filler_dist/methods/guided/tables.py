@@ -16,7 +16,7 @@ from filler_dist.methods.guided.search import (
     Batch,
     Network,
     Search,
-    forgive,
+    clipped_error,
     magnitude,
     split,
 )
@@ -28,7 +28,7 @@ HUBER = 8.0  # errors beyond this many standard deviations count linearly
 DAMPING = 0.2  # on the last layer, so that the first steps do not undo a good start
 
 
-class _Found(NamedTuple):
+class _Outputs(NamedTuple):
     numbers: Tensor  # estimates of the numeric columns, not yet within bounds
     logits: list[Tensor]  # of each category
     # What they were made from:
@@ -49,28 +49,26 @@ class TableNetwork(Network):
     folds: Tensor
     numeric: Tensor  # the columns that are no categories
 
-    def __init__(self, width: int, levels: dict[int, int], shape: Architecture) -> None:
+    def __init__(self, width: int, levels: dict[int, int], arch: Architecture) -> None:
         super().__init__()
-        self.shape = shape
+        self.arch = arch
         self.levels = {column: max(1, levels[column]) for column in sorted(levels)}
         count = width - len(levels)
-        linear, local = count * shape.gaussian, count * bool(shape.components)
-        context = width + count * shape.bins + linear + 2 * local + bool(local)
+        linear, local = count * arch.gaussian, count * bool(arch.components)
+        context = width + count * arch.bins + linear + 2 * local + bool(local)
         # The last layer gives a shift, a weight for each proposal, and each category's logits.
         self.sizes = [count + 2 * linear + local, *self.levels.values()]
-        summary = shape.latent + (count + context if shape.bins else 0)
-        self.reading_sizes = summary, 5 + 2 * bool(linear) + bool(local)
+        summary = arch.latent + (count + context if arch.bins else 0)
+        self.feature_sizes = summary, 5 + 2 * bool(linear) + bool(local)
 
-        self.numbers = NumberEmbedding(count, shape.bins)
-        self.search = Search(count + sum(self.levels.values()), context, shape)
-        self.finish = nn.Linear(shape.latent, sum(self.sizes))
+        self.numbers = NumberEmbedding(count, arch.bins)
+        self.search = Search(count + sum(self.levels.values()), context, arch)
+        self.finish = nn.Linear(arch.latent, sum(self.sizes))
         for name in ("low", "high", "mean"):
             self.register_buffer(name, torch.empty(count))
         self.register_buffer("numeric", torch.empty(count, dtype=torch.long))
         self.register_buffer("precision", torch.empty(linear, linear))
-        self.register_buffer(
-            "mixtures", torch.empty(shape.mixtures, shape.components, 4 * count + 1)
-        )
+        self.register_buffer("mixtures", torch.empty(arch.mixtures, arch.components, 4 * count + 1))
 
     @torch.no_grad()
     def prepare(self, rows: np.ndarray, bounds: np.ndarray, generator: torch.Generator) -> None:
@@ -82,10 +80,10 @@ class TableNetwork(Network):
         self.low[:], self.high[:] = self._numbers_of(torch.from_numpy(bounds))
         self.numbers.measure(numbers.numpy())
         self.mean.zero_()
-        if self.shape.gaussian:
+        if self.arch.gaussian:
             warped = self.numbers.warp(numbers)
             self.mean[:], self.precision[:] = gaussian.fit(*split(warped), generator)
-            if self.shape.components:
+            if self.arch.components:
                 self._fit_mixtures(*split(warped - self.mean), index % FOLDS, generator)
 
         self.finish.weight.zero_()
@@ -101,7 +99,7 @@ class TableNetwork(Network):
 
         So in training, each row gets its proposal from mixtures that were fitted without it.
         """
-        count = self.shape.components
+        count = self.arch.components
         filled = gaussian.complete(values, shown, self.precision)
 
         def several(rows: Tensor | slice, count: int) -> Tensor:
@@ -116,7 +114,7 @@ class TableNetwork(Network):
     def forward(self, rows: Tensor) -> Tensor:
         return self._as_rows(self._estimate(rows), rows)
 
-    def read(self, rows: Tensor, batch: Batch | None = None) -> Activations:
+    def activations(self, rows: Tensor, batch: Batch | None = None) -> Activations:
         found = self._estimate(rows, batch)
         numbers = found.numbers.clamp(self.low, self.high)
         # Errors are wider where the warp is flat, and where the proposals disagree.
@@ -124,31 +122,30 @@ class TableNetwork(Network):
         sizes += [numbers - found.start, *found.proposals[1:]]
         own = self._numbers_of(rows)
         warped = self.numbers.warp(own.clamp(self.low, self.high).where(~own.isnan(), numbers))
-        if self.shape.gaussian:  # a row that is unusual where it is shown is so in its gaps too
-            with hardware.products(rows.device, bfloat16=False):
+        if self.arch.gaussian:  # a row that is unusual where it is shown is so in its gaps too
+            with hardware.autocast(rows.device, bfloat16=False):
                 pull = ((warped - self.mean) @ self.precision).square() / self.precision.diagonal()
             pull = pull.where(~own.isnan(), torch.nan).nanmean(1, keepdim=True).nan_to_num()
             sizes.append(pull.expand_as(own))
-        clues = rows.new_zeros(*rows.shape, self.reading_sizes[1])
-        clues.index_copy_(1, self.numeric, torch.stack([*map(magnitude, sizes), warped.tanh()], 2))
+        cells = rows.new_zeros(*rows.shape, self.feature_sizes[1])
+        cells.index_copy_(1, self.numeric, torch.stack([*map(magnitude, sizes), warped.tanh()], 2))
         summary = [functional.normalize(found.latent) * 4]
-        if self.shape.bins:
+        if self.arch.bins:
             summary += [warped.clamp(-4, 4), found.context]
-        is_number = rows.new_zeros(rows.shape[1], dtype=torch.bool).index_fill_(
-            0, self.numeric, True
-        )
-        return Activations(self._as_rows(found, rows), torch.cat(summary, dim=1), clues, is_number)
+        is_number = rows.new_zeros(rows.shape[1], dtype=torch.bool)
+        is_number.index_fill_(0, self.numeric, True)
+        return Activations(self._as_rows(found, rows), torch.cat(summary, dim=1), cells, is_number)
 
     def loss(self, batch: Batch) -> Tensor:
         cells = (~batch.truth.isnan()).sum().clamp(min=1)
         found = self._estimate(batch.rows, batch)
-        return self._misses(found.numbers, found.logits, batch.truth) / cells
+        return self._total_error(found.numbers, found.logits, batch.truth) / cells
 
-    def misses(self, rows: Tensor, truth: Tensor) -> Tensor:
+    def total_error(self, rows: Tensor, truth: Tensor) -> Tensor:
         found = self._estimate(rows)
-        return self._misses(found.numbers.clamp(self.low, self.high), found.logits, truth)
+        return self._total_error(found.numbers.clamp(self.low, self.high), found.logits, truth)
 
-    def _as_rows(self, found: _Found, rows: Tensor) -> Tensor:
+    def _as_rows(self, found: _Outputs, rows: Tensor) -> Tensor:
         numbers = found.numbers.clamp(self.low, self.high)
         if not self.levels:
             return numbers
@@ -157,14 +154,14 @@ class TableNetwork(Network):
             estimates[:, column] = scores.argmax(1)
         return estimates
 
-    def _estimate(self, rows: Tensor, batch: Batch | None = None) -> _Found:
+    def _estimate(self, rows: Tensor, batch: Batch | None = None) -> _Outputs:
         warped = self.numbers.warp(self._numbers_of(rows).clamp(self.low, self.high))
         values, shown = split(warped - self.mean)
         # Solving the Gaussian and scoring the mixture both take differences of large terms.
-        with hardware.products(rows.device, bfloat16=False):
+        with hardware.autocast(rows.device, bfloat16=False):
             start, proposals, context = self._propose(values, shown, batch)
         context.append(0.5 - rows.isnan().float())
-        if self.shape.bins:
+        if self.arch.bins:
             codes = self.numbers.bin_codes(values + self.mean)
             context.append((codes * shown[:, :, None]).flatten(1))
         if self.levels:
@@ -177,33 +174,30 @@ class TableNetwork(Network):
         numbers = start + shift
         for weight, proposal in zip(weights, proposals, strict=True):
             numbers = numbers + weight * proposal
-        return _Found(numbers, logits, start, proposals, joined, latent)
+        return _Outputs(numbers, logits, start, proposals, joined, latent)
 
     def _propose(
         self, values: Tensor, shown: Tensor, batch: Batch | None
     ) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         """An untrained estimate, the terms that may be added to it, and context for the search."""
-        if not self.shape.gaussian:
+        if not self.arch.gaussian:
             return torch.zeros_like(values), [], []
         linear = gaussian.complete(values, shown, self.precision)
         # An outlier in one column throws the Gaussian far out in another, rightly or not.
         # That part of its estimate gets a weight of its own.
         whole = self.numbers.unwarp(linear + self.mean).clamp(self.low, self.high)
-        usual = whole.clamp(*self.numbers.usual)
-        proposals, context = [usual, whole - usual], [linear]
-        if self.shape.components:
-            local, fit = self._consult_mixtures(values, shown, batch)
+        central = whole.clamp(*self.numbers.usual)
+        proposals, context = [central, whole - central], [linear]
+        if self.arch.components:
+            if batch is None:
+                local, fit = mixture.complete(values, shown, self.mixtures)
+            else:
+                fold = batch.index % FOLDS
+                local, fit = mixture.complete_by_fold(values, shown, self.folds, fold)
             nearby = self.numbers.unwarp(local + self.mean).clamp(*self.numbers.usual)
-            proposals.append(nearby - usual)
+            proposals.append(nearby - central)
             context += [local * (1 - shown), 2 * (values - local) * shown, 2 * fit]
-        return (usual + whole) / 2, proposals, context
-
-    def _consult_mixtures(
-        self, values: Tensor, shown: Tensor, batch: Batch | None
-    ) -> tuple[Tensor, Tensor]:
-        if batch is None:
-            return mixture.complete(values, shown, self.mixtures)
-        return mixture.complete_by_fold(values, shown, self.folds, batch.index % FOLDS)
+        return (central + whole) / 2, proposals, context
 
     def _with_categories(
         self, values: Tensor, shown: Tensor, rows: Tensor
@@ -219,9 +213,9 @@ class TableNetwork(Network):
     def _numbers_of(self, rows: Tensor) -> Tensor:
         return rows.index_select(1, self.numeric) if self.levels else rows
 
-    def _misses(self, numbers: Tensor, logits: list[Tensor], truth: Tensor) -> Tensor:
+    def _total_error(self, numbers: Tensor, logits: list[Tensor], truth: Tensor) -> Tensor:
         values, hidden = split(self._numbers_of(truth))
-        error = forgive(numbers, values, self.low, self.high) * hidden
+        error = clipped_error(numbers, values, self.low, self.high) * hidden
         total = 2 * functional.huber_loss(error, torch.zeros_like(error), "sum", HUBER)
         for column, scores in zip(self.levels, logits, strict=True):
             codes = truth[:, column].nan_to_num(-1).long()

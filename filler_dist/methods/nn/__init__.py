@@ -1,1 +1,1 @@
-"""What the neural methods share: devices, batches and an optimiser."""
+"""What the neural methods share: devices, batches, an optimiser and a training loop."""

@@ -55,7 +55,7 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
-def products(device: torch.device, bfloat16: bool) -> torch.autocast:
+def autocast(device: torch.device, bfloat16: bool) -> torch.autocast:
     """A context in which this thread's matrix products and convolutions have that precision."""
     kind = "cuda" if device.type == "cuda" else "cpu"
     # A captured step must cast its weights anew each time.
@@ -77,17 +77,17 @@ def halved(size: int, error: Exception) -> int:
     return size // 2
 
 
-class _Flight(NamedTuple):
+class _Transfer(NamedTuple):
     """A batch whose results are on their way from a GPU."""
 
     arrived: torch.cuda.Event
     results: list[Tensor]
-    places: list[Tensor]
+    targets: list[Tensor]
 
-    def land(self) -> None:
+    def finish(self) -> None:
         self.arrived.synchronize()
-        for place, result in zip(self.places, self.results, strict=True):
-            place.copy_(result)
+        for target, result in zip(self.targets, self.results, strict=True):
+            target.copy_(result)
 
 
 class Batches:
@@ -103,51 +103,52 @@ class Batches:
     @torch.inference_mode()
     def run(self, work: Work, inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> None:
         """Call `work(*inputs, *outputs)` on each batch. It writes only to the outputs."""
-        flights: deque[_Flight] = deque()
+        transfers: deque[_Transfer] = deque()
         start = 0
         while start < len(inputs[0]):
             size = self.size
             given = [_stage(array[start : start + size], self.device) for array in inputs]
-            places = [torch.from_numpy(array[start : start + size]) for array in outputs]
+            targets = [torch.from_numpy(array[start : start + size]) for array in outputs]
             try:
                 if is_gpu(self.device):
-                    flights.append(self._launch(work, given, places, size))
+                    transfers.append(self._launch(work, given, targets, size))
                 elif self.padded and len(given[0]) < size:
-                    for place, result in zip(
-                        places, self._compute(work, given, places, size), strict=True
-                    ):
-                        place.copy_(result)
+                    results = self._compute(work, given, targets, size)
+                    for target, result in zip(targets, results, strict=True):
+                        target.copy_(result)
                 else:
-                    work(*given, *places)
+                    work(*given, *targets)
             except torch.OutOfMemoryError as error:
                 self.size = min(self.size, halved(size, error))
                 continue
             start += size
-            if len(flights) > LANES:
-                flights.popleft().land()
-        for flight in flights:
-            flight.land()
+            if len(transfers) > LANES:
+                transfers.popleft().finish()
+        for transfer in transfers:
+            transfer.finish()
 
-    def _launch(self, work: Work, given: list[Tensor], places: list[Tensor], size: int) -> _Flight:
-        pinned = [_pinned_like(place) for place in places]
+    def _launch(
+        self, work: Work, given: list[Tensor], targets: list[Tensor], size: int
+    ) -> _Transfer:
+        pinned = [_pinned_like(target) for target in targets]
         with _queueing:
             self._turn += 1
             with _on(_streams(self.device)[self._turn % LANES]) as stream:
                 given = [tensor.to(self.device, non_blocking=True) for tensor in given]
-                results = self._compute(work, given, places, size)
+                results = self._compute(work, given, targets, size)
                 for buffer, result in zip(pinned, results, strict=True):
                     buffer.copy_(result, non_blocking=True)
                 # A blocking event lets the waiting thread sleep, and others decode chunks.
                 arrived = stream.record_event(torch.cuda.Event(blocking=True))
-        return _Flight(arrived, pinned, places)
+        return _Transfer(arrived, pinned, targets)
 
     def _compute(
-        self, work: Work, given: list[Tensor], places: list[Tensor], size: int
+        self, work: Work, given: list[Tensor], targets: list[Tensor], size: int
     ) -> list[Tensor]:
         count = len(given[0])
         if self.padded and count < size:
             given = [torch.cat([x, x.new_zeros(size - count, *x.shape[1:])]) for x in given]
-        results = [x.new_empty(len(given[0]), *x.shape[1:], device=self.device) for x in places]
+        results = [x.new_empty(len(given[0]), *x.shape[1:], device=self.device) for x in targets]
         work(*given, *results)
         return [result[:count] for result in results]
 

@@ -1,18 +1,32 @@
 """Small torch helpers that the neural methods share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from filler_dist.methods.base import Schema
+
+BITS = {torch.float32: torch.int32, torch.float64: torch.int64}
+
+Net = TypeVar("Net", bound=nn.Module)
 
 
-def initialise(network: nn.Module, generator: torch.Generator) -> nn.Module:
-    """Give a network built on the meta device its first weights, from `generator` alone.
+def blank(build: Callable[..., Net], *args: Any) -> Net:
+    """A network without weights. On a real device, it would draw from torch's global generator."""
+    with torch.device("meta"):
+        return build(*args)
 
-    Building it on a real device would draw from torch's global generator.
-    """
+
+def generator_from(rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(rng.integers(2**63)))
+
+
+def initialise(network: Net, generator: torch.Generator) -> Net:
+    """Give a `blank` network its first weights, from `generator` alone."""
     network.to_empty(device="cpu")
     with torch.no_grad():
         for layer in network.modules():
@@ -23,16 +37,19 @@ def initialise(network: nn.Module, generator: torch.Generator) -> nn.Module:
     return network
 
 
+def zero(*layers: nn.Module) -> None:
+    for parameter in nn.ModuleList(layers).parameters():
+        nn.init.zeros_(parameter)
+
+
 def export(network: nn.Module, prefix: str) -> dict[str, np.ndarray]:
     """Copy a network's weights into arrays for `Weights.tensors`."""
-    state = network.state_dict()
-    return {
-        prefix + name: np.array(value.cpu().numpy(), order="C") for name, value in state.items()
-    }
+    state = network.state_dict(prefix=prefix)
+    return {name: np.array(value.cpu().numpy(), order="C") for name, value in state.items()}
 
 
-def restore(network: nn.Module, tensors: Mapping[str, np.ndarray], prefix: str) -> nn.Module:
-    """Undo `export`, also into a network on the meta device."""
+def restore(network: Net, tensors: Mapping[str, np.ndarray], prefix: str) -> Net:
+    """Undo `export`, also into a `blank` network."""
     state = {
         name.removeprefix(prefix): torch.tensor(value)
         for name, value in tensors.items()
@@ -40,3 +57,22 @@ def restore(network: nn.Module, tensors: Mapping[str, np.ndarray], prefix: str) 
     }
     network.load_state_dict(state, assign=True)
     return network.eval().requires_grad_(False)
+
+
+class Merger:
+    """Turns estimates into filled rows, in place and on the device that made them."""
+
+    def __init__(self, schema: Schema, device: torch.device) -> None:
+        ends = torch.tensor(np.stack(schema.bounds))
+        self.bounds = {
+            dtype: ends.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(device, dtype)
+            for dtype in BITS
+        }
+
+    def __call__(self, estimates: Tensor, rows: Tensor) -> None:
+        """Keep `estimates` in bounds, and give them the observed cells of `rows` bit for bit."""
+        estimates.clamp_(*self.bounds[rows.dtype])
+        # On a CPU, `where` takes a branch for each cell, and five times as long as this.
+        filled, given = (part.view(BITS[rows.dtype]) for part in (estimates, rows))
+        gaps = torch.ne(rows, rows, out=torch.empty_like(given))
+        filled.bitwise_xor_(given).mul_(gaps).bitwise_xor_(given)

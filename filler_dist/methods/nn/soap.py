@@ -12,7 +12,7 @@ from torch import Tensor
 from filler_dist.errors import JobError
 from filler_dist.methods.nn import hardware
 
-MOMENTUM, MEMORY = 0.9, 0.99
+BETA1, BETA2 = 0.9, 0.99
 LONGEST_SIDE, MOST_WEIGHTS = 400, 2**19  # rotating a larger matrix costs more than it saves
 OBSERVE_EVERY, REFRESH_EVERY = 4, 100
 
@@ -20,7 +20,7 @@ OBSERVE_EVERY, REFRESH_EVERY = 4, 100
 class Soap:
     """Steps parameters along their gradients, and clears those.
 
-    `descend` is the part of a step that a GPU can capture, and `advance` is the rest.
+    `update` is the part of a step that a GPU can capture, and `advance` is the rest.
     """
 
     def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
@@ -28,19 +28,15 @@ class Soap:
         self.decay = decay
         self.steps = 0
 
-    def step(self, rate: float) -> None:
-        self.descend(hardware.upload(self.pace(rate), self.layers[0].parameter.device))
-        self.advance()
-
-    def pace(self, rate: float) -> np.ndarray:
-        """What the next step keeps of the weights, and its length."""
+    def rates(self, rate: float) -> np.ndarray:
+        """The share of the weights that the next step keeps, and its length."""
         steps = self.steps + 1
-        unbias = (1 - MEMORY**steps) ** 0.5 / (1 - MOMENTUM**steps)
+        unbias = (1 - BETA2**steps) ** 0.5 / (1 - BETA1**steps)
         return np.array([1 - rate * self.decay, rate * unbias], np.float32)
 
     @torch.no_grad()
-    def descend(self, pace: Tensor) -> None:
-        kept, length = pace
+    def update(self, rates: Tensor) -> None:
+        kept, length = rates
         for layer in self.layers:
             weights = layer.parameter
             if weights.grad is None:
@@ -59,11 +55,11 @@ class Soap:
             for layer in self.layers:
                 layer.observe()
         if self.steps % REFRESH_EVERY == 0 or self.steps in (4, 16, 48):  # they move most at first
-            self.check()
+            self.require_finite()
             for layer in self.layers:
                 layer.refresh()
 
-    def check(self) -> None:
+    def require_finite(self) -> None:
         """Refuse to go on if any gradient so far was not finite. The moments remember it."""
         if not torch.stack([layer.second.sum() for layer in self.layers]).isfinite().all():
             raise JobError(f"The fit diverged by step {self.steps:,}. Try another seed.")
@@ -90,15 +86,15 @@ class _Layer:
     def observe(self) -> None:
         for side, covariance in self.covariances.items():
             along = self.latest.T if side else self.latest
-            covariance.addmm_(along, along.T, beta=MEMORY**OBSERVE_EVERY)
+            covariance.addmm_(along, along.T, beta=BETA2**OBSERVE_EVERY)
 
     def direction(self, gradient: Tensor) -> Tensor:
         if self.bases:
             self.latest.copy_(gradient)
         for side, basis in self.bases.items():
             gradient = _rotate(gradient, basis, side)
-        self.first.lerp_(gradient, 1 - MOMENTUM)
-        self.second.mul_(MEMORY).addcmul_(gradient, gradient, value=1 - MEMORY)
+        self.first.lerp_(gradient, 1 - BETA1)
+        self.second.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
         direction = self.first / self.second.sqrt().add_(1e-8)
         for side, basis in self.bases.items():
             direction = _rotate(direction, basis.T, side)

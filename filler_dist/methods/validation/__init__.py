@@ -1,1 +1,1 @@
-"""How a fit is judged: on a holdout of cells that go missing as the real gaps do."""
+"""How a fit is validated: on a holdout of cells that go missing as the real gaps do."""

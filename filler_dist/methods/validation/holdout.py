@@ -1,7 +1,7 @@
-"""Choosing observed cells to hold back from a fit, the way the real gaps fall.
+"""Choosing observed cells to hold out from a fit, the way the real gaps fall.
 
 An error measured on cells that are easier than the real gaps flatters the fit. So columns that
-go missing together are held back together, and a column that is gone for a long run of rows
+go missing together are held out together, and a column that is gone for a long run of rows
 loses a run.
 """
 
@@ -10,10 +10,10 @@ import numpy as np
 from filler_dist.methods.base import Holdout, Schema
 from filler_dist.stats.sampling import Sample
 
-TABLE_WIDTH = 256  # up to here, columns are judged one by one
+TABLE_WIDTH = 256  # up to here, columns are validated one by one
 MOST_ROWS = 8192
 MOST_TRUTH_CELLS = 2**21  # bounds `Holdout.truth`, which is as wide as the data
-SHARE = 0.03  # of the observed cells: what is held back is lost to training
+SHARE = 0.03  # of the observed cells: what is held out is lost to training
 SMALL_SHARE, ENOUGH_CELLS = 0.1, 600  # small data spares a larger share, to have enough to judge by
 ENOUGH_IN_COLUMN = 30
 COMPLETE_RATE = 0.15  # the share of a row that complete data, with no gaps to copy, gives up
@@ -102,7 +102,7 @@ def _patterns(
 def _within(budget: float, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Give back whole rows at random, until at most `budget` cells are left."""
     order = rng.permutation(len(chosen))
-    # Of a few large rows, one alone may be too much. Part of it is better than no check.
+    # Of a few large rows, one alone may be too much. Part of it is better than no validation.
     for first in order[chosen[order].any(axis=1)][:1]:
         chosen[first] &= chosen[first].cumsum() <= budget
     chosen[order[np.cumsum(chosen.sum(axis=1)[order]) > budget]] = False

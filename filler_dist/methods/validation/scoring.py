@@ -1,4 +1,4 @@
-"""How a fit checks itself: its error on held-back cells, beside the mean's."""
+"""Validating a fit: its error on the holdout, beside the mean's."""
 
 from dataclasses import dataclass, field
 
@@ -13,7 +13,7 @@ from filler_dist.stats.statistics import Statistics
 
 @dataclass(frozen=True)
 class Validation:
-    """The root mean squared errors that the held-back cells foretell, as JSON values.
+    """The root mean squared errors that the holdout predicts, as JSON values.
 
     For a table, `columns` maps a column's number to its error and the mean's, in its own units.
     For a category those are the shares of wrong levels, and the "mean" is the most frequent level.
@@ -42,13 +42,12 @@ def baseline(rows: np.ndarray, schema: Schema) -> np.ndarray:
 def score(
     predictor: Predictor, rows: np.ndarray, holdout: Holdout, schema: Schema
 ) -> Validation | None:
-    """Judge a fit on what `hold_out` returned. None if nothing could be held back."""
+    """Validate a fit on what `hold_out` returned. None if nothing could be held out."""
     counts = (~np.isnan(holdout.truth)).sum(axis=0)
     if not counts.any():
         return None
     estimates = predictor(rows[holdout.index])
-    if not np.isfinite(estimates[~np.isnan(holdout.truth)]).all():
-        raise JobError("The fit diverged: its estimates are not finite. Try another seed.")
+    require_finite(estimates[~np.isnan(holdout.truth)])
 
     def column_errors(estimates: np.ndarray) -> np.ndarray:
         squares = squared_errors(schema.as_fills(estimates), holdout, schema)
@@ -62,45 +61,51 @@ def score(
 
     # Pixels share a unit. The columns of anything else are only comparable once standardised.
     one_unit = len(schema.fields) == 1 and schema.fields[0].is_spatial
-    spread = np.ones(schema.width) if one_unit else spreads(schema)
+    std = np.ones(schema.width) if one_unit else spreads(schema)
     weights = _weights(counts, rows, schema)
 
     def overall(errors: np.ndarray) -> float:
-        return float(np.sqrt(np.average(errors / spread**2, weights=weights)))
+        return float(np.sqrt(np.average(errors / std**2, weights=weights)))
 
     def own_units(errors: np.ndarray, column: int) -> float:
         return float(errors[column] if column in schema.levels else np.sqrt(errors[column]))
 
-    judged = np.flatnonzero(counts).tolist() if is_table(schema) else []
+    listed = np.flatnonzero(counts).tolist() if is_table(schema) else []
     return Validation(
         cells=int(counts.sum()),
         error=overall(ours),
         mean_error=overall(means),
-        unit="the data's units" if one_unit else "standard deviations",
-        columns={column: (own_units(ours, column), own_units(means, column)) for column in judged},
-        drift={column: float(growth.fit[column]) for column in judged if growth.fit[column] > 1},
+        unit=unit_name(one_unit),
+        columns={column: (own_units(ours, column), own_units(means, column)) for column in listed},
+        drift={column: float(growth.fit[column]) for column in listed if growth.fit[column] > 1},
     )
 
 
+def unit_name(one_unit: bool) -> str:
+    return "the data's units" if one_unit else "standard deviations"
+
+
+def require_finite(estimates: np.ndarray) -> None:
+    if not np.isfinite(estimates).all():
+        raise JobError("The fit diverged: its estimates are not finite. Try another seed.")
+
+
 def squared_errors(estimates: np.ndarray, holdout: Holdout, schema: Schema) -> np.ndarray:
-    """(k, d) on the held-back cells, and NaN elsewhere. A wrong level counts 1."""
-    misses = schema.misses(estimates, holdout.truth)
+    """(k, d) on the held-out cells, and NaN elsewhere. A wrong level counts 1."""
+    errors = schema.errors(estimates, holdout.truth)
     categories = list(schema.levels)
-    misses[:, categories] = np.sign(np.round(misses[:, categories]))
-    return misses**2
+    errors[:, categories] = np.sign(np.round(errors[:, categories]))
+    return errors**2
 
 
 def spreads(schema: Schema) -> np.ndarray:
     """Standard deviations: of a column, or about the cells' means for a variable of many cells."""
-    spread = schema.statistics.std
-    start = 0
-    for part in schema.fields:
-        columns = slice(start, start + part.size)
+    std = schema.statistics.std
+    for part, columns in schema.spans:
         if part.is_spatial:
-            spread[columns] = np.sqrt(np.mean(spread[columns] ** 2))
-        start = columns.stop
-    spread[list(schema.levels)] = 1.0
-    return np.where(spread > 0, spread, 1.0)
+            std[columns] = np.sqrt(np.mean(std[columns] ** 2))
+    std[list(schema.levels)] = 1.0
+    return np.where(std > 0, std, 1.0)
 
 
 def _weights(counts: np.ndarray, rows: np.ndarray, schema: Schema) -> np.ndarray:

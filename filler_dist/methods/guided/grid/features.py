@@ -1,32 +1,26 @@
-"""From a scene to a first estimate, and the guides by which a network can improve on it.
+"""From a scene to a first estimate, and the covariates by which a network can improve on it.
 
-A guide is a field that may resemble the step: the usual field, a neighbouring step, the other
+A covariate is a field that may resemble the step: the climatology, a neighbouring step, the other
 variables. Interpolating it across the step's own gaps shows what interpolation misses there.
+Interpolation goes from coarse to fine (pull-push), and is linear in the values.
 """
 
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filler_dist.methods.guided.grid.pyramid import average, blur, enlarge, pull, push, trim
-from filler_dist.methods.guided.grid.scenes import OFFSETS, Array, Scene
+from filler_dist.methods.guided.grid.scenes import OFFSETS, Scene
 from filler_dist.methods.guided.grid.tiling import STRIDE
 
 STEPS = len(OFFSETS)
-GUIDES = STEPS + 2  # the neighbours, the other variables, the usual field and its detail
-INPUTS = 1 + 2 + GUIDES + STEPS + 5
+COVARIATES = STEPS + 2  # the neighbours, the other variables, the climatology and its detail
+INPUTS = 1 + 2 + COVARIATES + STEPS + 5
 LARGEST = 8.0  # of an input, in local scales
 FAINT = 0.002  # the share of shown cells from which a wide average counts
-
-
-class Covariates(NamedTuple, Generic[Array]):
-    """Of each variable's anomalies."""
-
-    roughness: Array  # (v,) the mean change from cell to cell
-    persistence: Array  # (v,) their regression on the steps before and after
-    partners: Array  # (v, v) their regression on the other variables
+DOUBT = 0.03  # the share of shown cells at which a level counts as much as the one above
+TOP = 0.003  # the same for the last level, which has only the coarse field above it
 
 
 class TileFeatures(NamedTuple):
@@ -34,7 +28,7 @@ class TileFeatures(NamedTuple):
 
     start: Tensor  # the first estimate
     scale: Tensor  # how rough the step is around each cell
-    guides: Tensor  # what interpolation misses of each, in local scales
+    covariates: Tensor  # what interpolation misses of each, in local scales
     residual: Tensor  # what the first estimate misses of the shown cells, in local scales
     shown: Tensor
     inputs: Tensor  # all that a network reads
@@ -43,38 +37,41 @@ class TileFeatures(NamedTuple):
 class _Filled(NamedTuple):
     """A scene whose fields have no gaps."""
 
-    usual: Tensor
-    anomalies: Tensor  # of each step, from the usual field
+    climatology: Tensor
+    anomalies: Tensor  # of each step, from the climatology
     seen: Tensor  # where each was observed
     cover: Tensor  # the same, blurred
     scale: Tensor
-    afar: Tensor  # each step's anomalies over a wide area, at the backdrop's resolution
+    wide: Tensor  # each step's anomalies over a wide area, at the coarse resolution
 
 
 @torch.no_grad()
-def gather(
-    scene: Scene[Tensor], traits: Covariates[Tensor], margins: tuple[int, int]
+def extract(
+    scene: Scene[Tensor],
+    roughness: Tensor,
+    persistence: Tensor,
+    slopes: Tensor,
+    halos: tuple[int, int],
 ) -> TileFeatures:
-    """Each of the two interpolations drops one of `margins`."""
-    first, second = margins
-    roughness, persistence = (by_scene(trait, scene.values) for trait in traits[:2])
-    partners = traits.partners
-    *fine, afar = _fill(scene, roughness)
-    usual, anomalies, seen, cover, scale = (trim(part, first) for part in fine)
-    afar, ground = trim(afar, first // STRIDE), trim(scene.ground, first // STRIDE)
+    """With a `TileNetwork`'s statistics. Each of the two interpolations drops one of `halos`."""
+    first, second = halos
+    roughness, persistence = (by_scene(x, scene.values) for x in (roughness, persistence))
+    *fine, wide = _fill(scene, roughness)
+    climatology, anomalies, seen, cover, scale = (trim(part, first) for part in fine)
+    wide, mean = trim(wide, first // STRIDE), trim(scene.coarse_mean, first // STRIDE)
 
-    # The step and its guides, all across the step's gaps.
-    shown = seen[:, :1]
-    own = (trim(scene.values[:, :1], first) - usual).nan_to_num_()
-    others = _mix(partners, anomalies[:, :1])
-    fields = torch.cat([own, anomalies[:, 1:], others, usual, trim(scene.detail, first), shown], 1)
-    afar = torch.cat([afar, _mix(partners, afar[:, :1]), ground, torch.zeros_like(ground)], 1)
-    smooth = trim(push(pull(fields * shown), 1 + GUIDES, afar), second)
-    fields, usual, seen, shown, cover, scale = (
-        trim(part, second) for part in (fields, usual, seen, shown, cover, scale)
+    # The step and its covariates, all across the step's gaps.
+    shown, detail = seen[:, :1], trim(scene.detail, first)
+    own = (trim(scene.values[:, :1], first) - climatology).nan_to_num_()
+    others = _mix(slopes, anomalies[:, :1])
+    fields = torch.cat([own, anomalies[:, 1:], others, climatology, detail, shown], 1)
+    wide = torch.cat([wide, _mix(slopes, wide[:, :1]), mean, torch.zeros_like(mean)], 1)
+    smooth = trim(_push(_pull(fields * shown), 1 + COVARIATES, wide), second)
+    fields, climatology, seen, shown, cover, scale = (
+        trim(part, second) for part in (fields, climatology, seen, shown, cover, scale)
     )
     missed = (fields[:, :-1] - smooth).div_(scale)
-    guides = missed[:, 1:]
+    covariates = missed[:, 1:]
 
     # As in linear interpolation, the nearest step on either side counts, where it was observed.
     nearness = 1 / scene.lags[:, 1:].clamp(min=0.1)
@@ -82,66 +79,67 @@ def gather(
     shares = torch.cat([near + 0.02, far * (1 - near) ** 2], dim=1).mul_(nearness)
     lead = (shares * missed[:, 1:STEPS]).sum(1, keepdim=True).div_(shares.sum(1, True) + 0.01)
     lead = persistence * lead + (1 - persistence / 2) * missed[:, STEPS : STEPS + 1]
-    start = torch.addcmul(usual + smooth[:, :1], lead, scale)
+    start = torch.addcmul(climatology + smooth[:, :1], lead, scale)
     residual = (missed[:, :1] - lead) * shown
 
-    support = trim(scene.support, first + second)
+    counts = trim(scene.counts, first + second)
     inputs = [
         2 * residual,
-        2 * _slopes(smooth[:, :1]) / scale,
-        guides,
+        2 * _gradients(smooth[:, :1]) / scale,
+        covariates,
         shown,
         seen[:, 1:] * nearness,
-        _mix(partners.abs() / (partners.abs().sum(1, keepdim=True) + 1e-6), shown),
-        support / (support + 2),
+        _mix(slopes.abs() / (slopes.abs().sum(1, keepdim=True) + 1e-6), shown),
+        counts / (counts + 2),
         (cover[:, :1] + 0.003).log() / 3,
         (scale / roughness).log() / 2,
         start / 2,
     ]
     stacked = torch.cat(inputs, dim=1).clamp_(-LARGEST, LARGEST)
-    return TileFeatures(start, scale, guides, residual, shown, stacked)
+    return TileFeatures(start, scale, covariates, residual, shown, stacked)
 
 
-def by_scene(trait: Tensor, scenes: Tensor) -> Tensor:
+def by_scene(values: Tensor, scenes: Tensor) -> Tensor:
     """A number for each variable, shaped to broadcast to joined scenes."""
-    return trait.repeat(len(scenes) // len(trait))[:, None, None, None]
+    return values.repeat(len(scenes) // len(values))[:, None, None, None]
 
 
 def _fill(scene: Scene[Tensor], roughness: Tensor) -> _Filled:
     """Interpolate each field across its own gaps."""
-    seen, known = 1 - scene.values.isnan().float(), scene.support.clamp(max=1)
-    ground = enlarge(scene.ground, STRIDE)
-    relief = (scene.usual - ground) * known
-    anomalies = (scene.values - (ground + relief)).nan_to_num_()
+    seen, known = 1 - scene.values.isnan().float(), scene.counts.clamp(max=1)
+    coarse_mean = _enlarge(scene.coarse_mean, STRIDE)
+    relief = (scene.climatology - coarse_mean) * known
+    anomalies = (scene.values - (coarse_mean + relief)).nan_to_num_()
     changes, pairs = _changes(anomalies[:, :1], seen[:, :1])
 
-    levels = pull(torch.cat([changes, pairs, anomalies, relief, seen, known], dim=1))
-    changes, pairs = blur(levels[-1][:, :2], 3).split(1, dim=1)
+    levels = _pull(torch.cat([changes, pairs, anomalies, relief, seen, known], dim=1))
+    changes, pairs = _blur(levels[-1][:, :2], 3).split(1, dim=1)
     scale = 2 * (changes + 0.02 * roughness) / (pairs + 0.02) + 0.1 * roughness
     levels = [level[:, 2:] for level in levels]
-    backdrop = functional.pad(scene.backdrop, (0, 0, 0, 0, 0, 1))
-    smooth = push(levels, STEPS + 1, backdrop)
+    coarse_anomaly = functional.pad(scene.coarse_anomaly, (0, 0, 0, 0, 0, 1))
+    smooth = _push(levels, STEPS + 1, coarse_anomaly)
     return _Filled(
-        usual=ground + torch.lerp(smooth[:, STEPS:], relief, known),
+        climatology=coarse_mean + torch.lerp(smooth[:, STEPS:], relief, known),
         anomalies=torch.lerp(smooth[:, :STEPS], anomalies, seen),
         seen=seen,
-        cover=enlarge(levels[1][:, STEPS + 1 : -1], 4),
-        scale=enlarge(scale, STRIDE),
-        afar=_afar(levels[-1], scene.backdrop),
+        cover=_enlarge(levels[1][:, STEPS + 1 : -1], 4),
+        scale=_enlarge(scale, STRIDE),
+        wide=_wide_anomalies(levels[-1], scene.coarse_anomaly),
     )
 
 
-def _afar(level: Tensor, backdrop: Tensor) -> Tensor:
-    """The step's anomalies over a wide area, and the others' as they would look from there.
+def _wide_anomalies(level: Tensor, coarse_anomaly: Tensor) -> Tensor:
+    """The step's anomalies over a wide area, and the others' as they would look there.
 
-    Another step differs from it by what the two show in the same places.
+    Another step differs from it by what the two show in the same cells.
     """
     sums, shares = level[:, :STEPS], level[:, STEPS + 1 : -1]
     # The first channel is the step itself, and each other one its excess over a neighbour.
     excess = sums[:, :1] * shares[:, 1:] - sums[:, 1:] * shares[:, :1]
     both = [sums[:, :1], excess, shares[:, :1], shares[:, :1] * shares[:, 1:]]
-    prior = torch.cat([backdrop[:, :1], backdrop[:, :1] - backdrop[:, 1:]], dim=1)
-    own, excess = average(blur(torch.cat(both, dim=1), 5), STEPS, prior, FAINT).tensor_split([1], 1)
+    prior = torch.cat([coarse_anomaly[:, :1], coarse_anomaly[:, :1] - coarse_anomaly[:, 1:]], dim=1)
+    blurred = _blur(torch.cat(both, dim=1), 5)
+    own, excess = _average(blurred, STEPS, prior, FAINT).tensor_split([1], 1)
     return torch.cat([own, own - excess], dim=1)
 
 
@@ -156,15 +154,62 @@ def _changes(field: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
     return both(*changes), both(across, down)
 
 
-def _slopes(field: Tensor) -> Tensor:
-    """Within each square of four cells, so that they add nothing to the reach."""
+def _gradients(field: Tensor) -> Tensor:
+    """Within each square of four cells, so that they add nothing to the halo."""
     across, down = field[..., 1::2] - field[..., ::2], field[..., 1::2, :] - field[..., ::2, :]
-    return torch.cat(
-        [torch.stack([across] * 2, 4).flatten(3), torch.stack([down] * 2, 3).flatten(2, 3)], dim=1
-    )
+    both = [torch.stack([across] * 2, 4).flatten(3), torch.stack([down] * 2, 3).flatten(2, 3)]
+    return torch.cat(both, dim=1)
 
 
 def _mix(weights: Tensor, fields: Tensor) -> Tensor:
     """Combine the variables of each scene."""
     by_scene = fields.reshape(-1, len(weights), fields[0].numel())
     return (weights @ by_scene).view(fields.shape)
+
+
+def _pull(fields: Tensor) -> list[Tensor]:
+    """(n, c, h, w) fields, blurred, at a half, a quarter and an eighth of the resolution."""
+    kernel = _tent(4, fields)
+    levels = [fields]
+    for _ in range(3):
+        levels.append(functional.conv2d(levels[-1], kernel, None, 2, 1, groups=len(kernel)))
+    return levels[1:]
+
+
+def _push(levels: list[Tensor], channels: int, coarse: Tensor) -> Tensor:
+    """A smooth field without gaps, from the `_pull` of masked values followed by their masks.
+
+    There is one mask for all `channels`, or one for each. Far from any shown cell, the field is
+    `coarse`, which has the resolution of the last level.
+    """
+    field = coarse
+    for level in reversed(levels):
+        field = _enlarge(_average(level, channels, field, TOP if field is coarse else DOUBT), 2)
+    return field
+
+
+def _average(level: Tensor, channels: int, prior: Tensor, doubt: float) -> Tensor:
+    sums, shares = level[:, :channels], level[:, channels:]
+    weight = doubt * (1 - shares)
+    return torch.addcmul(sums, weight, prior).div_(shares + weight)
+
+
+def _blur(fields: Tensor, side: int) -> Tensor:
+    kernel = _tent(side, fields)
+    return functional.conv2d(fields, kernel, padding=side // 2, groups=len(kernel))
+
+
+def _enlarge(fields: Tensor, factor: int) -> Tensor:
+    return functional.interpolate(fields, scale_factor=factor, mode="bilinear")
+
+
+def trim(fields: Tensor, halo: int) -> Tensor:
+    height, width = fields.shape[-2:]
+    return fields[..., halo : height - halo, halo : width - halo]
+
+
+def _tent(side: int, fields: Tensor) -> Tensor:
+    """A kernel for each channel, such as 1 3 3 1 along both axes."""
+    taps = side - (2 * torch.arange(side, device=fields.device) - (side - 1)).abs()
+    taps = taps / taps.sum()
+    return torch.outer(taps, taps).expand(fields.shape[1], 1, side, side)

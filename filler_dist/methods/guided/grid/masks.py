@@ -1,4 +1,4 @@
-"""Which cells of a tile to hide: another place's real gaps, or gaps that a new input may have."""
+"""Which cells of a tile to hide: another tile's real gaps, or gaps that a new input may have."""
 
 import numpy as np
 from scipy import ndimage
@@ -6,9 +6,9 @@ from scipy import ndimage
 from filler_dist.methods.guided.grid.sample import TilePosition, TileSample
 from filler_dist.methods.guided.grid.scenes import Box
 
-SKY = 256  # the side of the fields that clouds are cut from, which wrap around
-CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0)  # of the blur; the first is the usual one
-USUAL_COVER = -0.524  # three tenths of a standard normal lie below it
+NOISE_SIDE = 256  # the side of the fields that clouds are cut from, which wrap around
+CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0)  # of the blur; the first is the default
+DEFAULT_COVER = -0.524  # three tenths of a standard normal lie below it
 TRIES = 8
 LEAST_HIDDEN = 0.1  # of a tile
 
@@ -18,9 +18,9 @@ class TileMaskGenerator:
 
     def __init__(self, sample: TileSample, rng: np.random.Generator) -> None:
         self.sample, self.rng = sample, rng
-        noise = rng.standard_normal((SKY, SKY), np.float32)
-        skies = [ndimage.gaussian_filter(noise, size, mode="wrap") for size in CLOUD_SIZES]
-        self.skies = [sky / sky.std() for sky in skies]
+        noise = rng.standard_normal((NOISE_SIDE, NOISE_SIDE), np.float32)
+        fields = [ndimage.gaussian_filter(noise, size, mode="wrap") for size in CLOUD_SIZES]
+        self.fields = [field / field.std() for field in fields]
 
         gaps = np.array([self._gaps(step).sum() for step in sample.steps])
         is_lost = np.array([not sample.observed(step).any() for step in sample.steps], bool)
@@ -28,7 +28,7 @@ class TileMaskGenerator:
         self.outages = gaps[is_lost].sum() / max(gaps.sum(), 1)  # missing steps' share of the gaps
 
     def like_real(self, height: int, width: int) -> np.ndarray:
-        """Real gaps, or usual clouds where there are none."""
+        """Real gaps, or default clouds where there are none."""
         hidden = np.zeros((self.sample.variables, height, width), bool)
         for _ in range(TRIES if self.donors else 0):
             hidden |= self._borrow(self.donors[self.rng.integers(len(self.donors))], height, width)
@@ -47,14 +47,14 @@ class TileMaskGenerator:
         return self.rng.random(shape) < self.rng.uniform(0.05, 0.6)
 
     def clouds(
-        self, height: int, width: int, size: int = 0, cover: float = USUAL_COVER
+        self, height: int, width: int, size: int = 0, cover: float = DEFAULT_COVER
     ) -> np.ndarray:
         """The variables share them half of the time."""
         variables = self.sample.variables
-        tops, lefts = self.rng.integers(SKY, size=(2, self.rng.choice([1, variables]), 1, 1))
+        tops, lefts = self.rng.integers(NOISE_SIDE, size=(2, self.rng.choice([1, variables]), 1, 1))
         rows, columns = tops + np.arange(height)[:, None], lefts + np.arange(width)
-        sky = self.skies[size][rows % SKY, columns % SKY]
-        return np.broadcast_to(sky < cover, (variables, height, width))
+        field = self.fields[size][rows % NOISE_SIDE, columns % NOISE_SIDE]
+        return np.broadcast_to(field < cover, (variables, height, width))
 
     def everything(self, height: int, width: int) -> np.ndarray:
         return np.ones((self.sample.variables, height, width), bool)
@@ -77,5 +77,5 @@ class TileMaskGenerator:
             gaps = np.pad(gaps, pads, mode="symmetric")
         return gaps[:, :: self.rng.choice([-1, 1]), :: self.rng.choice([-1, 1])]
 
-    def _gaps(self, place: TilePosition) -> np.ndarray:
-        return self.sample.ever_observed(place) & ~self.sample.observed(place)
+    def _gaps(self, position: TilePosition) -> np.ndarray:
+        return self.sample.ever_observed(position) & ~self.sample.observed(position)

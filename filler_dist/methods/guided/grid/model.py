@@ -1,101 +1,159 @@
-"""From windows to weights, and from weights to a predictor."""
+"""From windows to weights."""
 
+import itertools
 import math
 from dataclasses import asdict, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from filler_dist.methods.base import Estimates, Training, Weights
-from filler_dist.methods.guided.config import TrainConfig
-from filler_dist.methods.guided.grid.batches import TileSampler
-from filler_dist.methods.guided.grid.network import TileArchitecture, TileNetwork
-from filler_dist.methods.guided.grid.pyramid import trim
+from filler_dist.methods.base import Training, Weights
+from filler_dist.methods.guided.grid.batches import HOLDOUT_HALO, TILE_HALO, TileSampler
+from filler_dist.methods.guided.grid.features import by_scene, trim
+from filler_dist.methods.guided.grid.network import NARROWEST, TileArchitecture, TileNetwork
 from filler_dist.methods.guided.grid.sample import TileSample
-from filler_dist.methods.guided.grid.scenes import Box, cut, interior, restore
-from filler_dist.methods.guided.grid.tiling import INTERPOLATION, NETWORK, GuidedTiling
-from filler_dist.methods.guided.grid.training import fit
-from filler_dist.methods.guided.grid.validation import check
+from filler_dist.methods.guided.grid.scenes import cut
+from filler_dist.methods.guided.grid.tiling import GuidedTiling
+from filler_dist.methods.guided.grid.validation import validate
 from filler_dist.methods.nn import hardware, networks
-from filler_dist.methods.tiles import TilePredictor, Window
-from filler_dist.methods.validation.calibration import Z
+from filler_dist.methods.nn.training import TrainConfig, quantile_loss, train_loop
+from filler_dist.methods.tiles import Window
+from filler_dist.methods.validation.calibration import COVERAGE
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
 
 CHANNELS = (24, 32, 48)  # wider networks were no more accurate, and fill more slowly
 BATCH_CELLS, MOST_STEPS, RATE = 2**13, 1500, 3.5e-3
-PIECE_CELLS = 2**18  # in all variables, margins included
-GPU_PIECES = 16  # at once
+VALIDATION_CELLS = 2**17  # in the held-out tiles by which weights are compared
+LENIENCE = 0.99  # those tiles are few, so later weights win unless they are clearly worse
+QUANTILE_WEIGHT = 0.3
+
+MEASURED_CELLS = 2**17
+LAG = 4  # fields are compared by their changes over this many cells
+SMOOTHEST, DEFAULT_ROUGHNESS = 1e-4, 0.1  # in standard deviations
+FEW_PAIRS = 30  # on which a covariance counts half
+RIDGE = 0.02
 
 
 def train(
     windows: list[Window], tiling: GuidedTiling, statistics: Statistics, training: Training
 ) -> tuple[Weights, Validation | None]:
     """Fit on the windows' interiors. `statistics` are each variable's, over all the data."""
-    teacher = TileSampler(TileSample(windows, tiling), np.random.default_rng([training.seed, 3]))
-    shape, recipe = choose(teacher)
-    if training.steps is not None and teacher.sample.cells:
-        recipe = replace(recipe, steps=training.steps)
-    network, steps = fit(teacher, shape, recipe, training)
-    factors, result = check(network, teacher, statistics)
-    tensors = networks.export(network, "network.") | {"factors": factors}
-    config = {"shape": asdict(shape), "steps": steps, "tiling": tiling.to_json()}
-    return Weights(config, tensors), result
+    sample = TileSample(windows, tiling)
+    sampler = TileSampler(sample, np.random.default_rng([training.seed, 3]))
+    arch, config = _choose(sample)
+    if training.steps is not None and sample.cells:
+        config = replace(config, steps=training.steps)
+    device = hardware.locate(training.device)
+    network, bfloat16 = _start(sampler, arch).to(device), hardware.has_bfloat16(device)
+    cells = np.cumsum([tile.cells.size for tile in sampler.holdout])
+    first_tiles = sampler.holdout[: cells.searchsorted(VALIDATION_CELLS) + 1]
+    holdout = [
+        (network.features(scene, (0, TILE_HALO)), hardware.upload(truth, device))
+        for scene, truth in map(sampler.holdout_tile, first_tiles)
+    ]
+
+    def loss(truth: Tensor, flips: Tensor, *scene: Tensor) -> Tensor:
+        features = network.features(scene, (0, TILE_HALO))
+        with hardware.autocast(device, bfloat16):
+            estimates, widths = network(features, flips)
+        return _loss(estimates, widths, truth, by_scene(network.roughness, truth))
+
+    validations = itertools.count()
+
+    @torch.no_grad()
+    def holdout_error(average: TileNetwork) -> float:
+        """Absolute, since a few tiles would decide a sum of squares."""
+        total = torch.zeros((), device=device)
+        for features, truth in holdout:
+            errors = trim(average(features)[0], HOLDOUT_HALO - TILE_HALO) - truth
+            total += (errors.abs() / by_scene(average.roughness, truth)).nansum()
+        return total.item() * LENIENCE ** next(validations)
+
+    best, steps = train_loop(network, sampler.batch, loss, holdout_error, config, training.progress)
+    factors, validation = validate(best, sampler, statistics)
+    stored = {"shape": asdict(arch), "steps": steps, "tiling": tiling.to_json()}
+    return Weights(stored, networks.export(best, "network.") | {"factors": factors}), validation
 
 
-def choose(teacher: TileSampler) -> tuple[TileArchitecture, TrainConfig]:
+def _choose(sample: TileSample) -> tuple[TileArchitecture, TrainConfig]:
     """The defaults, from the size of the sample."""
-    sample = teacher.sample
-    batches = sample.variables * math.prod(teacher.size) / BATCH_CELLS  # in one tile
+    batches = sample.variables * math.prod(sample.size) / BATCH_CELLS  # in one tile
     # Less data is learned sooner, and a step that reads more cells learns more.
     steps = math.ceil(min(MOST_STEPS, 5 * math.sqrt(sample.cells)) / max(1, batches) ** 0.75)
-    tiles = max(1, round(1 / batches))
-    return TileArchitecture(sample.variables, CHANNELS), TrainConfig(
-        steps, tiles, rate=RATE, decay=0.02
-    )
+    config = TrainConfig(steps, batch=max(1, round(1 / batches)), rate=RATE, decay=0.02)
+    return TileArchitecture(sample.variables, CHANNELS), config
 
 
-def load(weights: Weights, tiling: GuidedTiling, device: str) -> TilePredictor:
-    """Put fitted weights on a device."""
-    return _Tiled(weights, tiling, hardware.locate(device))
+def _loss(estimates: Tensor, widths: Tensor, truth: Tensor, roughness: Tensor) -> Tensor:
+    """Squared errors over their predicted size, so that the hardest gaps do not drown the rest.
+
+    The widths learn by quantile regression of the errors' logarithm.
+    """
+    asked = ~truth.isnan()
+    errors = (estimates - truth.nan_to_num()) * asked
+    size = widths.detach() + 0.3 * roughness
+    squares = nn.functional.huber_loss(errors / size, torch.zeros_like(size), "none", delta=1.0)
+    excess = (errors.detach().abs() + NARROWEST * roughness).log() - widths.log()
+    pinball = quantile_loss(excess, COVERAGE) * asked
+    weights = size / roughness / asked.sum().clamp(min=1)
+    return (weights * squares).sum() + QUANTILE_WEIGHT * pinball.sum() / asked.sum().clamp(min=1)
 
 
-class _Tiled:
-    def __init__(self, weights: Weights, tiling: GuidedTiling, device: torch.device) -> None:
-        with torch.device("meta"):
-            self.network = TileNetwork(TileArchitecture(**weights.config["shape"]))
-        networks.restore(self.network, weights.tensors, "network.").to(device)
-        self.tiling, self.together = tiling, GPU_PIECES if hardware.is_gpu(device) else 1
-        self.batches = hardware.Batches(device, self.together, padded=False)
-        self.factors = (weights.tensors["factors"] / Z).astype(np.float32)[:, None, None]
+def _start(sampler: TileSampler, arch: TileArchitecture) -> TileNetwork:
+    """A network that leaves the first estimate as it is."""
+    network = networks.blank(TileNetwork, arch)
+    networks.initialise(network, networks.generator_from(sampler.rng))
+    networks.zero(network.decoder, network.spread, network.read_kind)
+    statistics = (torch.from_numpy(x).float() for x in _measure(sampler))
+    network.roughness, network.persistence, network.partners = statistics
+    return network
 
-    def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
-        values, std = np.zeros((2, *wanted.shape), np.float32)
-        inside = interior(window, self.tiling)
-        side = max(48, math.isqrt(PIECE_CELLS // wanted.shape[1]) - 2 * self.tiling.halo.cells)
-        for box in inside.split(side, side):
-            piece = box.within(inside)
-            steps = np.flatnonzero(piece.of(wanted).any(axis=(1, 2, 3)))
-            for start in range(0, len(steps), self.together):
-                group = steps[start : start + self.together]
-                estimates, widths = self._estimate(window, group + self.tiling.halo.steps, box)
-                piece.of(values)[group] = estimates
-                if with_std:
-                    piece.of(std)[group] = widths * self.factors
-        return Estimates(values, std)
 
-    def _estimate(
-        self, window: Window, steps: np.ndarray, box: Box
-    ) -> tuple[np.ndarray, np.ndarray]:
-        around = box.grown(2 * INTERPOLATION + NETWORK)
-        scenes = [cut(window, self.tiling, step, around) for step in steps]
-        found = np.empty((2, len(steps), window.values.shape[1], *box[2:]), np.float32)
-        self.batches.run(self._work, [*map(np.stack, zip(*scenes, strict=True))], [*found])
-        return restore(window, self.tiling, *found)
+def _measure(sampler: TileSampler) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The statistics that the first estimate rests on, from a few tiles."""
+    anomalies = _anomalies(sampler)
+    own = _changes(anomalies[:, 0], LAG)
+    between = _changes(anomalies[:, 1:3].mean(axis=1), LAG)
+    steps = np.ma.masked_invalid(np.abs(_changes(anomalies[:, 0], 1)))
+    roughness = steps.mean(axis=1).filled(DEFAULT_ROUGHNESS).clip(SMOOTHEST)
 
-    def _work(self, *parts: Tensor) -> None:
-        scenes = [part.flatten(0, 1) for part in parts[:-2]]
-        found = self.network(self.network.gather(scenes, (INTERPOLATION, INTERPOLATION)))
-        for place, result in zip(parts[-2:], found, strict=True):
-            place.copy_(trim(result, NETWORK).reshape(place.shape))
+    # Without evidence, half of what the steps on either side share is taken to last.
+    prior = FEW_PAIRS * roughness**2
+    shared, power = np.nansum(own * between, 1), np.nansum(between**2 * np.isfinite(own), 1)
+    persistence = ((shared + prior / 2) / (power + prior)).clip(0, 1)
+    return roughness, persistence, _regress(own)
+
+
+def _anomalies(sampler: TileSampler) -> np.ndarray:
+    """(v, offsets, tiles, h, w). Those of a single scene are its values."""
+    sample = sampler.sample
+    if not sample.cells:
+        return np.full((sample.variables, 3, 1, LAG + 1, LAG + 1), np.nan)
+    tiles = []
+    for _ in range(np.clip(MEASURED_CELLS // (sample.variables * math.prod(sample.size)), 8, 32)):
+        window, step, box = sample.draw(sampler.rng)
+        scene = cut(sample.windows[window], sample.tiling, step, box)
+        is_alone = ~scene.counts.any(axis=(2, 3), keepdims=True)
+        climatology = np.where(scene.counts > 0, scene.climatology, np.where(is_alone, 0, np.nan))
+        tiles.append(scene.values[:, :3] - climatology)
+    return np.stack(tiles, axis=2)
+
+
+def _changes(fields: np.ndarray, lag: int) -> np.ndarray:
+    """(v, n), along both axes."""
+    both = fields[..., lag:] - fields[..., :-lag], fields[..., lag:, :] - fields[..., :-lag, :]
+    return np.hstack([changes.reshape(len(fields), -1) for changes in both])
+
+
+def _regress(changes: np.ndarray) -> np.ndarray:
+    """Each variable on the others."""
+    known, changes = np.isfinite(changes).astype(float), np.nan_to_num(changes)
+    covariance = changes @ changes.T / (known @ known.T + FEW_PAIRS)
+    std = np.sqrt(covariance.diagonal()).clip(SMOOTHEST)
+    # Variables need not share their gaps, so these correlations may be of no joint distribution.
+    powers, axes = np.linalg.eigh(covariance / np.outer(std, std))
+    precision = axes / (powers.clip(0) + RIDGE) @ axes.T
+    slopes = np.eye(len(std)) - precision / precision.diagonal()[:, None]
+    return slopes * std[:, None] / std

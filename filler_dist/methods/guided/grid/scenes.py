@@ -7,12 +7,12 @@ import numpy as np
 
 from filler_dist.methods.guided.grid.tiling import (
     DETAIL,
-    LEVEL,
+    LOCAL_MEAN,
     NEAR,
     STRIDE,
     GuidedTiling,
     detail,
-    level,
+    local_mean,
 )
 from filler_dist.methods.tiles import Window
 
@@ -29,9 +29,9 @@ class Box(NamedTuple):
     height: int
     width: int
 
-    def grown(self, margin: int) -> "Box":
+    def grown(self, halo: int) -> "Box":
         top, left, height, width = self
-        return Box(top - margin, left - margin, height + 2 * margin, width + 2 * margin)
+        return Box(top - halo, left - halo, height + 2 * halo, width + 2 * halo)
 
     def within(self, outer: "Box") -> "Box":
         """The same cells, counted from the corner of `outer`."""
@@ -43,12 +43,12 @@ class Box(NamedTuple):
         width = min(self.left + self.width, other.left + other.width) - left
         return Box(top, left, height, width) if min(height, width) > 0 else None
 
-    def split(self, height: int, width: int) -> list["Box"]:
+    def split(self, side: int) -> list["Box"]:
         """Parts of like sizes, in whole strides, that are at most about this large."""
         return [
             Box(self.top + top, self.left + left, rows, columns)
-            for top, rows in _parts(self.height, height)
-            for left, columns in _parts(self.width, width)
+            for top, rows in _parts(self.height, side)
+            for left, columns in _parts(self.width, side)
         ]
 
     def of(self, array: np.ndarray, stride: int = 1) -> np.ndarray:
@@ -68,11 +68,11 @@ class Scene(NamedTuple, Generic[Array]):
     """
 
     values: Array  # (v, offsets, h, w); NaN in the gaps
-    usual: Array  # (v, 1, h, w) what the steps have in common
+    climatology: Array  # (v, 1, h, w) what the steps have in common
     detail: Array  # (v, 1, h, w) its fine part, which no cloud or season distorts
-    support: Array  # (v, 1, h, w) how many other steps observed each cell
-    ground: Array  # (v, 1, h / stride, w / stride) the usual field, seen from afar
-    backdrop: Array  # (v, offsets, h / stride, w / stride) each step's departure from it
+    counts: Array  # (v, 1, h, w) how many other steps observed each cell
+    coarse_mean: Array  # (v, 1, h / stride, w / stride) the climatology, coarsely
+    coarse_anomaly: Array  # (v, offsets, h / stride, w / stride) each step's, from that
     lags: Array  # (v, offsets, 1, 1) each step's distance in time; infinite if there is none
 
 
@@ -89,12 +89,12 @@ def units(window: Window) -> tuple[np.ndarray, np.ndarray]:
 def cut(
     window: Window, tiling: GuidedTiling, step: int, box: Box, hidden: np.ndarray | None = None
 ) -> Scene[np.ndarray]:
-    """With a (v, h, w) mask, the usual field is as if those cells had never been observed."""
+    """With a (v, h, w) mask, the climatology is as if those cells had never been observed."""
     own = detail(tiling.compress(box.grown(NEAR).of(window.values[step])))
-    fine, support = mean_of_others(window, step, box, DETAIL, own[:, NEAR:-NEAR, NEAR:-NEAR])
-    coarse = box.of(window.cells.mean[LEVEL])
+    fine, counts = mean_of_others(window, step, box, DETAIL, own[:, NEAR:-NEAR, NEAR:-NEAR])
+    local = box.of(window.cells.mean[LOCAL_MEAN])
     if hidden is not None:
-        coarse = _level_without(window, tiling, step, box, hidden)
+        local = _local_mean_without(window, tiling, step, box, hidden)
 
     origin, unit = units(window)
     gain = np.divide(1, unit, out=np.zeros_like(unit), where=unit > np.finfo(unit.dtype).tiny)
@@ -102,14 +102,15 @@ def cut(
     values = tiling.compress(box.of(window.values)[steps])
     values -= origin
     values *= gain
+    mean, anomalies = box.of(window.coarse_mean, STRIDE), box.of(window.backdrop, STRIDE)[steps]
     lags = np.abs(window.times[steps] - window.times[step]).astype(np.float32)
     return Scene(
         values=values.swapaxes(0, 1),
-        usual=((coarse - origin + fine) * gain)[:, None],
+        climatology=((local - origin + fine) * gain)[:, None],
         detail=(fine * gain)[:, None],
-        support=support[:, None],
-        ground=((box.of(window.ground, STRIDE) - origin) * gain).astype(np.float32)[:, None],
-        backdrop=np.nan_to_num(box.of(window.backdrop, STRIDE)[steps] * gain).swapaxes(0, 1),
+        counts=counts[:, None],
+        coarse_mean=((mean - origin) * gain).astype(np.float32)[:, None],
+        coarse_anomaly=np.nan_to_num(anomalies * gain).swapaxes(0, 1),
         lags=np.tile(np.where(np.isnan(lags), np.inf, lags)[:, None, None], (len(unit), 1, 1, 1)),
     )
 
@@ -128,7 +129,7 @@ def mean_of_others(
     return mean * (count > 0), np.maximum(count, 0, out=count)
 
 
-def _level_without(
+def _local_mean_without(
     window: Window, tiling: GuidedTiling, step: int, box: Box, hidden: np.ndarray
 ) -> np.ndarray:
     around = box.grown(tiling.feature_halo)
@@ -136,8 +137,8 @@ def _level_without(
     both = np.stack([tiling.compress(around.of(window.values[step]))] * 2)
     inner.of(both[1])[hidden] = np.nan
     both[1, hidden.all(axis=(1, 2))] = np.nan  # a missing step is missing all around
-    before, after = inner.of(level(both))
-    mean, count = mean_of_others(window, step, box, LEVEL, before)
+    before, after = inner.of(local_mean(both))
+    mean, count = mean_of_others(window, step, box, LOCAL_MEAN, before)
     return np.where(np.isnan(after), mean, mean + (after - mean) / (count + 1))
 
 

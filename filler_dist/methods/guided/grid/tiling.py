@@ -1,4 +1,4 @@
-"""What is settled before a tiled fit: its reach, and the features that cells are summarised by."""
+"""What is settled before a tiled fit: its halo, and the features that cells are summarised by."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,17 +9,17 @@ from filler_dist.methods.tiles import Halo
 from filler_dist.stats.statistics import Statistics
 
 # The halo is what the stages look at, one after another: the square that a cell's detail departs
-# from, an interpolation of the guides, one of the step itself, and the network.
+# from, an interpolation of the covariates, one of the step itself, and the network.
 NEAR, INTERPOLATION, NETWORK = 8, 16, 24
 STRIDE = 8
 HALO = Halo(steps=2, cells=NEAR + 2 * INTERPOLATION + NETWORK, stride=STRIDE)
-FEATURE_HALO = 32  # the radius of the square that gives the level where nothing near was observed
+FEATURE_HALO = 32  # the radius of the square that is averaged where nothing near was observed
 FAR = 0.004  # the weight of that square's cells, beside the near ones'
 TILE = 48
 
-VALUE, DETAIL, LEVEL, RAW = range(4)  # the features
+VALUE, DETAIL, LOCAL_MEAN, RAW = range(4)  # the features
 SKEWED = 1.0  # a standard deviation, in means, from which a positive field is compressed
-KNEE = 2.0  # in means
+ASINH_SCALE = 2.0  # in means
 DISTANT = 1e4  # from zero, in standard deviations
 
 
@@ -31,7 +31,7 @@ class GuidedTiling:
     halo: Halo
     feature_halo: int  # how far from a cell its features look; within the halo
     # For each variable, the value above which its scale turns logarithmic. 0 leaves it linear.
-    knees: tuple[float, ...]
+    asinh_scales: tuple[float, ...]
     # For each variable, what the caller takes off its values, where float32 would blur them.
     origins: tuple[float, ...] = ()
 
@@ -39,55 +39,57 @@ class GuidedTiling:
     def choose(cls, statistics: Statistics, tile: int | None) -> Self:
         """From each variable's statistics, and any --tile."""
         is_skewed = (statistics.minimum >= 0) & (statistics.std > SKEWED * statistics.mean)
-        knees = np.where(is_skewed, KNEE * statistics.mean, 0.0)
-        origins = np.where(np.abs(statistics.mean) > DISTANT * statistics.std, statistics.mean, 0.0)
-        return cls(tile or TILE, HALO, FEATURE_HALO, tuple(knees.tolist()), tuple(origins.tolist()))
+        scales = np.where(is_skewed, ASINH_SCALE * statistics.mean, 0.0).tolist()
+        is_distant = np.abs(statistics.mean) > DISTANT * statistics.std
+        origins = np.where(is_distant, statistics.mean, 0.0).tolist()
+        return cls(tile or TILE, HALO, FEATURE_HALO, tuple(scales), tuple(origins))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
-        knees, origins = tuple(saved["knees"]), tuple(saved["origins"])
-        return cls(saved["tile"], Halo(*saved["reach"]), saved["rim"], knees, origins)
+        scales, origins = tuple(saved["knees"]), tuple(saved["origins"])
+        return cls(saved["tile"], Halo(*saved["reach"]), saved["rim"], scales, origins)
 
     def to_json(self) -> dict[str, Any]:
+        """The keys are those that model files hold."""
         stored = {"tile": self.tile, "reach": self.halo, "rim": self.feature_halo}
-        return stored | {"knees": self.knees, "origins": self.origins}
+        return stored | {"knees": self.asinh_scales, "origins": self.origins}
 
     @property
     def feature_count(self) -> int:
-        return RAW + any(self.knees)
+        return RAW + any(self.asinh_scales)
 
     def features(self, values: np.ndarray) -> np.ndarray:
         """(t, v, h, w) to (t, f, v, h, w), step by step. The first is NaN exactly in the gaps.
 
         A cell's plain mean is biased by the seasons that it missed. The mean of its detail is not,
-        nor is that of the level around it, which is known under all but the widest clouds.
-        The caller drops the outer `rim` cells.
+        nor is its local mean, which is known under all but the widest clouds.
+        The caller drops the outer `feature_halo` cells.
         """
         features = np.empty((len(values), self.feature_count, *values.shape[1:]), np.float32)
         for step, own in zip(values, features, strict=True):
             own[VALUE] = self.compress(step)
-            own[DETAIL], own[LEVEL] = detail(own[VALUE]), level(own[VALUE])
+            own[DETAIL], own[LOCAL_MEAN] = detail(own[VALUE]), local_mean(own[VALUE])
             own[RAW:] = step
         return features
 
     def compress(self, values: np.ndarray) -> np.ndarray:
         """(..., v, h, w) values on the scale that the method works in."""
-        if not any(self.knees):
+        if not any(self.asinh_scales):
             return values
         compressed = values.copy()
-        for variable, knee in enumerate(self.knees):
-            if knee:
-                compressed[..., variable, :, :] = np.arcsinh(values[..., variable, :, :] / knee)
+        for variable, scale in enumerate(self.asinh_scales):
+            if scale:
+                compressed[..., variable, :, :] = np.arcsinh(values[..., variable, :, :] / scale)
         return compressed
 
     def expand(self, values: np.ndarray, widths: np.ndarray) -> None:
         """Undo `compress` in place, for estimates and for distances from them."""
-        for variable, knee in enumerate(self.knees):
-            if knee:
+        for variable, scale in enumerate(self.asinh_scales):
+            if scale:
                 value, width = values[..., variable, :, :], widths[..., variable, :, :]
                 np.clip(value, -30, 30, out=value)  # far past any bound, and short of overflow
-                width[:] = knee * np.cosh(value) * np.sinh(np.minimum(width, 10))
-                value[:] = knee * np.sinh(value)
+                width[:] = scale * np.cosh(value) * np.sinh(np.minimum(width, 10))
+                value[:] = scale * np.sinh(value)
 
 
 def detail(values: np.ndarray) -> np.ndarray:
@@ -96,7 +98,7 @@ def detail(values: np.ndarray) -> np.ndarray:
     return values - _box_sum(filled, NEAR) / np.maximum(_box_sum(observed, NEAR), 1)
 
 
-def level(values: np.ndarray) -> np.ndarray:
+def local_mean(values: np.ndarray) -> np.ndarray:
     """The mean of the observed cells around each cell, or NaN."""
     total, count = (
         _box_sum(part, NEAR) + np.float32(FAR) * _box_sum(part, FEATURE_HALO)

@@ -1,98 +1,71 @@
-"""The self-check of a tiled fit, and the calibration of its standard deviations."""
-
-from typing import NamedTuple
+"""Validating a tiled fit on its holdout, and calibrating its standard deviations."""
 
 import numpy as np
 import torch
 
-from filler_dist.errors import JobError
-from filler_dist.methods.guided.grid.batches import HELD_MARGIN, MARGIN, TileHoldout, TileSampler
+from filler_dist.methods.guided.grid.batches import (
+    HOLDOUT_HALO,
+    TILE_HALO,
+    TileHoldout,
+    TileSampler,
+)
+from filler_dist.methods.guided.grid.features import trim
 from filler_dist.methods.guided.grid.network import TileNetwork
-from filler_dist.methods.guided.grid.pyramid import trim
 from filler_dist.methods.guided.grid.scenes import mean_of_others, restore, units
 from filler_dist.methods.guided.grid.tiling import RAW, VALUE
-from filler_dist.methods.guided.grid.training import read
-from filler_dist.methods.validation.calibration import FEWEST_CELLS, FOLDS, group_factors
-from filler_dist.methods.validation.scoring import Validation
+from filler_dist.methods.validation.calibration import cross_calibrate
+from filler_dist.methods.validation.scoring import Validation, require_finite, unit_name
 from filler_dist.stats.statistics import Statistics
 
 
-class Marks(NamedTuple):
-    """One entry for each held-back cell, in the data's units."""
-
-    variable: np.ndarray
-    fold: np.ndarray
-    miss: np.ndarray
-    mean_miss: np.ndarray
-    width: np.ndarray
-
-
-def check(
-    network: TileNetwork, teacher: TileSampler, statistics: Statistics
+def validate(
+    network: TileNetwork, sampler: TileSampler, statistics: Statistics
 ) -> tuple[np.ndarray, Validation | None]:
-    """Each variable's factor for the network's widths, and the check if any cell was held back."""
-    count = teacher.sample.variables
-    if not teacher.holdout:
+    """Each variable's factor for the network's widths, and the validation if there is a holdout."""
+    count = sampler.sample.variables
+    if not sampler.holdout:
         return np.ones(count), None
-    parts = [
-        _mark(network, teacher, holdout, number % FOLDS, statistics)
-        for number, holdout in enumerate(teacher.holdout)
-    ]
-    marks = Marks(*map(np.concatenate, zip(*parts, strict=True)))
-    if not np.isfinite(marks.miss).all():
-        raise JobError("The fit diverged: its estimates are not finite. Try another seed.")
+    tiles = [_measure(network, sampler, tile, statistics) for tile in sampler.holdout]
+    variable, errors, mean_errors, widths = map(np.concatenate, zip(*tiles, strict=True))
+    require_finite(errors)
+    by_tile = np.array([tile.cells.sum() for tile in sampler.holdout])
+    factors, coverage = cross_calibrate(errors, widths, widths > 0, by_tile, variable, count)
 
-    def factors(chosen: np.ndarray) -> np.ndarray:
-        chosen = chosen & (marks.width > 0)
-        return group_factors(
-            marks.miss[chosen] / marks.width[chosen], marks.variable[chosen], count
-        )
-
-    covered = 0
-    for fold in range(FOLDS):
-        own = marks.fold == fold
-        covered += np.sum((marks.miss <= marks.width * factors(~own)[marks.variable])[own])
-    is_enough = len(marks.miss) >= FEWEST_CELLS and len(parts) >= FOLDS
-
-    def error(misses: np.ndarray) -> float:
-        return float(np.sqrt(np.mean(np.square(misses, dtype=np.float64))))
-
-    spread = np.where((statistics.std > 0) & (count > 1), statistics.std, 1.0)[marks.variable]
-    return factors(marks.fold >= 0), Validation(
-        cells=len(marks.miss),
-        error=error(marks.miss / spread),
-        mean_error=error(marks.mean_miss / spread),
-        unit="the data's units" if count == 1 else "standard deviations",
+    std = np.where((statistics.std > 0) & (count > 1), statistics.std, 1.0)[variable]
+    return factors, Validation(
+        cells=len(errors),
+        error=_rms(errors / std),
+        mean_error=_rms(mean_errors / std),
+        unit=unit_name(count == 1),
         columns={
-            variable: (error(marks.miss[own]), error(marks.mean_miss[own]))
-            for variable in range(count)
-            if (own := marks.variable == variable).any()
+            number: (_rms(errors[own]), _rms(mean_errors[own]))
+            for number in range(count)
+            if (own := variable == number).any()
         },
-        coverage=float(covered / len(marks.miss)) if is_enough else None,
+        coverage=coverage,
     )
+
+
+def _rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(errors, dtype=np.float64))))
 
 
 @torch.no_grad()
-def _mark(
-    network: TileNetwork,
-    teacher: TileSampler,
-    holdout: TileHoldout,
-    fold: int,
-    statistics: Statistics,
-) -> Marks:
-    place, cells, _ = holdout
-    window, tiling = teacher.sample.windows[place.window], teacher.sample.tiling
-    scaled = network(read(network, teacher.test(holdout)[0]))
-    estimates, widths = restore(
-        window, tiling, *(trim(part, HELD_MARGIN - MARGIN)[:, 0].cpu().numpy() for part in scaled)
-    )
+def _measure(
+    network: TileNetwork, sampler: TileSampler, holdout: TileHoldout, statistics: Statistics
+) -> tuple[np.ndarray, ...]:
+    """Each held-out cell's variable, error, mean's error and width, in the data's units."""
+    position, cells, _ = holdout
+    window, tiling = sampler.sample.windows[position.window], sampler.sample.tiling
+    outputs = network(network.features(sampler.holdout_tile(holdout)[0], (0, TILE_HALO)))
+    scaled = (trim(part, HOLDOUT_HALO - TILE_HALO)[:, 0].cpu().numpy() for part in outputs)
+    estimates, widths = restore(window, tiling, *scaled)
     estimates = estimates.clip(statistics.minimum[:, None, None], statistics.maximum[:, None, None])
 
-    truth = place.box.of(window.values[place.step])
-    feature = RAW if any(tiling.knees) else VALUE
-    means, support = mean_of_others(window, place.step, place.box, feature, truth)
-    overall = np.where(tiling.knees, statistics.mean, units(window)[0].ravel())
-    means = np.where(support > 0, means, overall[:, None, None])
-    variable = np.nonzero(cells)[0]
-    miss, mean_miss = (np.abs(guess - truth)[cells] for guess in (estimates, means))
-    return Marks(variable, np.full(len(variable), fold), miss, mean_miss, widths[cells])
+    truth = position.box.of(window.values[position.step])
+    feature = RAW if any(tiling.asinh_scales) else VALUE
+    means, counts = mean_of_others(window, position.step, position.box, feature, truth)
+    overall = np.where(tiling.asinh_scales, statistics.mean, units(window)[0].ravel())
+    means = np.where(counts > 0, means, overall[:, None, None])
+    errors, mean_errors = (np.abs(guess - truth)[cells] for guess in (estimates, means))
+    return np.nonzero(cells)[0], errors, mean_errors, widths[cells]
