@@ -17,10 +17,13 @@ NEWEST = $(TOOLS)/newest
 
 PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-lowest test-newest test-s3 test-deploy test-slurm lint lowest newest clean
+.PHONY: demo docs test test-lowest test-newest test-s3 test-deploy test-slurm lint lowest newest clean
 
 demo: $(VENV)/installed
 	$(BIN)/filler demo
+
+docs: $(VENV)/installed
+	$(BIN)/mkdocs build --strict
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_OPTIONS)
@@ -87,4 +90,4 @@ $(OPERATOR)/installed:
 	$(SUDO) apt-get install --yes --no-install-recommends slurmctld slurmd munge iproute2
 
 clean:
-	rm -rf $(VENV) .tools filler-demo
+	rm -rf $(VENV) .tools filler-demo site

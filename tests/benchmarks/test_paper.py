@@ -1,7 +1,6 @@
 """The reproduction of the FILLER paper, on toy images."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -95,6 +94,6 @@ def test_every_cell_is_recorded():
 
 
 def test_the_docs_hold_the_recorded_tables():
-    page = (Path(__file__).parents[2] / "docs" / "paper.md").read_text(encoding="utf-8")
+    page = (RECORDED.parent / "README.md").read_text(encoding="utf-8")
     for table in tables(Results.read(RECORDED)).values():
         assert table in page
