@@ -1,5 +1,6 @@
 """Fill the gaps in data too large for one machine."""
 
+import logging
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -7,39 +8,23 @@ from typing import TYPE_CHECKING, Any
 from filler_dist.errors import InputError, JobError
 
 if TYPE_CHECKING:
-    from filler_dist.api.evaluate import evaluate
-
-    pass
     from filler_dist.api.imputer import Imputer
-
-    pass
+    from filler_dist.api.jobs import evaluate, fit, impute, inspect, status, verify
 
 __version__ = version("filler-dist")
-__all__ = [
-    "Imputer",
-    "InputError",
-    "JobError",
-    "evaluate",
-    "fit",
-    "impute",
-    "inspect",
-    "status",
-    "verify",
-]
+__all__ = ["Imputer", "InputError", "JobError"]
+__all__ += ["evaluate", "fit", "impute", "inspect", "status", "verify"]  # one for each command
 
-# Imported on first use, so that `filler --help` and workers load only what they need.
-_HOMES = {
-    "Imputer": "api.imputer",
-    "evaluate": "api.evaluate",
-    "fit": "api.jobs",
-    "impute": "api.jobs",
-    "inspect": "api.jobs",
-    "status": "api.jobs",
-    "verify": "api.jobs",
-}
+logging.getLogger(__name__).addHandler(logging.NullHandler())  # silent, unless the user listens
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import on first use, so that `filler --help` and workers load only what they need."""
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    home = "imputer" if name == "Imputer" else "jobs"
+    return getattr(import_module(f"{__name__}.api.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals().keys() | __all__]

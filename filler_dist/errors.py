@@ -1,28 +1,41 @@
-"""The errors that this package raises on purpose."""
+"""The errors that this package raises on purpose.
+
+A message is written once, with the command's flags. Python users see their arguments instead.
+"""
 
 import re
-import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 
-# A flag, and any value: after "=", or a number, a quotation, a pair or one of the flag's choices.
-FLAG = (
-    r"(?<![^\s(])--([a-z][a-z-]*)(?:(?:=| (?=['\d]|\S+=|(?:guided|mean|off|fill|keep|auto|cpu"
-    r"|cuda)\b))((?:'[^']*'|\"[^\"]*\"|[^\s'\"])+?)(?=[.,;)]*(?:\s|$)))?"
+SWITCHES = "overwrite|uncertainty|indicator|drop-discarded|refit|(?:no-)?(?:standardize|header)"
+TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label"
+TAKE_OTHERS = (
+    "(?:not-|max-)?missing|empty-rows|encoding|delimiter|decimal|method|search|fit-rows|steps|tile"
+    "|sample-size|seed|model|report|pattern|rate|scheduler|workers|memory-limit|device|scratch"
+    "|storage-option"
 )
-ARGUMENTS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
-SWITCHES = {"overwrite", "uncertainty", "indicator", "drop_discarded", "standardize", "header"}
+PLURALS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
+
+QUOTED = r"'[^']*'|\"[^\"]*\""
+NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?"
+# After a space, a value must look like one: a quotation, a number, a pair, a mark or a choice.
+VALUE_AHEAD = r"'|-?\d|\S+=|[.,] |(?:guided|mean|off|fill|keep|auto|cpu|cuda)\b"
+VALUE = rf"(?:=| (?={VALUE_AHEAD}))((?:{QUOTED}|[^\s'\"])+?)(?=[.,;)]*(?:\s|$))"
+FLAG = rf"--({SWITCHES}|{TAKE_NAMES}|{TAKE_OTHERS})(?![\w/-]|\.\w)(?:{VALUE})?"
+USERS_TEXT = rf"(?:{QUOTED})(?!\w)|\S*/\S*\w(?: --\S+)+"  # a quotation, or a path with a space
 
 
 class FillerError(Exception):
-    """Its message is written with the command's flags. `str()` names Python's arguments instead."""
+    """`str()` names Python's arguments, and `for_command` the flags."""
+
+    seed_argument = "seed"
 
     @property
     def for_command(self) -> str:
         return super().__str__()
 
     def __str__(self) -> str:
-        return re.sub(f"{FLAG}(?: {FLAG})*", _as_arguments, self.for_command)
+        return for_python(self.for_command, self.seed_argument)
 
 
 class InputError(FillerError, ValueError):
@@ -45,12 +58,11 @@ class DamagedInput(JobError):
         self.objects = list(objects)
 
 
-def check_format(place: object, found: int, known: int, what: str = "format") -> None:
+def check_format(path: object, found: int, known: int, what: str = "format") -> None:
     """Refuse what a later release has stored."""
     if found > known:
         raise InputError(
-            f"{place} has {what} {found}, and this release reads up to {known}. "
-            "Upgrade filler-dist."
+            f"{path} has {what} {found}, and this release reads up to {known}. Upgrade filler-dist."
         )
 
 
@@ -61,20 +73,27 @@ def listing(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + rest if shown else "none"
 
 
-def _as_arguments(flags: re.Match[str]) -> str:
+def for_python(text: str, seed_argument: str = "seed") -> str:
     """From `--missing=-9 --missing=-8 --overwrite` to `missing=[-9, -8], overwrite=True`."""
-    found: dict[str, list[str]] = defaultdict(list)
-    for flag, value in re.findall(FLAG, flags[0]):
-        name, text = (
-            flag.removeprefix("no-").replace("-", "_"),
-            "".join(shlex.split(value.replace("\\", "\\\\"))),
-        )
-        values = found[ARGUMENTS.get(name, name)]
-        if value:
-            values.append(
-                text if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?", text) else repr(text)
-            )
-        elif name in SWITCHES:
-            values.append(str(not flag.startswith("no-")))
-    given = {name: f"[{', '.join(x)}]" if x[1:] else "".join(x) for name, x in found.items()}
-    return "`" + ", ".join(f"{name}={x}" if x else name for name, x in given.items()) + "`"
+    renamed = PLURALS | {"seed": seed_argument}
+
+    def arguments(match: re.Match[str]) -> str:
+        if not match["flags"]:
+            return match[0]
+        is_mention = text.startswith(" was ", match.end())  # as in "--standardize was off"
+        found: dict[str, list[str]] = defaultdict(list)
+        for flag, value in re.findall(FLAG, match[0] + " "):
+            name = flag.removeprefix("no-").replace("-", "_")
+            found[renamed.get(name, name)].append("" if is_mention else _literal(flag, value))
+        given = {name: f"[{', '.join(x)}]" if x[1:] else x[0] for name, x in found.items()}
+        return "`" + ", ".join(f"{name}={x}" if x else name for name, x in given.items()) + "`"
+
+    return re.sub(rf"(?<![^\s(])(?:(?P<flags>{FLAG}(?: {FLAG})*)|{USERS_TEXT})", arguments, text)
+
+
+def _literal(flag: str, value: str) -> str:
+    """A flag's value, which may be quoted for a shell, as Python code."""
+    if not value:
+        return str(not flag.startswith("no-")) if re.fullmatch(SWITCHES, flag) else ""
+    text = re.sub(QUOTED, lambda quotation: quotation[0][1:-1], value)
+    return text if re.fullmatch(NUMBER, text) and not re.fullmatch(TAKE_NAMES, flag) else repr(text)

@@ -30,6 +30,8 @@ FIT_OPTIONS = (
     "tile",
     "circular",
 )
+Names = str | int | Iterable[str | int] | None
+MissingValues = str | float | Iterable[str | float] | Mapping[Any, Any] | None
 # An option that came after the first release says in its metadata how jobs behaved before it.
 # Stored settings that lack it get that value.
 BEFORE = "before"
@@ -37,7 +39,7 @@ BEFORE = "before"
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Each field is an option of the command, and of `impute`; docs/reference.md has them all."""
+    """Each field is an option of the command and of `impute`, which api/options.py describes."""
 
     method: str = "guided"
     variables: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """The scikit-learn estimator."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from functools import partial
 from typing import Any, Self
@@ -15,8 +15,9 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from filler_dist.display.progress import Reporter
-from filler_dist.errors import InputError, listing
+from filler_dist.api.options import SHARED, described
+from filler_dist.display.progress import Reporter, log_stage
+from filler_dist.errors import FillerError, InputError, listing
 from filler_dist.io import model_file
 from filler_dist.io.containers import arrow, dispatch
 from filler_dist.jobs.in_memory import fill_object, open_object
@@ -27,47 +28,23 @@ from filler_dist.outputs.extras import Std
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
-from filler_dist.settings import FIT_OPTIONS, Settings
+from filler_dist.settings import FIT_OPTIONS, MissingValues, Names, Settings
 from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
 from filler_dist.storage.paths import PathLike, absolute
 
-Names = str | Sequence[str] | None
+SETTINGS = {field.name for field in fields(Settings)} - {"seed"}  # that is `random_state` here
 
 
+@described(SHARED)
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill the gaps of NumPy, pandas, Polars, Arrow, xarray or Dask data, in the same type.
 
     Data in memory needs no cluster. Lazy data is fitted on Dask's active scheduler, and its
     result stays lazy. Rows run along the first dimension, and all the others are features.
-
-    Parameters
-    ----------
-    method : {"guided", "filler", "mean"}, default="guided"
-    random_state : int, RandomState or None, default=0
-        None gives another fit each time. Global random state is never used.
-    steps : int, optional
-        Training steps. By default they follow from the size of the data.
-    device : {"auto", "cpu", "cuda"}, default="auto"
-    sample_dims : str or list of str, optional
-        The dimensions whose positions are rows. An unlabelled array has dim_0, dim_1, ...
-    tile : int or "off", optional
-        Fill a grid in tiles of this side, or as rows. By default its shape decides.
-    search : {"atlas", "paper"}, default="atlas"
-        How `filler` searches the latent plane.
-    decoder : torch.nn.Module, optional
-        For `filler`, in place of G-NeuroDAVIS: maps (n, 2) points to rows in the data's units.
-    embedding : array of shape (m, 2), optional
-        The training rows' places in that decoder's latent plane.
-    variables, missing, not_missing, keep_missing, categorical, circular, ignore, label, \
-max_missing, empty_rows, standardize, fit_rows, sample_size
-        As the command's options of the same names; `variables` is --var.
-    uncertainty : bool, default=False
-        For `guided`: a DataFrame or Dataset gains `<name>_std`, the standard deviation of each
-        fill. An array has no room for it; ``transform(X, return_std=True)`` serves every type.
-    progress : bool, default=True
-        Show a fit that takes more than a moment on stderr.
+    With `uncertainty`, a DataFrame or Dataset gains `<name>_std`. An array has no room for it;
+    ``transform(X, return_std=True)`` serves every type.
 
     Attributes
     ----------
@@ -76,7 +53,7 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         column that has none, is not used, or is no number. A grid that is filled in tiles has one
         for each variable.
     report_ : dict
-        What counted as a gap, which columns inform the fill, and the errors on held-back cells.
+        What counted as a gap, which columns inform the fill, and the errors on validation cells.
 
     References
     ----------
@@ -107,8 +84,8 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         decoder: Any = None,
         embedding: Any = None,
         variables: Names = None,
-        missing: Any = None,
-        not_missing: Any = None,
+        missing: MissingValues = None,
+        not_missing: MissingValues = None,
         keep_missing: str | None = None,
         categorical: Names = None,
         circular: Names = None,
@@ -123,38 +100,23 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         progress: bool = True,
     ) -> None:
         self.method = method
-        self.random_state = random_state
-        self.steps = steps
-        self.device = device
-        self.sample_dims = sample_dims
-        self.tile = tile
-        self.search = search
-        self.decoder = decoder
-        self.embedding = embedding
-        self.variables = variables
-        self.missing = missing
-        self.not_missing = not_missing
-        self.keep_missing = keep_missing
-        self.categorical = categorical
-        self.circular = circular
-        self.ignore = ignore
-        self.label = label
-        self.max_missing = max_missing
-        self.empty_rows = empty_rows
-        self.standardize = standardize
-        self.uncertainty = uncertainty
-        self.fit_rows = fit_rows
-        self.sample_size = sample_size
-        self.progress = progress
+        self.random_state, self.progress = random_state, progress
+        self.decoder, self.embedding = decoder, embedding
+        self.__dict__.update({name: x for name, x in locals().items() if name in SETTINGS})
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the observed cells of `X`. `y` is never used."""
-        settings = Settings.of(self._options() | {"seed": self._seed()})
-        own = self._own_decoder(settings)
-        if settings.device == "cuda" and not dask.is_dask_collection(X):
-            resolve_device("cuda")
-        work = open_object(dispatch.validated(X), settings, Reporter(self.progress))
-        self._adopt(fit_model(work, own=own))
+        try:
+            settings = Settings.of(self._options() | {"seed": self._seed()})
+            own = self._own_decoder(settings)
+            if settings.device == "cuda" and not dask.is_dask_collection(X):
+                resolve_device("cuda")
+            work = open_object(dispatch.validated(X), settings, Reporter(self.progress))
+            log_stage("Fit")
+            self._adopt(fit_model(work, own=own))
+        except FillerError as error:
+            error.seed_argument = "random_state"
+            raise
         self.report_ = describe_model(work.arrangement, self.model_)
         return self
 
@@ -165,10 +127,18 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         They are zero where a cell was observed, and NaN where a gap stays. A DataFrame or Dataset
         of them has the numeric columns or variables that are filled, under their own names.
         """
-        if arrow.is_frame(X):
-            frame = arrow.to_pandas(X)
-            return self._transform(frame, return_std, partial(arrow.like, X, before=frame))
-        return self._transform(X, return_std)
+        model = self.fitted_model()
+        data = arrow.to_pandas(X) if arrow.is_frame(X) else X
+        restore = (lambda result: result) if data is X else partial(arrow.like, X, before=data)
+        if self._relabels_output():  # the columns must be those of `get_feature_names_out`
+            has_room = bool(model.table_columns)
+        else:
+            has_room = not return_std and (dispatch.is_frame(data) or isinstance(data, xr.Dataset))
+        adds_std = model.settings.uncertainty and has_room
+        log_stage("Fill")
+        filled, std = self._fill(data, model, return_std or adds_std)
+        filled = restore(_with_std(filled, std) if adds_std else filled)
+        return (filled, restore(std)) if return_std else filled
 
     def fit_transform(self, X: Any, y: Any = None, *, return_std: bool = False) -> Any:
         """`fit`, then `transform`."""
@@ -207,12 +177,9 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         model = model_file.load(absolute(path, storage_options), decoder)
         for fit in model.fits if model.needs_decoder else ():
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
-        options: dict[str, Any] = {
-            name: None if x == () else x for name, x in asdict(model.settings).items()
-        }
-        seed = options.pop("seed")
-        options["device"] = "auto"
-        imputer = cls(**options, random_state=seed, decoder=decoder)
+        saved = {name: x for name, x in asdict(model.settings).items() if x != ()}
+        saved |= {"random_state": saved.pop("seed"), "device": "auto"}
+        imputer = cls(**saved, decoder=decoder)
         imputer._adopt(model)
         return imputer
 
@@ -225,28 +192,12 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         unchanged = settings == self.model_.settings
         return self.model_ if unchanged else replace(self.model_, settings=settings)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def _transform(
-        self, X: Any, return_std: bool, restore: Callable[[Any], Any] = lambda result: result
-    ) -> Any:
-        model = self.fitted_model()
-        if self._relabels_output():  # the columns must be those of `get_feature_names_out`
-            has_room = bool(model.table_columns)
-        else:
-            has_room = not return_std and (dispatch.is_frame(X) or isinstance(X, xr.Dataset))
-        adds_std = model.settings.uncertainty and has_room
-        filled, std = self._fill(X, model, return_std or adds_std)
-        filled = restore(_with_std(filled, std) if adds_std else filled)
-        return (filled, restore(std)) if return_std else filled
 
     def _fill(self, X: Any, model: Model, with_std: bool) -> tuple[Any, Any]:
         data, first = dispatch.validated(X), model.fits[0].columns[0]
@@ -283,8 +234,7 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
         return each(np.ma.masked_invalid, results) if isinstance(X, np.ma.MaskedArray) else results
 
     def _options(self) -> dict[str, Any]:
-        names = {field.name for field in fields(Settings)} - {"seed"}
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in SETTINGS}
 
     def _seed(self) -> int:
         state = self.random_state
@@ -295,11 +245,8 @@ max_missing, empty_rows, standardize, fit_rows, sample_size
     def _own_decoder(self, settings: Settings) -> OwnDecoder | None:
         if self.decoder is None and self.embedding is None:
             return None
-        if (
-            self.decoder is None
-            or self.embedding is None
-            or not settings.abilities.has_latent_plane
-        ):
+        is_pair = self.decoder is not None and self.embedding is not None
+        if not (is_pair and settings.abilities.has_latent_plane):
             raise InputError('decoder= and embedding= go together, and with method="filler".')
         return OwnDecoder(self.decoder, self.embedding)
 

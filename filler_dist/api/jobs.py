@@ -1,21 +1,26 @@
-"""The functions that the commands run."""
+"""The functions that the commands run. An option left at None takes its default, or a model's."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from filler_dist.errors import listing
+from filler_dist.api.options import EVALUATE, FIT, IMPUTE, INSPECT, STATUS, VERIFY, described, parse
+from filler_dist.cluster.clients import Client
 from filler_dist.jobs.audit import run_status, run_verify
 from filler_dist.jobs.impute import run_fit, run_impute, run_inspect
 from filler_dist.jobs.run import Run
+from filler_dist.methods import METHODS
 from filler_dist.results.audits import Status, Verification
 from filler_dist.results.inspection import Inspection
 from filler_dist.results.summary import FitSummary, Summary
-from filler_dist.settings import Settings
+from filler_dist.settings import MissingValues, Names, Settings
 from filler_dist.storage.paths import PathLike
 
 if TYPE_CHECKING:
     from filler_dist.api.imputer import Imputer
+    from filler_dist.evaluation.summary import Evaluation
 
 
+@described(IMPUTE)
 def impute(
     source: PathLike,
     target: PathLike,
@@ -25,76 +30,239 @@ def impute(
     indicator: bool = False,
     drop_discarded: bool = False,
     report: PathLike | None = None,
-    **options: Any,
+    method: str | None = None,
+    search: str | None = None,
+    variables: Names = None,
+    sample_dims: Names = None,
+    missing: MissingValues = None,
+    not_missing: MissingValues = None,
+    keep_missing: str | None = None,
+    categorical: Names = None,
+    circular: Names = None,
+    ignore: Names = None,
+    label: str | int | None = None,
+    max_missing: float | None = None,
+    empty_rows: str | None = None,
+    standardize: bool | None = None,
+    uncertainty: bool | None = None,
+    fit_rows: str | slice | None = None,
+    sample_size: int | str | None = None,
+    steps: int | None = None,
+    tile: int | str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scratch: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> Summary:
-    """Fill the gaps of `source` into `target`. This is what `filler impute` runs.
+    """Fill the gaps of `source` into `target`. Both are paths or URLs.
 
     The same call carries on an unfinished job, and does nothing to a finished one.
-
-    Parameters
-    ----------
-    source : path or URL
-        A Zarr store, NetCDF files, or a CSV, TSV or Parquet table. It is never written.
-    target : path or URL
-        A Zarr store, unless its suffix is .nc, .csv, .tsv or .parquet.
-    model : path, URL or Imputer, optional
-        A fitted model, or an earlier Zarr output. Without one, a model is fitted first.
-    overwrite : bool
-        Replace an output that this package wrote.
-    indicator, drop_discarded : bool
-        For a table: add the `<name>_imputed` columns; leave out the discarded rows.
-    report : path or URL, optional
-        An HTML page to write, which shows how good the fill is.
-    **options
-        The command's other options with underscores (`variables` for --var, a dict
-        `storage_options`), and `client` and `progress`. Without `client` or `scheduler`, the
-        job uses the active Dask client, else the configured scheduler, else a local cluster,
-        for which a script needs an ``if __name__ == "__main__":`` guard.
 
     Examples
     --------
     >>> impute("gappy.zarr", "filled.zarr", method="mean").filled  # doctest: +SKIP
     23040
     """
-    run, options = Run.split(options)
-    return run_impute(
-        run, source, target, options, model, overwrite, indicator, drop_discarded, report
-    )
+    run, options = Run.split(locals())
+    output = overwrite, indicator, drop_discarded, report
+    return run_impute(run, source, target, options, model, *output)
 
 
+@described(FIT)
 def fit(
-    source: PathLike, model: PathLike, *, overwrite: bool = False, **options: Any
+    source: PathLike,
+    model: PathLike,
+    *,
+    overwrite: bool = False,
+    method: str | None = None,
+    search: str | None = None,
+    variables: Names = None,
+    sample_dims: Names = None,
+    missing: MissingValues = None,
+    not_missing: MissingValues = None,
+    keep_missing: str | None = None,
+    categorical: Names = None,
+    circular: Names = None,
+    ignore: Names = None,
+    label: str | int | None = None,
+    max_missing: float | None = None,
+    empty_rows: str | None = None,
+    standardize: bool | None = None,
+    uncertainty: bool | None = None,
+    fit_rows: str | slice | None = None,
+    sample_size: int | str | None = None,
+    steps: int | None = None,
+    tile: int | str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scratch: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> FitSummary:
-    """Fit a model to `source`, and save it as the file `model`. The options are `impute`'s."""
-    run, options = Run.split(options)
+    """Fit a model to `source`, and save it as the file `model`."""
+    run, options = Run.split(locals())
     return run_fit(run, source, model, Settings.of(options), overwrite)
 
 
-def inspect(source: PathLike, **options: Any) -> Inspection:
-    """Describe `source`, its gaps and the plan for filling it. The options are `impute`'s."""
-    run, options = Run.split(options)
+@described(INSPECT)
+def inspect(
+    source: PathLike,
+    *,
+    method: str | None = None,
+    search: str | None = None,
+    variables: Names = None,
+    sample_dims: Names = None,
+    missing: MissingValues = None,
+    not_missing: MissingValues = None,
+    keep_missing: str | None = None,
+    categorical: Names = None,
+    circular: Names = None,
+    ignore: Names = None,
+    label: str | int | None = None,
+    max_missing: float | None = None,
+    empty_rows: str | None = None,
+    standardize: bool | None = None,
+    uncertainty: bool | None = None,
+    fit_rows: str | slice | None = None,
+    sample_size: int | str | None = None,
+    steps: int | None = None,
+    tile: int | str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scratch: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Inspection:
+    """Describe `source`, its gaps, and how `impute` would fill it with these options."""
+    run, options = Run.split(locals())
     return run_inspect(run, source, Settings.of(options))
 
 
-def status(target: PathLike, **options: Any) -> Status:
-    """How far the job that writes `target`, an output or a model, has come. It needs no cluster.
+@described(STATUS | parse("client: Not used.\nprogress: Not used."))
+def status(
+    target: PathLike,
+    *,
+    client: Client | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Status:
+    """How far the job that writes `target` has come. It needs no cluster."""
+    return run_status(Run.split(locals())[0], target)
 
-    Of `impute`'s options, only `storage_options` matters.
-    """
-    return run_status(Run.split(options)[0], target)
 
-
+@described(VERIFY)
 def verify(
-    source: PathLike, target: PathLike, *, model: "PathLike | Imputer | None" = None, **options: Any
+    source: PathLike,
+    target: PathLike,
+    *,
+    model: "PathLike | Imputer | None" = None,
+    device: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scratch: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
 ) -> Verification:
     """Check that `target` has `source`'s observed cells, and that every gap is accounted for.
 
-    The options that shaped the output are read from it. A file that was filled with a saved model
-    needs that `model` again. Of `impute`'s options, those for clusters, stores and text apply.
+    The options that shaped the output are read from it.
     """
-    run, unknown = Run.split(options)
-    if unknown:
-        raise TypeError(
-            f"verify reads {listing(unknown)} from the output, and takes no such option."
-        )
-    return run_verify(run, source, target, model)
+    return run_verify(Run.split(locals())[0], source, target, model)
+
+
+@described(EVALUATE | parse("method: The same as `methods`, under `impute`'s name for it."))
+def evaluate(
+    data: Any,
+    methods: Any = None,
+    *,
+    patterns: str | Sequence[str] | None = None,
+    rates: float | Sequence[float] | None = None,
+    refit: bool = False,
+    report: PathLike | None = None,
+    method: str | None = None,
+    search: str | None = None,
+    variables: Names = None,
+    sample_dims: Names = None,
+    missing: MissingValues = None,
+    not_missing: MissingValues = None,
+    keep_missing: str | None = None,
+    categorical: Names = None,
+    circular: Names = None,
+    ignore: Names = None,
+    label: str | int | None = None,
+    max_missing: float | None = None,
+    empty_rows: str | None = None,
+    standardize: bool | None = None,
+    uncertainty: bool | None = None,
+    fit_rows: str | slice | None = None,
+    sample_size: int | str | None = None,
+    steps: int | None = None,
+    tile: int | str | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    memory_limit: int | str | None = None,
+    scratch: PathLike | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> "Evaluation":
+    """Hide observed cells of a sample, fill them with each method, and score the fills.
+
+    A path is read on a cluster; other data needs none. With `label`, the downstream study runs too.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> waves = np.sin(np.arange(1000)[:, None] / [30, 50])
+    >>> evaluate(waves, "mean", progress=False).verdict[:18]
+    'linear fills best.'
+    """
+    from filler_dist.evaluation.candidates import choose  # the other jobs start sooner without
+    from filler_dist.evaluation.design import Design
+    from filler_dist.jobs.evaluate import run_evaluate
+
+    run, options = Run.split(locals())
+    if methods is None:
+        methods = method or list(METHODS)
+    elif method is not None:
+        raise TypeError("Give methods or method, not both.")
+    settings = Settings.of(options | {"method": None})
+    design = Design.of(patterns, rates, refit, settings.seed)
+    return run_evaluate(run, data, choose(methods, settings), design, settings, report)

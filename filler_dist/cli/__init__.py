@@ -1,34 +1,50 @@
 """The `filler` command: options in, a summary out, and no logic of its own."""
 
 import json
+import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
+from inspect import Parameter, Signature
+from typing import Any
 
 import typer
 
 import filler_dist
-from filler_dist.cli import evaluate
-from filler_dist.cli.options import (
-    Cluster,
-    Common,
-    Data,
-    Dialect,
-    Fitting,
-    Input,
-    Model,
-    Output,
-    Storage,
-    with_options,
-)
+from filler_dist.api import options
 from filler_dist.display.text import printable
-from filler_dist.errors import InputError, JobError
+from filler_dist.errors import PLURALS, InputError, JobError
 
 STOP_SECONDS = 8
+FLAGS = {plural: one for one, plural in PLURALS.items()} | {"methods": "method", "as_json": "json"}
+NEGATABLE = ("standardize", "header")
+TYPES = {"": bool, "N": int, "FRACTION": float}  # by what an option takes; the rest are text
+COMMANDS = options.parse("""
+demo: Hide half the pixels of real digits, fill them with each method, and score the fills.
+    Example: filler demo digits --steps 200
+inspect: Show the data's shape, its gaps and means, and the plan for filling it.
+    Example: filler inspect patients.csv --missing -999 --label outcome
+impute: Fit a model, or take one, and write the data with its gaps filled.
+    Example: filler impute gappy.zarr filled.zarr --var sst --uncertainty
+fit: Fit a model and save it as one file.
+    Example: filler fit train.parquet model.safetensors --fit-rows 0:50000
+status: Show how far a job has come, and whether it is still running.
+    Example: filler status filled.zarr --json
+verify: Check that observed cells are identical, and that every gap is accounted for.
+    Example: filler verify gappy.zarr filled.zarr
+evaluate: Hide known cells of a sample, fill them with each method, and score the fills.
+    Example: filler evaluate patients.csv --rate 0.2 --report report.html
+""")
+COMMON = options.parse("""
+[Output]
+as_json: Print the summary as one JSON object.
+quiet: Show no progress.
+verbose: Log stages, retries, resubmitted tasks and changes of workers on stderr.
+""")
 
 app = typer.Typer(
     help="Fill the gaps in data too large for one machine.",
@@ -38,110 +54,70 @@ app = typer.Typer(
 )
 
 
-def _version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _root(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    if version:
         print(filler_dist.__version__)
         raise typer.Exit
 
 
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+def _add_command(name: str, summary: str, example: str) -> None:
+    """Add the command that runs the function of this name. What is not given is not passed on."""
 
-
-@app.command()
-@with_options(Cluster, Common)
-def demo(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write.")] = Path(
-        "filler-demo"
-    ),
-    steps: Annotated[int | None, typer.Option(help="Training steps.", metavar="N")] = None,
-    **options: Any,
-) -> None:
-    """Hide half the pixels of real digits, fill them with each method, and score the fills."""
-    from filler_dist.cli.demo import run
-
-    _report(run, folder, steps=steps, **options)
-
-
-@app.command()
-@with_options(Data, Dialect, Fitting, Cluster, Storage, Common)
-def inspect(source: Input, **options: Any) -> None:
-    """Show the data's shape, its gaps and means, and the plan for filling it."""
-    _report(filler_dist.inspect, source, **options)
-
-
-@app.command()
-@with_options(Data, Dialect, Fitting, Output, Cluster, Storage, Common)
-def impute(
-    source: Input,
-    target: Annotated[
-        str,
-        typer.Argument(metavar="OUT", help="A Zarr store, or a .nc, .csv, .tsv or .parquet file."),
-    ],
-    model: Annotated[
-        str | None, typer.Option(help="Fill with this model, and fit none.", metavar="FILE")
-    ] = None,
-    report: evaluate.Report = None,
-    **options: Any,
-) -> None:
-    """Fit a model, or take one, and write the data with its gaps filled."""
-    _report(filler_dist.impute, source, target, model=model, report=report, **options)
-
-
-@app.command()
-@with_options(Data, Dialect, Fitting, Model, Cluster, Storage, Common)
-def fit(
-    source: Input,
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="The .safetensors file to write.")],
-    **options: Any,
-) -> None:
-    """Fit a model and save it as one file."""
-    _report(filler_dist.fit, source, model, **options)
-
-
-@app.command()
-@with_options(Storage, Common)
-def status(
-    target: Annotated[str, typer.Argument(metavar="OUT", help="An output, or a model file.")],
-    **options: Any,
-) -> None:
-    """Show how far a job has come, and whether it is still running."""
-    _report(filler_dist.status, target, **options)
-
-
-@app.command()
-@with_options(Dialect, Cluster, Storage, Common)
-def verify(
-    source: Input,
-    target: Annotated[str, typer.Argument(metavar="OUT", help="A finished output of IN.")],
-    model: Annotated[
-        str | None,
-        typer.Option(help="The saved model, if one filled an OUT that is a file.", metavar="FILE"),
-    ] = None,
-    **options: Any,
-) -> None:
-    """Check that observed cells are identical, and that every gap is accounted for."""
-    if not _report(filler_dist.verify, source, target, model=model, **options).ok:
-        raise typer.Exit(1)
-
-
-def _report(job: Callable[..., Any], *args: Any, as_json: bool, quiet: bool, **options: Any) -> Any:
-    given = {name: value for name, value in options.items() if value is not None}
-    if "storage_options" in given:
+    def run(as_json: bool, quiet: bool, verbose: bool, **values: Any) -> None:
         from filler_dist.storage.paths import parse_storage_options
 
-        given["storage_options"] = parse_storage_options(given["storage_options"])
-    result = job(*args, progress=not quiet, **given)
-    print(json.dumps(result.to_dict()) if as_json else result)
-    return result
+        given = {key: value for key, value in values.items() if value is not None}
+        if "storage_options" in given:
+            given["storage_options"] = parse_storage_options(given["storage_options"])
+        home = import_module("filler_dist.cli.demo") if name == "demo" else filler_dist
+        with _logging() if verbose else nullcontext():
+            result = getattr(home, name)(progress=not quiet, **given)
+        print(json.dumps(result.to_dict()) if as_json else result)
+        if not getattr(result, "ok", True):
+            raise typer.Exit(1)
+
+    accepted = getattr(options, name.upper())
+    parameters = [_parameter(*pair) for pair in (accepted | COMMON).items()]
+    run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    app.command(name, help=summary, epilog=f"Example: {example}")(run)
 
 
-app.command()(evaluate.command(_report))
+def _parameter(name: str, option: options.Option) -> Parameter:
+    """As Typer wants it declared."""
+    takes, text = option.takes.removesuffix("..."), option.description.partition(" In Python")[0]
+    kind: Any = TYPES.get(takes, str)
+    if takes != option.takes:
+        kind, text = list[kind], f"{text} Repeatable."
+    shown: dict[str, Any] = {"help": text.replace("`", ""), "metavar": takes or None}
+    if option.panel:
+        flag = FLAGS.get(name, name).replace("_", "-")
+        flags = f"--{flag}/--no-{flag}" if name in NEGATABLE else f"--{flag}"
+        default = typer.Option(None, flags, rich_help_panel=option.panel, **shown)
+    else:
+        default = typer.Argument(None if takes.startswith("[") else ..., **shown)
+    default.show_default = False
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=kind | None)
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    from tqdm.contrib.logging import logging_redirect_tqdm
+
+    log, handler = logging.getLogger("filler_dist"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%X"))
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with logging_redirect_tqdm([log]):  # so that lines keep clear of the bars
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(logging.NOTSET)
+
+
+for _name, _about in COMMANDS.items():
+    _add_command(_name, *_about.description.split(" Example: "))
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """`filler demo`: the whole job, on the handwritten digits that ship with scikit-learn."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,9 @@ from sklearn.datasets import load_digits
 from filler_dist.api.jobs import impute
 from filler_dist.cluster.clients import Cluster
 from filler_dist.display.progress import Reporter
-from filler_dist.display.text import table
+from filler_dist.display.text import Printed, table
 from filler_dist.io.zarr.reader import quiet_zarr
 from filler_dist.storage.guards import check_apart, check_replaceable
-from filler_dist.storage.paths import PathLike
 
 METHODS = ("mean", "filler", "guided")
 GAP_RATE, WHITE = 0.5, 16
@@ -23,23 +22,15 @@ TITLE = "Digits for the filler demo (Alpaydin and Kaynak, UCI)"
 
 
 @dataclass(frozen=True)
-class Demo:
+class Demo(Printed):
     folder: str
     scores: dict[str, dict[str, float]]  # by method
     picture: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
     def __str__(self) -> str:
         rows = [
-            (
-                method,
-                f"{score['rmse']:.3f}",
-                f"{score['seconds']:.1f}",
-                f"{self.folder}/{method}.zarr",
-            )
-            for method, score in self.scores.items()
+            (method, f"{x['rmse']:.3f}", f"{x['seconds']:.1f}", f"{self.folder}/{method}.zarr")
+            for method, x in self.scores.items()
         ]
         return "\n".join([
             "Half the pixels of 1,797 digits were hidden, and filled again. One of them:", "",
@@ -49,22 +40,15 @@ class Demo:
         ])  # fmt: skip
 
 
-def run(
-    folder: PathLike,
-    *,
-    scheduler: str | None = None,
-    workers: int | None = None,
-    memory_limit: str | None = None,
-    **options: Any,
-) -> Demo:
+def demo(folder: str = "filler-demo", **options: Any) -> Demo:
     truth = (load_digits().images / WHITE).astype(np.float32)
     hidden = np.random.default_rng(0).random(truth.shape) < GAP_RATE
     gappy = np.where(hidden, np.nan, truth)
-    source = Path(str(folder)).expanduser().resolve() / "digits.zarr"
+    source = Path(folder).expanduser().resolve() / "digits.zarr"
     _write(gappy, source)
 
     scores, pictures = {}, {"true": truth[0], "gappy": gappy[0]}
-    cluster = Cluster(scheduler=scheduler, workers=workers, memory_limit=memory_limit)
+    cluster = Cluster(**{x: options.pop(x, None) for x in ("scheduler", "workers", "memory_limit")})
     with cluster.connect(device=options.get("device") or "auto") as client:
         for method in METHODS:
             Reporter(options.get("progress", True)).say(f"Filling with {method}.")
@@ -76,7 +60,7 @@ def run(
             rmse = float(np.sqrt(np.mean((filled - truth)[hidden] ** 2)))
             scores[method], pictures[method] = {"rmse": rmse, "seconds": summary.seconds}, filled[0]
     lines = zip(*(map(_shade, picture) for picture in pictures.values()), strict=True)
-    return Demo(str(folder), scores, table(list(pictures), lines))
+    return Demo(str(Path(folder)), scores, table(list(pictures), lines))
 
 
 def _write(pixels: np.ndarray, path: Path) -> None:

@@ -1,1 +1,1 @@
-"""Plans, clients and tasks: the only place that knows `distributed`."""
+"""Clients, workers and tasks: the only place that knows `distributed`."""

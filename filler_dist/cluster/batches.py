@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from filler_dist.errors import DamagedInput
@@ -21,30 +20,23 @@ def most_blocks(columns: int) -> int:
 def batched(
     items: Iterable[T], count: int, most: int, window: Callable[[], int]
 ) -> Iterator[list[T]]:
-    """Guided self-scheduling: bundles shrink towards the end, so that workers finish together.
+    """Guided self-scheduling: batches shrink towards the end, so that workers finish together.
 
-    `window()` tasks are under way at once. Items are drawn only as each bundle is.
+    `window()` tasks are under way at once. Items are drawn only as each batch is.
     """
     left = iter(items)
-    while bundle := list(itertools.islice(left, max(1, min(most, count // max(1, window()))))):
-        count -= len(bundle)
-        yield bundle
+    while batch := list(itertools.islice(left, max(1, min(most, count // max(1, window()))))):
+        count -= len(batch)
+        yield batch
 
 
-@dataclass(frozen=True)
-class Batched:
-    work: Callable[[Any], Any]
-
-    def __call__(self, bundle: list[Any]) -> list[Any]:
-        results, damage = [], []
-        for item in bundle:
-            try:
-                results.append(self.work(item))
-            except DamagedInput as error:  # all damage is worth knowing
-                damage.append(
-                    DamagedInput(error.for_command, error.objects)
-                )  # its frames hold a block
-        if damage:
-            objects = dict.fromkeys(name for error in damage for name in error.objects)
-            raise DamagedInput(damage[0].for_command, objects)
-        return results
+def run_batch(work: Callable[[Any], T], batch: list[Any]) -> list[T]:
+    results, damage = [], []
+    for item in batch:
+        try:
+            results.append(work(item))
+        except DamagedInput as error:  # all damage is worth knowing
+            damage.append((error.for_command, error.objects))  # its frames would hold a block
+    if damage:
+        raise DamagedInput(damage[0][0], dict.fromkeys(x for _, names in damage for x in names))
+    return results

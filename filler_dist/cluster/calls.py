@@ -1,11 +1,14 @@
-"""Calls to the cluster that a job can walk away from. A frozen worker never answers one."""
+"""Placing tasks, and calls that a job can walk away from: a frozen worker never answers one."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any
 
-from distributed import Client
+import dask
+from distributed import Client, span
 
 
 def start(client: Client, call: Callable[[], Awaitable[Any]]) -> Future[Any]:
@@ -28,3 +31,16 @@ def start_asking(
         return {address: x for address, x in answers.items() if not isinstance(x, OSError)}
 
     return start(client, ask)
+
+
+@contextmanager
+def placed(stage: str, addresses: Sequence[str], or_elsewhere: bool = False) -> Iterator[None]:
+    """These replace the caller's annotations, which might ask for what no worker has."""
+    where = {"workers": list(addresses), "allow_other_workers": or_elsewhere, "resources": {}}
+    with span("filler", stage), dask.annotate(**where):
+        yield
+
+
+def new_key(name: str) -> str:
+    """The dashboard colours a task by a hash of its name. These names come out distinct."""
+    return f"filler {name}-{uuid.uuid4().hex}"

@@ -4,7 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError
 from filler_dist.methods.nn import gpus
 from filler_dist.settings import parse_count, parse_size
+
+SILENT = Reporter(enabled=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Cluster:
             )
 
     @contextmanager
-    def connect(self, reporter: Reporter | None = None, device: str = "cpu") -> Iterator[Client]:
+    def connect(self, reporter: Reporter = SILENT, device: str = "cpu") -> Iterator[Client]:
         """A client. One that was already there is used as it is, and stays open.
 
         `device` is where the job's model may run, which shapes a local cluster.
@@ -56,7 +58,7 @@ class Cluster:
                 local_cluster(self._local_workers(device)) as cluster,
                 Client(cluster, set_as_default=False) as client,
             ):
-                WorkerPool(client, reporter or Reporter(False)).ask(ignore_interrupts)
+                WorkerPool(client, reporter).ask(ignore_interrupts)
                 yield client
             return
         if self.workers is not None or self.memory_limit is not None:
@@ -67,7 +69,7 @@ class Cluster:
         if existing := self.client or (not self.scheduler and _active_client()):
             yield existing
             return
-        client = self._join(reporter or Reporter(False))
+        client = self._join(reporter)
         try:
             yield client
         finally:
@@ -76,25 +78,25 @@ class Cluster:
                 client.close()
 
     def _join(self, reporter: Reporter) -> Client:
-        place = str(
+        scheduler = str(
             self.scheduler
             or dask.config.get("scheduler-address", None)
             or dask.config.get("scheduler-file")
         )
-        if place.endswith(".json") and not Path(place).exists():
-            reporter.say(f"Waiting for the scheduler to write {place}.")
+        if scheduler.endswith(".json") and not Path(scheduler).exists():
+            reporter.say(f"Waiting for the scheduler to write {scheduler}.")
             patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
             deadline = time.monotonic() + patience
-            while not Path(place).exists() and time.monotonic() < deadline:
+            while not Path(scheduler).exists() and time.monotonic() < deadline:
                 time.sleep(0.1)
-        is_file = Path(place).is_file()
-        if not is_file and ":" not in place:
+        is_file = Path(scheduler).is_file()
+        if not is_file and ":" not in scheduler:
             raise InputError(
-                f"--scheduler {place} is neither a scheduler file nor an address such as "
+                f"--scheduler {scheduler} is neither a scheduler file nor an address such as "
                 "tcp://host:8786."
             )
         try:
-            address = _address_in(Path(place)) if is_file else place
+            address = _address_in(Path(scheduler)) if is_file else scheduler
             tls = Security().get_connection_args("client")["ssl_context"]
             if address.startswith("tls://") and not tls:
                 raise ValueError(
@@ -103,8 +105,8 @@ class Cluster:
             return Client(address, set_as_default=False)
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
-                f"No Dask scheduler answers at {place} ({error}). Check --scheduler, or leave it "
-                "out to start a local cluster."
+                f"No Dask scheduler answers at {scheduler} ({error}). Check --scheduler, or leave "
+                "it out to start a local cluster."
             ) from error
 
     def _local_workers(self, device: str) -> list[Options]:
@@ -120,7 +122,6 @@ def _address_in(scheduler_file: Path) -> str:
 
 
 def _active_client() -> Client | None:
-    try:
+    with suppress(ValueError):
         return default_client()
-    except ValueError:
-        return None
+    return None

@@ -72,8 +72,11 @@ def share_out(
 
 @contextmanager
 def local_cluster(workers: Sequence[Options]) -> Iterator[LocalCluster]:
+    key = "distributed.nanny.pre-spawn-environ"
+    settings = {key: dask.config.get(key) | WORKER_ENVIRONMENT}
+    settings["distributed.worker.profile.enabled"] = False  # the cluster ends with its job
     with ExitStack() as stack:
-        with warnings.catch_warnings(), _worker_settings():
+        with warnings.catch_warnings(), dask.config.set(settings):
             warnings.filterwarnings("ignore", message=r"Port \d+ is already in use")
             cluster = LocalCluster(
                 n_workers=0,
@@ -104,13 +107,6 @@ async def _stop_soon(cluster: LocalCluster) -> None:
     await asyncio.gather(*(nanny.close(STOP_SECONDS) for nanny in nannies), return_exceptions=True)
 
 
-def _worker_settings() -> dask.config.set:
-    key = "distributed.nanny.pre-spawn-environ"
-    environment = dask.config.get(key) | WORKER_ENVIRONMENT
-    # Nobody reads the profile of a cluster that ends with its job.
-    return dask.config.set({key: environment, "distributed.worker.profile.enabled": False})
-
-
 def _check_gpus_differ(cluster: LocalCluster) -> None:
     """A script can still choose a GPU for every worker, since each imports it."""
     given = {nanny.worker_address: nanny.env.get(VISIBLE) for nanny in cluster.workers.values()}
@@ -119,7 +115,7 @@ def _check_gpus_differ(cluster: LocalCluster) -> None:
     if len(set(given.values())) < 2:
         return
     with Client(cluster, set_as_default=False) as client:
-        # A GPU that fails is named later, when the job vets its workers.
+        # A GPU that fails is named later, in the job's preflight.
         found = client.run(preflight.own_gpu, preflight.CHECK_SECONDS, on_error="ignore")
     names: dict[str, str] = {}
     for address, name in given.items():

@@ -1,6 +1,5 @@
 """What a worker's memory has room for."""
 
-import math
 from typing import NamedTuple
 
 from filler_dist.blocks.plan import Budget
@@ -22,10 +21,6 @@ class WorkerMemory(NamedTuple):
     limit: float
     threads: int = 1
     on_gpu: bool = False
-
-    @classmethod
-    def of(cls, worker: dict[str, int], on_gpu: bool) -> "WorkerMemory":
-        return cls(worker["memory_limit"] or math.inf, worker["nthreads"], on_gpu)
 
     def budget(self, with_torch: bool) -> Budget:
         base = (TORCH_BASE_BYTES if with_torch else BASE_BYTES) + self.on_gpu * CUDA_BYTES

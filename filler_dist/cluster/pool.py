@@ -2,8 +2,11 @@
 
 Workers are asked for their GPUs, and tasks name those that have one. Dask's resources would have
 to be declared by whoever starts each worker, and a task waits for ever for one that nobody has.
+And Dask takes five minutes to drop a frozen worker, and never notices a task that does not return.
 """
 
+import logging
+import math
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
@@ -12,9 +15,8 @@ from typing import Any
 from distributed import Client
 
 from filler_dist.cluster import calls, preflight
-from filler_dist.cluster.health import Health
+from filler_dist.cluster.calls import new_key, placed
 from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
-from filler_dist.cluster.placement import new_key, placed
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, JobError, listing
 
@@ -22,9 +24,10 @@ Addresses = tuple[str, ...]  # the workers that may run a task; with none, any m
 
 LOOK_SECONDS = 2.0  # between looks at who is in the cluster
 PATIENCE_SECONDS = 120.0  # for a lost GPU worker to be replaced, or a paused one to go on
+SILENCE_SECONDS = 20.0  # with no heartbeat; even thousands of workers send theirs more often
 ANSWER_SECONDS = 0.1  # a newcomer that is still importing torch is heard at a later look
-WAITING = "Waiting for a worker to join the cluster."
-WAITING_FOR_GPU = "Waiting for a worker with a GPU to join the cluster."
+
+log = logging.getLogger(__name__)
 
 
 class WorkerPool:
@@ -32,7 +35,9 @@ class WorkerPool:
         self.client, self.reporter = client, reporter
         self.known: dict[str, dict[str, Any]] = {}  # the workers when there last were any
         self.present: Collection[str] = ()
-        self.health = Health(reporter)
+        self.silent: set[str] = set()
+        self._probes: dict[str, Any] = {}  # empty tasks, which finish once a thread is free
+        self._newest = 0.0, time.monotonic()  # heartbeat, by the scheduler's clock and by ours
         self._device, self._expects_gpu = "cpu", False
         self._gpus: dict[str, str] = {}  # of each worker that has answered; empty for none
         self._asked: dict[str, Future[dict[str, Any]]] = {}  # newcomers, for their GPUs
@@ -44,12 +49,9 @@ class WorkerPool:
         return tuple(address for address in self.present if self._gpus.get(address))
 
     @property
-    def silent(self) -> set[str]:
-        return self.health.silent
-
-    @property
     def shunned(self) -> set[str]:
-        return self.health.shunned
+        """The workers that get nothing done."""
+        return self.silent | self._probes.keys()
 
     def choose(self, device: str) -> None:
         """From now on, place the model's work as --device asks."""
@@ -71,7 +73,8 @@ class WorkerPool:
             )
 
     def room(self, address: str) -> WorkerMemory:
-        return WorkerMemory.of(self.known[address], bool(self._gpus.get(address)))
+        worker, on_gpu = self.known[address], bool(self._gpus.get(address))
+        return WorkerMemory(worker["memory_limit"] or math.inf, worker["nthreads"], on_gpu)
 
     def for_model(self) -> Addresses:
         """The workers with a GPU. If all have gone, their replacements are awaited for a while."""
@@ -93,8 +96,7 @@ class WorkerPool:
         """Shun each until it has a thread free."""
         for address in addresses:
             with placed("probe", [address]):
-                probe = self.client.submit(int, key=new_key("probe"), priority=1)
-            self.health.probes[address] = probe
+                self._probes[address] = self.client.submit(int, key=new_key("probe"), priority=1)
 
     def ask(
         self, function: Callable[..., Any], *args: Any, workers: Addresses = ()
@@ -118,9 +120,6 @@ class WorkerPool:
             if any(x in self.silent or x not in self.present for x in addresses):
                 return False
         return True
-
-    def have_left(self, addresses: Addresses) -> bool:
-        return bool(addresses) and not any(address in self.present for address in addresses)
 
     def check_awake(self, addresses: Addresses) -> None:
         """A worker that Dask has paused for its memory, with nothing running, may never go on."""
@@ -146,10 +145,13 @@ class WorkerPool:
             raise scheduler_gone()
         present = self.client.scheduler_info(n_workers=-1)["workers"]
         if not present and not self._is_waiting:
-            self.reporter.say(WAITING)
+            self.reporter.say("Waiting for a worker to join the cluster.")
+        for address in sorted(present.keys() ^ self.present) if self._looked else ():
+            log.info("The worker %s has %s.", address, "joined" if address in present else "left")
         self.present, self.known = present.keys(), present or self.known
         self._gpus = {address: gpu for address, gpu in self._gpus.items() if address in self.known}
-        self.health.update(present)
+        self._probes = {x: f for x, f in self._probes.items() if x in present and not f.done()}
+        self._find_silent({address: worker["last_seen"] for address, worker in present.items()})
         if self._device != "cpu":
             self._meet_newcomers()
         self._looked, self._is_waiting = time.monotonic(), not present
@@ -160,6 +162,18 @@ class WorkerPool:
             and not worker["metrics"].get("task_counts", {}).get("executing")
         }
         return bool(present)
+
+    def _find_silent(self, beats: dict[str, float]) -> None:
+        if (newest := max(beats.values(), default=0.0)) > self._newest[0]:
+            self._newest = newest, time.monotonic()
+        now = self._newest[0] + time.monotonic() - self._newest[1]
+        silent = {address for address, beat in beats.items() if now - beat > SILENCE_SECONDS}
+        if new := sorted(silent - self.silent):
+            are_all = silent == beats.keys()
+            then = "Waiting for a worker that answers." if are_all else "The others go on."
+            self.reporter.say(f"No answer from {listing(new, 5)} for {SILENCE_SECONDS:g} s. {then}")
+            log.warning("No heartbeat from %s.", listing(new, 5))
+        self.silent = silent
 
     def _meet_newcomers(self) -> None:
         """A GPU that fails counts as none."""
@@ -175,7 +189,7 @@ class WorkerPool:
     def _await_a_gpu(self) -> None:
         self.await_a_worker()  # an empty cluster may be in a queue for hours
         if not self.with_gpu:
-            self.reporter.say(WAITING_FOR_GPU)
+            self.reporter.say("Waiting for a worker with a GPU to join the cluster.")
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.with_gpu and time.monotonic() < deadline:
             time.sleep(LOOK_SECONDS / 10)

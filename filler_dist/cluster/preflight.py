@@ -33,9 +33,9 @@ class Preflight:
     lease: Lease | None = None
 
     def unseen(self, patience: float | None = None) -> str:
-        for place in self.sentinels:
-            if objects.describe(place, patience) is None:
-                return f"cannot see {place}"
+        for path in self.sentinels:
+            if objects.describe(path, patience) is None:
+                return f"cannot see {path}"
         return ""
 
     def check_sight(self) -> None:
@@ -57,13 +57,8 @@ class Preflight:
 
 def check_versions(ask: Ask, kind: type[Exception] = InputError) -> None:
     """Asked through the standard library, which a worker has whatever it lacks."""
-
-    def fault(found: Any) -> str:
-        if isinstance(found, Exception):
-            return f"cannot import filler-dist ({found}). Install it there."
-        return _version_fault(found, __version__)
-
-    _refuse(ask(pkgutil.resolve_name, "filler_dist:__version__"), fault, kind)
+    found = ask(pkgutil.resolve_name, "filler_dist:__version__")
+    _refuse(found, _version_fault, "cannot import filler-dist ({}). Install it there.", kind)
 
 
 def check_own_version(wanted: str) -> None:
@@ -72,20 +67,13 @@ def check_own_version(wanted: str) -> None:
 
 
 def check_needs(ask: Ask, needs: Preflight) -> None:
-    def fault(found: Any) -> str:
-        return f"cannot take a task ({found})." if isinstance(found, Exception) else found
-
-    _refuse(ask(_fault_of, pickle.dumps(needs), CHECK_SECONDS), fault, InputError)
+    _refuse(ask(_fault_of, pickle.dumps(needs), CHECK_SECONDS), str, "cannot take a task ({}).")
 
 
 def check_gpus(ask: Ask) -> dict[str, str]:
     """Each worker's GPU, which is empty where it has none."""
-
-    def fault(found: Any) -> str:
-        text = f"cannot use its GPU ({found}). Mend that, or use --device cpu."
-        return text if isinstance(found, Exception) else ""
-
-    _refuse(found := ask(own_gpu, CHECK_SECONDS), fault, InputError)
+    found = ask(own_gpu, CHECK_SECONDS)
+    _refuse(found, lambda gpu: "", "cannot use its GPU ({}). Mend that, or use --device cpu.")
     return found
 
 
@@ -107,18 +95,20 @@ async def _fault_of(needs: bytes, seconds: float) -> str:
     return await asyncio.wait_for(asyncio.to_thread(lambda: pickle.loads(needs).fault()), seconds)
 
 
-def _version_fault(found: str, wanted: str) -> str:
+def _version_fault(found: str, wanted: str = __version__) -> str:
     fault = f"has filler-dist {found}, and the client has {wanted}. Install the same on both."
     return "" if found == wanted else fault
 
 
-def _refuse(answers: dict[str, Any], fault: Callable[[Any], str], kind: type[Exception]) -> None:
+def _refuse(
+    answers: dict[str, Any], fault: Callable[[Any], str], failed: str, kind: type = InputError
+) -> None:
+    """`fault` finds what is wrong with an answer, and `failed` is the text for an exception."""
     by_fault = defaultdict(list)
     for address, answer in sorted(answers.items()):
-        if text := fault(answer):
+        if text := failed.format(answer) if isinstance(answer, Exception) else fault(answer):
             by_fault[text].append(address)
     if by_fault:
         whose = ("The worker {} {}", "Each of the workers {} {}")
-        raise kind(
-            " ".join(whose[len(x) > 1].format(listing(x, 5), text) for text, x in by_fault.items())
-        )
+        lines = (whose[len(x) > 1].format(listing(x, 5), text) for text, x in by_fault.items())
+        raise kind(" ".join(lines))

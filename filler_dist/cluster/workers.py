@@ -14,12 +14,11 @@ from distributed.client import ClosedClientError
 
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, payloads, preflight
-from filler_dist.cluster.batches import Batched, batched
-from filler_dist.cluster.fit_task import FitTask
-from filler_dist.cluster.placement import new_key, placed
+from filler_dist.cluster.batches import batched, run_batch
+from filler_dist.cluster.calls import new_key, placed
 from filler_dist.cluster.pool import LOOK_SECONDS, Addresses, WorkerPool, scheduler_gone
 from filler_dist.cluster.stragglers import StragglerWatch, Submission, Task
-from filler_dist.cluster.worker_setup import prepare
+from filler_dist.cluster.worker_setup import hear_warnings, prepare
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError
 from filler_dist.methods.base import Progress
@@ -38,27 +37,29 @@ class Workers:
     """`device` is --device, or "cpu" for a job that runs no model."""
 
     def __init__(self, client: Client, reporter: Reporter, device: str = "cpu") -> None:
-        self.client, self.reporter, self.roster = client, reporter, WorkerPool(client, reporter)
+        self.client, self.reporter, self.pool = client, reporter, WorkerPool(client, reporter)
         with self._connected():
-            if link := _dashboard(client):
-                reporter.say(f"Dashboard: {link}")
+            with suppress(KeyError):  # the scheduler runs without one
+                if link := client.dashboard_link:
+                    reporter.say(f"Dashboard: {link}")
+            hear_warnings(client)
             # An adaptive cluster starts a worker only for a task, and keeps one for its result.
             with placed("start", ()):
                 self._anchor = client.submit(bytes, 1, key=new_key("start"))
-            self.roster.await_a_worker()
+            self.pool.await_a_worker()
             preflight.check_versions(self.ask)
             self.ask(prepare)
-            self.roster.choose(device)
+            self.pool.choose(device)
 
     @property
     def info(self) -> list[dict[str, Any]]:
         """The workers when there last were any."""
-        return list(self.roster.known.values())
+        return list(self.pool.known.values())
 
     def ask(self, function: Callable[..., Any], *args: Any) -> dict[str, Any]:
         """What a quick function gives on each worker that answers."""
         with self._connected():
-            return self.roster.ask(function, *args)
+            return self.pool.ask(function, *args)
 
     def vet(self, needs: preflight.Preflight) -> None:
         preflight.check_needs(self.ask, needs)
@@ -67,7 +68,7 @@ class Workers:
         """The memory of a task that any worker may get. Beside GPUs, the others load no torch."""
         if task_bytes := tuning().task_bytes:
             return Budget(task_bytes)
-        rooms = list(map(self.roster.room, self.roster.known))
+        rooms = list(map(self.pool.room, self.pool.known))
         has_gpus = any(room.on_gpu for room in rooms)
         budgets = (room.budget(room.on_gpu if has_gpus else with_torch) for room in rooms)
         return min(budgets, key=lambda budget: (budget.task_bytes, budget.threads))
@@ -75,15 +76,15 @@ class Workers:
     def sample_bytes(self, width: int) -> float:
         """The largest sample of rows this wide that the fit has room for. May be negative."""
         with self._connected():
-            trainers = self.roster.for_model() or self.roster.known
-        return min(self.roster.room(address).sample_bytes(width) for address in trainers)
+            trainers = self.pool.for_model() or self.pool.known
+        return min(self.pool.room(address).sample_bytes(width) for address in trainers)
 
     def training_threads(self) -> int:
         """The cores of one worker, not of the cluster: weights depend on their number."""
         with self._connected():
             # Asked anew, as dask-cuda pins a worker once it runs.
-            while not (cores := self.roster.ask(cpu_count, workers=self.roster.for_model())):
-                self.roster.await_a_worker()
+            while not (cores := self.pool.ask(cpu_count, workers=self.pool.for_model())):
+                self.pool.await_a_worker()
         return min(*cores.values(), MOST_TRAINING_THREADS)
 
     def map(
@@ -95,32 +96,31 @@ class Workers:
         done: int = 0,
         each: int | None = None,
         runs_model: bool = False,
-        bundle: int = 1,
+        batch: int = 1,
     ) -> Iterator[T]:
         """Yield `work(item)` for each item, in order. Items are drawn only as tasks finish.
 
         `done` of the `count` were done before. `each` limits the tasks for each worker, and
-        `bundle` the items for each task.
+        `batch` the items for each task.
         """
-        client, entry, whole = self.client, payloads.entry(), payloads.wrap(Batched(work))
+        client, whole = self.client, payloads.wrap(partial(run_batch, work))
+        start = partial(client.submit, payloads.entry())
         window = partial(self._window, each, runs_model)
         running: deque[Task] = deque()
-        watch = StragglerWatch(self.roster, name, runs_model)
+        watch = StragglerWatch(self.pool, name, runs_model)
         setups: dict[Addresses, Future] = {}
 
         def submit(number: int, item: bytes, avoided: Collection[str]) -> Submission:
-            addresses = self.roster.among(self.roster.for_model() if runs_model else (), avoided)
+            addresses = self.pool.among(self.pool.for_model() if runs_model else (), avoided)
             # A copy carries its work, since a setup may be what holds its task up.
             needs = None if len(whole) <= CARRIED_BYTES or avoided else setup(number, addresses)
             with placed(name, addresses):
-                future = client.submit(
-                    entry, needs or whole, item, key=new_key(name), priority=-number
-                )
+                future = start(needs or whole, item, key=new_key(name), priority=-number)
             return Submission(future, addresses, needs)
 
         def setup(number: int, addresses: Addresses) -> Future:
             # Dask starts a task where its input is, so each worker has a setup.
-            homes = addresses or tuple(self.roster.known)
+            homes = addresses or tuple(self.pool.known)
             home = (homes[number % len(homes)],)
             if home not in setups or setups[home].status == "error":
                 # Unlike scattered data, a task's result is made again if its worker dies.
@@ -137,7 +137,7 @@ class Workers:
 
         with self._connected(), self.reporter.stage(name.capitalize(), "blocks", done) as advance:
             try:
-                for number, item in enumerate(batched(items, count - done, bundle, window)):
+                for number, item in enumerate(batched(items, count - done, batch, window)):
                     running.append(Task(partial(submit, number, payloads.wrap(item))))
                     while len(running) >= window():
                         yield from oldest()
@@ -161,10 +161,9 @@ class Workers:
         self, work: Callable[[Any, Progress], T], sample: Any, threads: int | None = None
     ) -> T:
         """Run `work(sample, progress)` on one worker, with the cores that the others leave idle."""
-        client, topic = self.client, new_key("fit")
-        training = payloads.wrap(FitTask(work, topic, threads or self.training_threads()))
-
-        watch = StragglerWatch(self.roster, "fit", runs_model=True)
+        client, topic, threads = self.client, new_key("fit"), threads or self.training_threads()
+        training = payloads.wrap(partial(payloads.run_fit, work, topic, threads))
+        watch = StragglerWatch(self.pool, "fit", runs_model=True)
 
         def submit(avoided: Collection[str]) -> Submission:
             data, addresses = self._send(sample, avoided)
@@ -189,24 +188,24 @@ class Workers:
 
     def _send(self, sample: Any, avoided: Collection[str]) -> tuple[Future, Addresses]:
         """Put a sample on one of the workers that may train on it."""
-        roster = self.roster
+        pool = self.pool
         while True:
-            roster.await_a_worker()
-            roster.check_awake(addresses := roster.among(roster.for_model(), avoided))
-            if not (takers := [x for x in addresses or roster.present if x not in roster.silent]):
+            pool.await_a_worker()
+            pool.check_awake(addresses := pool.among(pool.for_model(), avoided))
+            if not (takers := [x for x in addresses or pool.present if x not in pool.silent]):
                 time.sleep(LOOK_SECONDS / 10)
                 continue
             scatter = partial(self.client.scatter, [sample], takers, hash=False, direct=False)
             with suppress(OSError, KeyError):  # these say that its worker has just died
-                if roster.is_answered(call := calls.start(self.client, scatter), takers):
+                if pool.is_answered(call := calls.start(self.client, scatter), takers):
                     return call.result()[0], addresses
 
     def _result(self, task: Task, watch: StragglerWatch, window: Iterable[Task] = ()) -> Any:
         for attempt in range(RESUBMISSIONS + 1):
             if attempt:
-                self.roster.look()
+                self.pool.look()
                 for lost in [task, *(x for x in window if x is not task and self._is_stranded(x))]:
-                    lost.again()
+                    lost.again("is stranded" if self._is_stranded(lost) else "was lost")
             try:
                 result = self._wait(task, watch, window)
             except (KilledWorker, CancelledError) as error:
@@ -241,14 +240,15 @@ class Workers:
                 else:
                     watch.ended(task, fetches[fetch])
                     return result
-            self.roster.look()
-            self.roster.check_awake(task.submissions[-1].addresses)
+            self.pool.look()
+            self.pool.check_awake(task.submissions[-1].addresses)
             watch.rescue(task, window)
         raise CancelledError
 
     def _is_stranded(self, task: Task) -> bool:
         """Dask would hold it until a worker came back at one of those very addresses."""
-        have_left = all(self.roster.have_left(x.addresses) for x in task.submissions)
+        wanted = (x.addresses for x in task.submissions)
+        have_left = all(x and not any(one in self.pool.present for one in x) for x in wanted)
         return have_left and not task.is_done()
 
     def _drain(self, running: Iterable[Task], watch: StragglerWatch, error: Exception) -> None:
@@ -260,11 +260,11 @@ class Workers:
                     error.objects += [x for x in other.objects if x not in error.objects]
 
     def _window(self, each: int | None, runs_model: bool) -> int:
-        roster = self.roster
-        roster.refresh()
-        takers = (runs_model and roster.with_gpu) or roster.known
-        working = set(takers) - roster.shunned or takers
-        return sum(each or TASKS_PER_THREAD * roster.room(address).threads for address in working)
+        pool = self.pool
+        pool.refresh()
+        takers = (runs_model and pool.with_gpu) or pool.known
+        working = set(takers) - pool.shunned or takers
+        return sum(each or TASKS_PER_THREAD * pool.room(address).threads for address in working)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -274,10 +274,3 @@ class Workers:
             if self.client.status == "running":
                 raise
             raise scheduler_gone() from error
-
-
-def _dashboard(client: Client) -> str | None:
-    try:
-        return client.dashboard_link
-    except KeyError:  # the scheduler runs without one
-        return None

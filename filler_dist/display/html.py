@@ -1,8 +1,8 @@
 """HTML for a notebook's cell. Names come from the data, so the template escapes everything."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import jinja2
 
@@ -24,38 +24,21 @@ def templates_of(package: str) -> jinja2.Environment:
     )
 
 
-_environment = templates_of("filler_dist.display")
+TEMPLATES = templates_of("filler_dist.display")
 
 
-@dataclass(frozen=True)
-class HtmlTable:
+class HtmlTable(NamedTuple):
     title: str
     header: Sequence[str]
     rows: Iterable[Sequence[object]]  # drawn only as far as they are shown
     length: int
 
-    @property
-    def shown(self) -> Iterator[Sequence[object]]:
-        return islice(self.rows, SHOWN_ROWS)
-
-    @property
-    def hidden(self) -> int:
-        return max(0, self.length - SHOWN_ROWS)
-
-    @property
-    def is_open(self) -> bool:
-        return self.length <= OPEN_ROWS
-
 
 def view(headline: str, facts: Facts, tables: Iterable[HtmlTable] = ()) -> str:
     """A fact without a value is left out, and so is a table without rows."""
-    return _environment.get_template("view.html").render(
+    return TEMPLATES.get_template("view.html").render(
         headline=headline,
         facts=[(name, value) for name, value in facts if value],
-        tables=[table for table in tables if table.length],
+        tables=[(x, [*islice(x.rows, SHOWN_ROWS)]) for x in tables if x.length],
+        open_rows=OPEN_ROWS,
     )
-
-
-def bar(line: str, done: int, total: int) -> str:
-    """One stage's progress. A total of 0 is not known."""
-    return _environment.get_template("bar.html").render(line=line, done=done, total=total)

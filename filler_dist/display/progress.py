@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ class Reporter:
         `initial` units were done before. Reports count them; the rate and the time left do not.
         """
         cell = _Cell() if self.enabled and _in_notebook() else None
-        terminal = not cell and sys.stderr.isatty()
+        terminal, started = not cell and sys.stderr.isatty(), time.monotonic()
         with tqdm(
             desc=name,
             unit=f" {unit}",
@@ -51,10 +52,11 @@ class Reporter:
                 bar.total = total or None  # 0: not known
                 bar.bar_format = OPEN_LINE if not total else BAR if terminal else LINE
                 if cell:
-                    cell.counts = done, total
+                    cell.counts = {"done": done, "total": total}
                 bar.update(done - bar.n)
 
             yield advance
+        log.info("%s: took %.1f s", name, time.monotonic() - started)
 
 
 class _Lines:
@@ -77,14 +79,13 @@ class _Cell(_Lines):
     def __init__(self) -> None:
         from IPython.display import display
 
-        self.counts = 0, 0
+        self.counts = {"done": 0, "total": 0}
         # Placed now: reports may come from a thread whose output goes to an earlier cell.
         self.output = display({"text/plain": ""}, raw=True, display_id=True)
 
     def show(self, line: str) -> None:
-        self.output.update(
-            {"text/plain": line, "text/html": html.bar(line, *self.counts)}, raw=True
-        )
+        bar = html.TEMPLATES.get_template("bar.html").render(self.counts, line=line)
+        self.output.update({"text/plain": line, "text/html": bar}, raw=True)
 
 
 def _in_notebook() -> bool:

@@ -1,7 +1,7 @@
 """The options that say where and how a job runs, and not what it computes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -36,19 +36,18 @@ class Run:
     started: float
 
     @classmethod
-    def split(cls, options: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
-        rest, started = dict(options), time.monotonic()
+    def split(cls, arguments: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """From a public function's arguments: the run, and the settings that were given."""
+        given = {name: value for name, value in arguments.items() if value is not None}
 
-        def take(kind: type) -> Any:
-            given = {field.name: rest.pop(field.name, None) for field in fields(kind)}
-            return kind(**{name: value for name, value in given.items() if value is not None})
+        def take(kind: type) -> dict[str, Any]:
+            return {field.name: given[field.name] for field in fields(kind) if field.name in given}
 
-        reporter, place = (
-            Reporter(rest.pop("progress", True)),
-            PathResolver(rest.pop("storage_options", {})),
-        )
-        scratch = place(folder, "out") if (folder := rest.pop("scratch", None)) else None
-        return cls(take(Cluster), take(TextOptions), reporter, place, scratch, started), rest
+        cluster, text = Cluster(**take(Cluster)), TextOptions(**take(TextOptions))
+        reporter = Reporter(arguments.get("progress", True))
+        resolve = PathResolver(given.get("storage_options"))
+        scratch = resolve(folder, "out") if (folder := given.get("scratch")) else None
+        return cls(cluster, text, reporter, resolve, scratch, time.monotonic()), take(Settings)
 
     @property
     def seconds(self) -> float:

@@ -6,36 +6,27 @@ from typing import Any, Self
 
 from filler_dist.checkpoint.journal import Request
 from filler_dist.checkpoint.stages import StageProgress
-from filler_dist.display import html
-from filler_dist.display.text import Printed, count, facts, printable
+from filler_dist.display.text import count
 from filler_dist.errors import listing
 from filler_dist.pipeline.verify import Findings
-
-
-class Audit(Printed):
-    """A headline and facts."""
-
-    def __str__(self) -> str:
-        return "\n".join([printable(self._headline()), *facts(self._facts())])
-
-    def _repr_html_(self) -> str:
-        return html.view(self._headline(), self._facts())
-
-    def _headline(self) -> str:
-        raise NotImplementedError
-
-    def _facts(self) -> Iterator[tuple[str, object]]:
-        raise NotImplementedError
+from filler_dist.results.views import Result
 
 
 @dataclass(frozen=True)
-class Status(Audit):
+class Status(Result):
+    """What `status` found. `str()` gives the command's text, and `to_dict()` its JSON.
+
+    `state` is running, stopped or finished. `holder` has a running job's host and process. `input`
+    is the unfinished job's, and `stages` are those that it has begun, with their blocks `done` and
+    `total`. `summary` is the finished output's, which a job may be about to replace.
+    """
+
     output: str
-    state: str  # running, stopped or finished
-    holder: dict[str, Any] | None  # the host and process of a running job
-    input: str | None  # of the unfinished job
-    stages: list[dict[str, Any]]  # those that it has begun, with their blocks: done and total
-    summary: dict[str, Any] | None  # of the finished output, which a job may be about to replace
+    state: str
+    holder: dict[str, Any] | None
+    input: str | None
+    stages: list[dict[str, Any]]
+    summary: dict[str, Any] | None
 
     @classmethod
     def of(
@@ -55,11 +46,9 @@ class Status(Audit):
     def _headline(self) -> str:
         if who := self.holder:
             return f"{self.output} is being written by process {who['pid']} on {who['host']}."
-        if self.state == "stopped":
-            return (
-                f"The job for {self.output} has stopped unfinished. The same command carries it on."
-            )
-        return f"{self.output} is finished."
+        if self.state == "finished":
+            return f"{self.output} is finished."
+        return f"The job for {self.output} has stopped unfinished. The same command carries it on."
 
     def _facts(self) -> Iterator[tuple[str, object]]:
         yield "Input", self.input
@@ -71,21 +60,25 @@ class Status(Audit):
             yield "Meanwhile", "a finished output is in place"
         elif summary:
             yield "Method", summary["method"]
-            yield (
-                "Filled",
-                "gaps" in summary and f"{summary['filled']:,} of {count(summary['gaps'], 'gap')}",
-            )
+            if "gaps" in summary:
+                yield "Filled", f"{summary['filled']:,} of {count(summary['gaps'], 'gap')}"
 
 
 @dataclass(frozen=True)
-class Verification(Audit):
+class Verification(Result):
+    """What `verify` found. `str()` gives the command's text, and `to_dict()` its JSON.
+
+    It is `ok` if there are no `faults`. `observed` cells were compared, `filled` gaps were found
+    filled, and `left` counts the gaps that stay, by reason. `unchecked` is what was not compared.
+    """
+
     input: str
     output: str
     ok: bool
     faults: list[str]
-    observed: int  # cells that were compared
+    observed: int
     filled: int
-    left: dict[str, int]  # gaps that stay, by reason
+    left: dict[str, int]
     unchecked: list[str]
     seconds: float
 

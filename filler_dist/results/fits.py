@@ -18,25 +18,25 @@ NOTABLE_DRIFT = 1.25
 
 @dataclass(frozen=True)
 class FitReport:
-    """One group of variables, and how well its fit did on cells that were held back."""
+    """One group of variables, and how well its fit did in validation."""
 
     variables: list[str]
     method: str
     sample_dims: list[str]
     features: int
     training_rows: int
-    check: dict[str, Any] | None
+    check: dict[str, Any] | None  # the validation, under the name that outputs store
     uncertainty: bool = False  # whether standard deviations were asked for
     tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
-        check = describe_validation(fit.validation, layout.titles) if fit.validation else None
+        found = describe_validation(fit.validation, layout.titles) if fit.validation else None
         variables, dims = [part.variable.name for part in layout.parts], [*layout.sizes]
         has_std = any(Std.applies(layout, part) for part in layout.parts)
         tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
         return cls(
-            variables, fit.method, dims, layout.width, fit.training_rows, check, has_std, tiles
+            variables, fit.method, dims, layout.width, fit.training_rows, found, has_std, tiles
         )
 
     def __str__(self) -> str:
@@ -47,10 +47,10 @@ class FitReport:
         material = f"tiles of {side} x {side}" if side else count(self.training_rows, "row")
         trained = f"{self.method} on {material}"
         if not (check := self.check):
-            yield f"{trained}, too few to hold any cells back for a check"
+            yield f"{trained}, too few to hold any cells out for validation"
         else:
             yield (
-                f"{trained}. Its error on {count(check['cells'], 'held-back cell')} is "
+                f"{trained}. Its error on {count(check['cells'], 'validation cell')} is "
                 f"{check['error']:.3g}, the mean's {check['mean_error']:.3g} "
                 f"(RMSE, in {check['unit']})"
             )
@@ -68,23 +68,23 @@ class FitReport:
                 yield "It is no better than the mean"
         if self.uncertainty:
             yield (
-                f"Fill ± {Z} std covers {check['coverage']:.1%} of the held-back cells"
+                f"Fill ± {Z} std covers {check['coverage']:.1%} of the validation cells"
                 if check and check["coverage"] is not None
-                else "Too little was held back to measure what std covers"
+                else "Too little was held out to measure what std covers"
             )
 
 
 def describe_validation(
-    check: Validation, titles: Callable[[Iterable[int]], list[str]]
+    found: Validation, titles: Callable[[Iterable[int]], list[str]]
 ) -> dict[str, Any]:
     """With its columns by their titles."""
 
     def by_title(by_column: dict[int, Any]) -> dict[str, Any]:
         return dict(zip(titles(by_column), by_column.values(), strict=True))
 
-    errors = by_title(check.columns).items()
+    errors = by_title(found.columns).items()
     columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
-    return asdict(check) | {"columns": columns, "drift": by_title(check.drift)}
+    return asdict(found) | {"columns": columns, "drift": by_title(found.drift)}
 
 
 def tile_text(tiles: dict[str, Any]) -> str:

@@ -7,8 +7,8 @@ from typing import Any, Self
 from dask.utils import format_bytes
 
 from filler_dist.blocks.plan import Plan
-from filler_dist.display import html
-from filler_dist.display.text import Printed, count, facts, figure, printable, table
+from filler_dist.display.html import HtmlTable
+from filler_dist.display.text import count, facts, figure, printable, table
 from filler_dist.errors import listing
 from filler_dist.layouts.base import Layout
 from filler_dist.layouts.scan import ColumnStats
@@ -16,6 +16,7 @@ from filler_dist.pipeline.fit import fit_means
 from filler_dist.pipeline.workload import Workload
 from filler_dist.results.fits import tile_text
 from filler_dist.results.summary import gap_facts, gap_rules
+from filler_dist.results.views import Result
 from filler_dist.source import CATEGORY, NUMBER
 
 SHOWN_COLUMNS = 60  # of more, the text shows the first few
@@ -24,15 +25,19 @@ COLUMN = ("column", "role", "gaps", "mean or most frequent")
 
 
 @dataclass(frozen=True)
-class Inspection(Printed):
-    """`str()` gives the command's text, and `to_dict()` its JSON, which has every column."""
+class Inspection(Result):
+    """What `inspect` found. `str()` gives the command's text, and `to_dict()` its JSON.
+
+    `variables` has each one's shape, chunks, role and gap rule, and `columns` each one's role, gaps
+    and mean. `plans` says how each group would be cut up, and `obstacles` what would stop `impute`.
+    """
 
     input: str
     is_table: bool
     variables: list[dict[str, Any]]
     columns: list[dict[str, Any]]
     plans: list[dict[str, Any]]
-    obstacles: list[str]  # what would stop `impute`
+    obstacles: list[str]
 
     @classmethod
     def of(cls, name: str, work: Workload, scans: list[ColumnStats], obstacles: list[str]) -> Self:
@@ -56,13 +61,15 @@ class Inspection(Printed):
         described = [_plan(group.layout, group.plan, scan) for group, scan in pairs]
         return cls(name, source.is_table, variables, columns, described, obstacles)
 
-    def _repr_html_(self) -> str:
+    def _headline(self) -> str:
+        return self.input
+
+    def _tables(self) -> list[HtmlTable]:
         variables, columns = [] if self.is_table else self.variables, self._listed_columns()
-        tables = [
-            html.HtmlTable("Variables", VARIABLE, map(_variable_cells, variables), len(variables)),
-            html.HtmlTable("Columns", COLUMN, map(_column_cells, columns), len(columns)),
+        return [
+            HtmlTable("Variables", VARIABLE, map(_variable_cells, variables), len(variables)),
+            HtmlTable("Columns", COLUMN, map(_column_cells, columns), len(columns)),
         ]
-        return html.view(self.input, self._facts(), tables)
 
     def __str__(self) -> str:
         lines = [printable(self.input), ""]
@@ -90,9 +97,8 @@ class Inspection(Printed):
         yield from (("To settle", obstacle) for obstacle in self.obstacles)
 
 
-def _columns(layout: Layout, scan: ColumnStats) -> list[dict[str, Any]]:
+def _columns(layout: Layout, scan: ColumnStats) -> Iterator[dict[str, Any]]:
     means, seen = fit_means(layout, scan).means[0], scan.statistics.count > 0
-    columns = []
     for part in layout.parts:
         for column in range(part.span.start, part.span.stop):
             typical: Any = float(means[column]) if seen[column] else None
@@ -101,15 +107,12 @@ def _columns(layout: Layout, scan: ColumnStats) -> list[dict[str, Any]]:
             is_category = layout.categorical[column]
             role = CATEGORY if is_category else "whole number" if scan.whole[column] else NUMBER
             role = role if seen[column] else "never observed"
-            columns.append(
-                {
-                    "name": part.columns.title(column - part.span.start),
-                    "role": role if layout.used[column] else "not used",
-                    "gaps": int(scan.gaps[column]),
-                    "most_frequent" if is_category else "mean": typical,
-                }
-            )
-    return columns
+            yield {
+                "name": part.columns.title(column - part.span.start),
+                "role": role if layout.used[column] else "not used",
+                "gaps": int(scan.gaps[column]),
+                "most_frequent" if is_category else "mean": typical,
+            }
 
 
 def _plan(layout: Layout, plan: Plan, scan: ColumnStats) -> dict[str, Any]:

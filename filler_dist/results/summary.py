@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.display.text import Printed, count, facts, figure, printable
+from filler_dist.display.html import HtmlTable
+from filler_dist.display.text import count, figure
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.layouts.base import Layout
@@ -15,29 +16,37 @@ from filler_dist.methods.nn.gpus import count_kinds, kind_of
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fill import FillCounts
-from filler_dist.results import views
 from filler_dist.results.fits import FitReport, tile_text
+from filler_dist.results.views import ERRORS, Result
 from filler_dist.stats.skips import Skip
 
 
 @dataclass(frozen=True)
-class FitSummary(Printed):
-    """What `fit` did. `str()` gives the command's text, and `to_dict()` its JSON."""
+class FitSummary(Result):
+    """What `fit` did. `str()` gives the command's text, and `to_dict()` its JSON.
+
+    `gap_rules` says what counted as a gap, by variable, and `copied` which variables are not
+    filled, and why. Fills are drawn from the columns in `informed_by`. `never_observed` columns
+    stay missing, `mean_columns` get the mean since the method did no better, `circular` ones are
+    angles, and `blank_at` has those that are blank at one level of another. `fits` has each fit's
+    validation error. `workers` and `seconds` are of this run, which did nothing if the job was
+    `already_finished`.
+    """
 
     input: str
     output: str
     method: str
     model_sha256: str
-    gap_rules: dict[str, list[str]]  # by variable
+    gap_rules: dict[str, list[str]]
     informed_by: list[str]
     never_observed: list[str]
-    mean_columns: list[str]  # where `guided` did no better than the mean, and gives the mean
-    copied: dict[str, str]  # the variables that are not filled, and why
+    mean_columns: list[str]
+    copied: dict[str, str]
     fits: list[FitReport]
     devices: list[str]
     workers: int
     seconds: float
-    already_finished: bool  # the command found nothing to do
+    already_finished: bool
     # The fields that an output of an earlier release lacks have defaults.
     circular: list[str] = field(default_factory=list, kw_only=True)
     blank_at: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
@@ -47,27 +56,20 @@ class FitSummary(Printed):
         cls, saved: dict[str, Any], source: object, target: object, seconds: float, workers: int = 0
     ) -> Self:
         """From the fields that an output keeps. With no workers, this run only found it."""
-        fits = [FitReport(**fit) for fit in saved["fits"]]
-        run: dict[str, Any] = {
-            "fits": fits,
-            "workers": workers,
-            "seconds": seconds,
-            "already_finished": not workers,
-        }
-        return cls(**saved | run, input=str(source), output=str(target))
-
-    def __str__(self) -> str:
-        return "\n".join([printable(self._verdict()), *facts(self._facts())])
-
-    def _repr_html_(self) -> str:
-        return views.summary(self._verdict(), self._facts(), self.fits)
-
-    def _verdict(self) -> str:
-        if self.already_finished:
-            return f"Nothing to do: {self.output} is already finished. {self._headline()}"
-        return self._headline()
+        saved = saved | {"fits": [FitReport(**fit) for fit in saved["fits"]]}
+        saved |= {"workers": workers, "seconds": seconds, "already_finished": not workers}
+        return cls(**saved, input=str(source), output=str(target))
 
     def _headline(self) -> str:
+        idle = f"Nothing to do: {self.output} is already finished. "
+        return idle + self._deed() if self.already_finished else self._deed()
+
+    def _tables(self) -> list[HtmlTable]:
+        errors = (pair for fit in self.fits if fit.check for pair in fit.check["columns"].items())
+        rows = [(name, f"{x['error']:.3g}", f"{x['mean_error']:.3g}") for name, x in errors]
+        return [HtmlTable("Columns", ("column", *ERRORS), rows, len(rows))]
+
+    def _deed(self) -> str:
         return f"Fitted {self.method} to {self.input}, and saved it as {self.output}."
 
     def _facts(self) -> Iterator[tuple[str, object]]:
@@ -84,10 +86,8 @@ class FitSummary(Printed):
             yield "Always blank", _skip_text(**skip)
         yield "Never observed", self.never_observed and listing(self.never_observed)
         yield from self._outcome()
-        copied = (
-            f"{listing(names, most=6)} ({why})" for why, names in _invert(self.copied).items()
-        )
-        yield "Not filled", "; ".join(copied)
+        copied = _invert(self.copied).items()
+        yield "Not filled", "; ".join(f"{listing(names, most=6)} ({why})" for why, names in copied)
         where = f"{count(self.workers, 'worker')} ({listing(count_kinds(self.devices))})"
         yield "Time", self.workers and f"{self.seconds:,.1f} s on {where}"
 
@@ -97,7 +97,12 @@ class FitSummary(Printed):
 
 @dataclass(frozen=True)
 class Summary(FitSummary):
-    """What `impute` did. Every gap is either `filled`, or `left` under one reason."""
+    """What `impute` did, beside all that a `FitSummary` has.
+
+    Each of the `gaps` among the `cells` is either `filled`, or counted in `left` under one reason.
+    `rows` and `discarded_rows` are of the largest variable. Columns in `mostly_filled` are over
+    half fills. The output has this `format`, and holds z-scores if `standardized`.
+    """
 
     rows: int
     cells: int
@@ -107,9 +112,9 @@ class Summary(FitSummary):
     discarded_rows: int
     mostly_filled: list[str]
     standardized: bool
-    format: str | None = None  # of the output
+    format: str | None = None
 
-    def _headline(self) -> str:
+    def _deed(self) -> str:
         if not self.gaps:
             verb = "standardized into" if self.standardized else "copied to"
             return f"{self.input} has no gaps, so it was {verb} {self.output}."

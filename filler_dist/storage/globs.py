@@ -16,13 +16,13 @@ def matches(pattern: AnyPath) -> list[AnyPath]:
     return [folder.joinpath(*inner) for inner in set(found) if inner]
 
 
-def would_match(pattern: AnyPath, place: AnyPath) -> bool:
-    """Whether the pattern finds the place, or a folder that holds it, once that is there."""
+def would_match(pattern: AnyPath, path: AnyPath) -> bool:
+    """Whether the pattern finds the path, or a folder that holds it, once that is there."""
     folder, parts = split(pattern)
-    top, path = identity(folder), identity(place)
-    if not parts or not path.startswith(top):
+    top, whole = identity(folder), identity(path)
+    if not parts or not whole.startswith(top):
         return False
-    way = tuple(path.removeprefix(top).split("/")[:-1])
+    way = tuple(whole.removeprefix(top).split("/")[:-1])
 
     def names(inner: Parts) -> list[str]:
         if inner != way[: len(inner)]:

@@ -37,16 +37,11 @@ def check_apart(target: AnyPath, inputs: Iterable[AnyPath]) -> None:
 
 def _relation(target: AnyPath, source: AnyPath) -> str:
     ours, theirs = identity(target), identity(source)
-    if ours == theirs or _is_same_file(target, source):
+    # One file may have two paths by a hard link, a second mount, or a disk that ignores case.
+    files = [x for x in (target, source) if isinstance(x, Path) and x.exists()]
+    if ours == theirs or (len(files) == 2 and files[0].samefile(files[1])):
         return "is"
     return "holds" if theirs.startswith(ours) else "lies inside" if ours.startswith(theirs) else ""
-
-
-def _is_same_file(one: AnyPath, other: AnyPath) -> bool:
-    """By a hard link, a second mount, or a disk that ignores case."""
-    if isinstance(one, Path) and isinstance(other, Path):
-        return one.exists() and other.exists() and one.samefile(other)
-    return False
 
 
 def _links_in(source: AnyPath, target: AnyPath) -> Iterator[Path]:

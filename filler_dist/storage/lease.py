@@ -7,7 +7,7 @@ from filler_dist.errors import JobError, StorageError
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
-TRUST_SECONDS = 1.0  # how long one look at the claim serves
+TRUST_SECONDS = 1.0  # how long one look at the lease serves
 
 
 @dataclass
@@ -33,9 +33,9 @@ class Lease:
             )
         self._seen = now
 
-    def write(self, place: AnyPath, data: bytes | memoryview) -> None:
+    def write(self, path: AnyPath, data: bytes | memoryview) -> None:
         try:
-            objects.write(place, data, self.folder, self.check_lately)
+            objects.write(path, data, self.folder, self.check_lately)
         except StorageError:
             self.check()
             raise

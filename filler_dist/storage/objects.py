@@ -29,6 +29,7 @@ from filler_dist.storage.retry import retried
 T = TypeVar("T")
 
 FIRST_CONTACT_SECONDS = 5  # a mistyped endpoint is not worth a minute's wait
+ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 BATCH = 1000
 THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds for each
 # What each kind of store calls the thing that changes with an object's content.
@@ -50,29 +51,28 @@ def each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-@contextmanager
-def _unless_absent(place: AnyPath) -> Iterator[None]:
-    check_literal(place)
-    try:
-        yield
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        pass
-    except Exception as error:
-        if not web.may_be_absent(place, error):
+def _look(verb: str, path: AnyPath, ask: Callable[[], T], patience: float | None) -> T | None:
+    """The answer to a request, or None if nothing is there."""
+
+    def attempt() -> T | None:
+        try:
+            return ask()
+        except Exception as error:
+            if isinstance(error, ABSENT) or web.may_be_absent(path, error):
+                return None
             raise
 
+    check_literal(path)
+    return retried(verb, path, attempt, patience)
 
-def read(place: AnyPath) -> bytes | None:
-    def attempt() -> bytes | None:
-        with _unless_absent(place):
-            return place.read_bytes() if isinstance(place, Path) else place.fs.cat_file(place.path)
-        return None
 
-    return retried("read", place, attempt)
+def read(path: AnyPath) -> bytes | None:
+    get = path.read_bytes if isinstance(path, Path) else lambda: path.fs.cat_file(path.path)
+    return _look("read", path, get, None)
 
 
 def write(
-    place: AnyPath,
+    path: AnyPath,
     data: bytes | memoryview,
     drafts: AnyPath | None = None,
     check: Callable[[], None] = lambda: None,
@@ -81,12 +81,12 @@ def write(
 
     def attempt() -> None:
         check()
-        if isinstance(place, Path):
-            _write_file(place, data, drafts if isinstance(drafts, Path) else None)
+        if isinstance(path, Path):
+            _write_file(path, data, drafts if isinstance(drafts, Path) else None)
         else:
-            _put(place, lambda path: place.fs.pipe_file(path, bytes(data)), drafts)
+            _put(path, lambda key: path.fs.pipe_file(key, bytes(data)), drafts)
 
-    retried("write", place, attempt)
+    retried("write", path, attempt)
 
 
 def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> None:
@@ -106,96 +106,92 @@ def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> No
         raise
 
 
-def _put(place: UPath, send: Callable[[str], object], drafts: Any = None) -> None:
-    check_literal(place)
-    if isinstance(place, CloudPath):  # it has no folders, and an upload is atomic
-        send(place.path)
+def _put(path: UPath, send: Callable[[str], object], drafts: Any = None) -> None:
+    check_literal(path)
+    if isinstance(path, CloudPath):  # it has no folders, and an upload is atomic
+        send(path.path)
         return
-    draft = (drafts or place.parent) / f".{uuid.uuid4().hex}.draft"
-    for folder in {draft.parent.path, place.parent.path}:
-        place.fs.makedirs(folder, exist_ok=True)
+    draft = (drafts or path.parent) / f".{uuid.uuid4().hex}.draft"
+    for folder in {draft.parent.path, path.parent.path}:
+        path.fs.makedirs(folder, exist_ok=True)
     send(draft.path)
-    if type(place.fs).mv is AbstractFileSystem.mv:  # it has no rename of its own
-        place.fs.cp_file(draft.path, place.path)
-        place.fs.rm_file(draft.path)
+    if type(path.fs).mv is AbstractFileSystem.mv:  # it has no rename of its own
+        path.fs.cp_file(draft.path, path.path)
+        path.fs.rm_file(draft.path)
     else:
-        place.fs.mv(draft.path, place.path)
+        path.fs.mv(draft.path, path.path)
 
 
-def publish(file: Path, place: AnyPath) -> None:
-    """Move a finished local file to its place, in one step."""
+def publish(file: Path, path: AnyPath) -> None:
+    """Move a finished local file to its path, in one step."""
 
     def attempt() -> None:
-        if not isinstance(place, Path):
-            _put(place, partial(place.fs.put_file, str(file)))
+        if not isinstance(path, Path):
+            _put(path, partial(path.fs.put_file, str(file)))
             return
         with file.open("rb") as finished:
-            access.inherit(file, place)
+            access.inherit(file, path)
             os.fsync(finished.fileno())
-        file.replace(place)
+        file.replace(path)
 
-    retried("write", place, attempt)
+    retried("write", path, attempt)
 
 
-def fetch(place: AnyPath, folder: Path) -> Path:
+def fetch(path: AnyPath, folder: Path) -> Path:
     """A local file with the object's content: itself, or a copy in `folder`."""
-    if isinstance(place, Path):
-        return place
+    if isinstance(path, Path):
+        return path
     folder.mkdir(parents=True, exist_ok=True)
-    retried("read", place, partial(place.fs.get_file, place.path, str(folder / place.name)))
-    return folder / place.name
+    retried("read", path, partial(path.fs.get_file, path.path, str(folder / path.name)))
+    return folder / path.name
 
 
 @contextmanager
-def local_copy(place: AnyPath) -> Iterator[Path]:
-    if isinstance(place, Path):
-        yield place
+def local_copy(path: AnyPath) -> Iterator[Path]:
+    if isinstance(path, Path):
+        yield path
         return
     with tempfile.TemporaryDirectory(prefix="filler-") as folder:
-        yield fetch(place, Path(folder))
+        yield fetch(path, Path(folder))
 
 
-def describe(place: AnyPath, patience: float | None = None) -> Entry | None:
-    """The object at a place. A folder is none."""
+def describe(path: AnyPath, patience: float | None = None) -> Entry | None:
+    """The object at a path. A folder is none."""
 
-    def attempt() -> Entry | None:
-        with _unless_absent(place):
-            if isinstance(place, Path):
-                return _file_entry(place.name, place.stat()) if place.is_file() else None
-            info = web.info(place) if web.is_web(place) else place.fs.info(place.path)
-            return _object_entry(place.name, info) if info["type"] == "file" else None
-        return None
+    def ask() -> Entry | None:
+        if isinstance(path, Path):
+            return _file_entry(path.name, path.stat()) if path.is_file() else None
+        info = web.info(path) if web.is_web(path) else path.fs.info(path.path)
+        return _object_entry(path.name, info) if info["type"] == "file" else None
 
-    return retried("reach", place, attempt, patience)
+    return _look("reach", path, ask, patience)
 
 
-def check_reach(place: AnyPath) -> None:
+def check_reach(path: AnyPath) -> None:
     """The first contact with a store. What fails here is the user's to fix."""
     try:
-        describe(place, FIRST_CONTACT_SECONDS)
+        describe(path, FIRST_CONTACT_SECONDS)
     except StorageError as error:
-        hint = "" if isinstance(place, Path) else " Check the URL, endpoint and credentials."
+        hint = "" if isinstance(path, Path) else " Check the URL, endpoint and credentials."
         raise InputError(f"{error.for_command}{hint}") from None
 
 
 def children(folder: AnyPath) -> list[str]:
-    def attempt() -> list[str]:
-        with _unless_absent(folder):
-            if isinstance(folder, Path):
-                return sorted(entry.name for entry in folder.iterdir())
-            paths = {path.rstrip("/") for path in folder.fs.ls(folder.path, detail=False)}
-            names = (path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")})
-            return sorted(map(unquote, names) if web.is_web(folder) else names)
-        return []
+    def ask() -> list[str]:
+        if isinstance(folder, Path):
+            return sorted(entry.name for entry in folder.iterdir())
+        paths = {path.rstrip("/") for path in folder.fs.ls(folder.path, detail=False)}
+        names = (path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")})
+        return sorted(map(unquote, names) if web.is_web(folder) else names)
 
-    return retried("list", folder, attempt)
+    return _look("list", folder, ask, None) or []
 
 
-def exists(place: AnyPath) -> bool:
+def exists(path: AnyPath) -> bool:
     """Whether there is an object, or a folder. In a store, a folder is nothing but its objects."""
-    if isinstance(place, Path):
-        return os.path.lexists(place)
-    return describe(place) is not None or any(walk(place))
+    if isinstance(path, Path):
+        return os.path.lexists(path)
+    return describe(path) is not None or any(walk(path))
 
 
 def walk(folder: AnyPath) -> Iterator[Entry]:
@@ -256,7 +252,9 @@ def remove(folder: AnyPath, names: Iterable[str], check: Callable[[], None] = la
 
 
 def remove_tree(folder: AnyPath, check: Callable[[], None] = lambda: None) -> None:
-    def remove_folders() -> None:
+    def attempt() -> None:
+        if not isinstance(folder, Path):
+            remove(folder, (entry.name for entry in walk(folder)), check)
         check()
         if isinstance(folder, Path):
             while exists(folder):  # something may vanish midway, or be added
@@ -266,11 +264,6 @@ def remove_tree(folder: AnyPath, check: Callable[[], None] = lambda: None) -> No
             for path, _, _ in folder.fs.walk(folder.path, topdown=False):
                 with suppress(FileNotFoundError):
                     folder.fs.rmdir(path)
-
-    def attempt() -> None:
-        if not isinstance(folder, Path):
-            remove(folder, (entry.name for entry in walk(folder)), check)
-        remove_folders()
 
     retried("remove", folder, attempt)
 

@@ -17,7 +17,7 @@ AnyPath = Path | UPath
 PathLike = str | os.PathLike[str] | UPath
 
 ROLES = ("in", "out", "model")
-EXTRAS = {"s3": 'pip install ".[s3]" in its folder', "s3a": 'pip install ".[s3]" in its folder'}
+EXTRAS = dict.fromkeys(("s3", "s3a"), 'pip install ".[s3]" in its folder')
 LOCAL = re.compile("^(file|local)://")
 CREDENTIAL = re.compile("key|secret|token|pass|user|name")
 
@@ -54,19 +54,19 @@ def is_url(text: str) -> bool:
     return "://" in text and not LOCAL.match(text)
 
 
-def identity(place: AnyPath) -> str:
-    """The same for every name of a place: through links, and under a protocol's aliases.
+def identity(path: AnyPath) -> str:
+    """The same for every name of a path: through links, and under a protocol's aliases.
 
     It ends in a slash, so that a folder's is the beginning of each member's.
     """
-    if isinstance(place, Path):
-        return Path(os.path.realpath(place)).as_posix().rstrip("/") + "/"
-    kind = fsspec.get_filesystem_class(place.protocol).__name__
-    return f"{kind}:{place.path.rstrip('/')}/"
+    if isinstance(path, Path):
+        return Path(os.path.realpath(path)).as_posix().rstrip("/") + "/"
+    kind = fsspec.get_filesystem_class(path.protocol).__name__
+    return f"{kind}:{path.path.rstrip('/')}/"
 
 
-def check_literal(place: AnyPath | str) -> None:
-    if not isinstance(place, Path) and "::" in re.sub(r"://\[.*?\]", "", str(place)):  # not IPv6
+def check_literal(path: AnyPath | str) -> None:
+    if not isinstance(path, Path) and "::" in re.sub(r"://\[.*?\]", "", str(path)):  # not IPv6
         raise InputError(
             "Neither a URL nor a name below it may hold `::`, at which fsspec cuts it in two. "
             "Rename that folder or variable, or use a local path."
@@ -108,15 +108,15 @@ class PathResolver:
             self._options[role][key] = value
 
     def __call__(self, path: PathLike, role: str) -> AnyPath:
-        place = absolute(path, self._options[""] | self._options[role])
-        if not isinstance(place, Path) and self._options[""]:
-            self._protocols.add(place.protocol)
+        found = absolute(path, self._options[""] | self._options[role])
+        if not isinstance(found, Path) and self._options[""]:
+            self._protocols.add(found.protocol)
             if len(self._protocols) > 1:  # one service must never be sent another's secret
                 raise InputError(
                     f"The URLs are of several kinds ({', '.join(sorted(self._protocols))}). Say "
                     "which one each storage option is for: in:KEY, out:KEY or model:KEY."
                 )
-        return place
+        return found
 
 
 def parse_storage_options(texts: list[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Retrying passing storage errors with backoff, and naming the place and cause of the others.
+"""Retrying passing storage errors with backoff, and naming the path and cause of the others.
 
 Not with tenacity: each of its calls leaves a threading.local to the garbage collector, which
 deadlocks with Dask's profiler on early releases of Python 3.11.
@@ -6,6 +6,7 @@ deadlocks with Dask's profiler on early releases of Python 3.11.
 
 import asyncio
 import errno
+import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -28,9 +29,11 @@ LASTING_CODES = {
 DENIED_STATUSES = (401, 403)
 PASSING_STATUSES = (408, 409, 425, 429, 499)  # of those that blame the request
 
+log = logging.getLogger(__name__)
 
-def retried(verb: str, place: object, action: Callable[[], T], patience: float | None = None) -> T:
-    backoff = _Backoff(verb, place, patience)
+
+def retried(verb: str, path: object, action: Callable[[], T], patience: float | None = None) -> T:
+    backoff = _Backoff(verb, path, patience)
     while True:
         try:
             return action()
@@ -39,8 +42,8 @@ def retried(verb: str, place: object, action: Callable[[], T], patience: float |
         time.sleep(wait)
 
 
-async def retried_async(verb: str, place: object, action: Callable[[], Awaitable[T]]) -> T:
-    backoff = _Backoff(verb, place, None)
+async def retried_async(verb: str, path: object, action: Callable[[], Awaitable[T]]) -> T:
+    backoff = _Backoff(verb, path, None)
     while True:
         try:
             return await action()
@@ -50,8 +53,8 @@ async def retried_async(verb: str, place: object, action: Callable[[], Awaitable
 
 
 class _Backoff:
-    def __init__(self, verb: str, place: object, patience: float | None) -> None:
-        self.verb, self.place, self.longest = verb, place, FIRST_WAIT_SECONDS
+    def __init__(self, verb: str, path: object, patience: float | None) -> None:
+        self.verb, self.path, self.longest = verb, path, FIRST_WAIT_SECONDS
         self.deadline = time.monotonic() + (PATIENCE_SECONDS if patience is None else patience)
 
     def after(self, error: Exception) -> float:
@@ -60,10 +63,14 @@ class _Backoff:
             raise error
         if _lasts(error) or time.monotonic() > self.deadline:
             # A client library's own error may hold the request, with its credentials.
-            raise StorageError(f"Cannot {self.verb} {self.place}: {_cause(error)}.") from None
+            raise StorageError(f"Cannot {self.verb} {self.path}: {_cause(error)}.") from None
         self.longest = min(2 * self.longest, LONGEST_WAIT_SECONDS)
         # At random, so that workers do not retry in step.
-        return random.SystemRandom().uniform(0, self.longest)
+        wait = random.SystemRandom().uniform(0, self.longest)
+        # Not the error's text, which may quote a signed request. %r tames a key from the data.
+        kind = f"HTTP {status}" if (status := status_of(error)) else type(error).__name__
+        log.warning("Cannot %s %r (%s). Retrying in %.2f s.", self.verb, str(self.path), kind, wait)
+        return wait
 
 
 def status_of(error: BaseException) -> int:

@@ -12,8 +12,8 @@ from filler_dist.storage.retry import retried
 PASSING_CODES = ("InternalError", "OperationAborted", "ServiceUnavailable", "SlowDown")
 
 
-def is_s3(place: UPath) -> bool:
-    return place.protocol in ("s3", "s3a")
+def is_s3(path: UPath) -> bool:
+    return path.protocol in ("s3", "s3a")
 
 
 def walk(folder: UPath) -> Iterator[tuple[str, int, str]]:

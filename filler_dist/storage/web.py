@@ -12,17 +12,17 @@ from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import status_of
 
 FORBIDDEN, NOT_FOUND = 403, 404
-WITNESSES = ("zarr.json", ".zgroup", ".zarray")  # every store has one
+SENTINELS = ("zarr.json", ".zgroup", ".zarray")  # every store has one
 
 
-def is_web(place: AnyPath) -> bool:
-    return isinstance(place, UPath) and place.protocol in ("http", "https")
+def is_web(path: AnyPath) -> bool:
+    return isinstance(path, UPath) and path.protocol in ("http", "https")
 
 
-def info(place: UPath) -> dict[str, Any]:
+def info(path: UPath) -> dict[str, Any]:
     """fsspec reports any failure of this request as a file that is not found."""
     try:
-        found = place.fs.info(place.path)
+        found = path.fs.info(path.path)
     except FileNotFoundError as error:
         if error.__cause__ is None or status_of(error.__cause__) == NOT_FOUND:
             raise
@@ -30,15 +30,15 @@ def info(place: UPath) -> dict[str, Any]:
     return found | {"type": "directory"} if found.get("url", "").endswith("/") else found
 
 
-def may_be_absent(place: AnyPath, error: Exception) -> bool:
+def may_be_absent(path: AnyPath, error: Exception) -> bool:
     """A bucket that may not be listed, served over HTTP, answers 403 for what it lacks."""
-    return is_web(place) and status_of(error) == FORBIDDEN
+    return is_web(path) and status_of(error) == FORBIDDEN
 
 
-def is_forbidden(place: AnyPath) -> bool:
+def is_forbidden(path: AnyPath) -> bool:
     try:
-        if isinstance(place, UPath) and is_web(place):
-            info(place)
+        if isinstance(path, UPath) and is_web(path):
+            info(path)
     except Exception as error:
         return status_of(error) == FORBIDDEN
     return False
@@ -65,7 +65,7 @@ class WebStore(FsspecStore):
         """
         if await self._answers(uuid.uuid4().hex):
             return False
-        return any([await self._answers(name) for name in WITNESSES])
+        return any([await self._answers(name) for name in SENTINELS])
 
     async def _answers(self, key: str) -> bool:
         try:

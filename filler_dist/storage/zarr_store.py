@@ -1,4 +1,4 @@
-"""A Zarr store at a place, whose reads and writes outlast passing errors."""
+"""A Zarr store at a path, whose reads and writes outlast passing errors."""
 
 import asyncio
 import builtins
@@ -14,7 +14,6 @@ from filler_dist.storage import objects, web
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import retried_async
-from filler_dist.storage.web import is_web
 
 JOB_FOLDER = ".filler"
 JOB_MODEL = f"{JOB_FOLDER}/model.safetensors"
@@ -22,38 +21,38 @@ ROOT_FILES = ("zarr.json", ".zarray", ".zgroup")
 METADATA_FILES = (*ROOT_FILES, ".zattrs", ".zmetadata")
 
 
-def can_list(place: AnyPath) -> bool:
-    return not is_web(place)
+def can_list(path: AnyPath) -> bool:
+    return not web.is_web(path)
 
 
 class PathStore(Store):
-    """Writes need `writable`, and go through the claim if there is one.
+    """Writes need `writable`, and go through the lease if there is one.
 
     It is no WrapperStore, which would hand each method that Zarr gains to the inner store, past
-    the retries and the claim.
+    the retries and the lease.
     """
 
     supports_writes = supports_deletes = supports_listing = True
     supports_partial_writes = False
 
     def __init__(
-        self, place: AnyPath, *, writable: bool = False, lease: Lease | None = None
+        self, path: AnyPath, *, writable: bool = False, lease: Lease | None = None
     ) -> None:
         super().__init__(read_only=not writable)
-        self.place, self.lease = place, lease
+        self.place, self.lease = path, lease
         self._reader: Store
-        if isinstance(place, Path):
-            self._reader = LocalStore(place, read_only=True)
+        if isinstance(path, Path):
+            self._reader = LocalStore(path, read_only=True)
         else:
-            kind = web.WebStore if web.is_web(place) else FsspecStore
-            self._reader = kind.from_url(str(place), dict(place.storage_options), read_only=True)
+            kind = web.WebStore if web.is_web(path) else FsspecStore
+            self._reader = kind.from_url(str(path), dict(path.storage_options), read_only=True)
         self._reader._is_open = True  # opening a local store would need its folder to exist
 
     def __str__(self) -> str:
         return str(self.place)
 
     def __repr__(self) -> str:
-        return f"PlaceStore({str(self.place)!r})"
+        return f"PathStore({str(self.place)!r})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PathStore) and self._reader == other._reader
@@ -95,9 +94,9 @@ class PathStore(Store):
     async def set_partial_values(self, key_start_values: object) -> None:
         raise NotImplementedError("An object is written whole.")  # abstract in early Zarr 3.1
 
-    def write(self, place: AnyPath, data: bytes | memoryview) -> None:
+    def write(self, path: AnyPath, data: bytes | memoryview) -> None:
         self._check_writable()
-        (self.lease.write if self.lease else objects.write)(place, data)
+        (self.lease.write if self.lease else objects.write)(path, data)
 
     async def delete(self, key: str) -> None:
         self._check_writable()
