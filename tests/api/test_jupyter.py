@@ -70,7 +70,7 @@ def test_the_notebook_beats_the_mean_and_plots(outputs):
     [
         ("filler_dist.inspect(", "pixels[0,3]"),
         ("filler_dist.fit(", "Fitted guided"),
-        ("Imputer.load(", "held-back cells"),
+        ("Imputer.load(", "validation cells"),
         ("filler_dist.impute(", "gaps with guided"),
     ],
 )
@@ -90,7 +90,7 @@ def test_a_stage_redraws_one_bar_in_its_own_cell(outputs, call, stage):
 
 
 def test_names_and_levels_stay_text_in_every_view(impute, inspect, tmp_path):
-    frame = pd.DataFrame(hide(curve(60, 3)), columns=HOSTILE).assign(word=HOSTILE[0])
+    frame = pd.DataFrame(hide(curve(60, 3)), columns=HOSTILE).assign(kind=HOSTILE[0])
     source = tmp_path / "<img src=x>.parquet"
     frame.to_parquet(source)
     views = [

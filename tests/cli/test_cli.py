@@ -10,7 +10,6 @@ import torch
 import zarr
 
 from filler_dist import Imputer
-from filler_dist.cli import main
 from filler_dist.display import progress
 from tests.support.helpers import (
     curve,
@@ -21,22 +20,6 @@ from tests.support.helpers import (
     write_array,
     write_dataset,
 )
-
-
-@pytest.fixture
-def filler(client, capsys, monkeypatch, tmp_path):
-    """Run the command in `tmp_path`, on the test cluster. Gives the status, stdout and stderr."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["filler", *line.split()])
-        if "--scheduler" not in line:
-            sys.argv += ["--scheduler", client.scheduler.address]
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -172,8 +155,8 @@ def test_help_and_mean_do_without_torch():
     script = """
 import sys, numpy
 import filler_dist.cli
-assert not {"torch", "distributed", "sklearn"} & sys.modules.keys()
-import filler_dist.api.impute
+assert not {"torch", "dask", "distributed", "xarray", "sklearn"} & sys.modules.keys()
+import filler_dist.api.jobs
 filler_dist.Imputer("mean").fit_transform(numpy.array([[1], [numpy.nan]]))
 print("torch" in sys.modules)
 """

@@ -19,10 +19,10 @@ from tests.support.interrupts import contents
 
 
 @given(st.integers(0, 500), st.integers(1, 8), st.integers(0, 40))
-def test_bundles_keep_the_order_and_shrink_to_single_blocks(count, most, window):
-    bundles = list(batched(range(count), count, most, lambda: window))
-    sizes = list(map(len, bundles))
-    assert [item for bundle in bundles for item in bundle] == list(range(count))
+def test_batches_keep_the_order_and_shrink_to_single_blocks(count, most, window):
+    batches = list(batched(range(count), count, most, lambda: window))
+    sizes = list(map(len, batches))
+    assert [item for batch in batches for item in batch] == list(range(count))
     assert sizes == sorted(sizes, reverse=True)
     assert max(sizes, default=1) <= most
     assert window < 2 or set(sizes[-window:]) <= {1}
@@ -42,17 +42,17 @@ def gappy(source, tune):
 def test_a_job_takes_fewer_tasks_and_ends_the_same(impute, gappy, source, tmp_path, monkeypatch):
     tasks = []
     monkeypatch.setattr("filler_dist.cluster.workers.Task", lambda x: tasks.append(x) or Task(x))
-    impute(source, tmp_path / "bundled")
+    impute(source, tmp_path / "batched")
     assert len(tasks) < 40
     tasks.clear()
     monkeypatch.setattr("filler_dist.cluster.batches.MOST_BLOCKS", 1)
     impute(source, tmp_path / "single")
     assert len(tasks) == 60
-    assert contents(tmp_path / "bundled") == contents(tmp_path / "single")
-    np.testing.assert_array_equal(stored(tmp_path / "bundled"), mean_filled(gappy))
+    assert contents(tmp_path / "batched") == contents(tmp_path / "single")
+    np.testing.assert_array_equal(stored(tmp_path / "batched"), mean_filled(gappy))
 
 
-def test_every_damaged_chunk_of_a_bundle_may_be_repaired(impute, gappy, source, out):
+def test_every_damaged_chunk_of_a_batch_may_be_repaired(impute, gappy, source, out):
     sound = {path: path.read_bytes() for path in (source / "c/6/0", source / "c/8/0")}
     for path in sound:
         path.write_bytes(b"rot")
@@ -68,7 +68,7 @@ def test_every_damaged_chunk_of_a_bundle_may_be_repaired(impute, gappy, source, 
 def test_only_large_work_is_sent_ahead_of_its_tasks(client, size, setups):
     work = partial(operator.getitem, bytes(range(10)).ljust(size))
     with mock.patch.object(client, "submit", wraps=client.submit) as submit:
-        found = list(Workers(client, Reporter(False)).map("test", work, range(10), 10, bundle=3))
+        found = list(Workers(client, Reporter(False)).map("test", work, range(10), 10, batch=3))
     assert found == list(range(10))
     assert sum("setup" in call.kwargs["key"] for call in submit.call_args_list) == setups
 

@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster, get_worker
 
 import filler_dist
-from filler_dist.cluster import health, stragglers
+from filler_dist.cluster import pool, stragglers
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.tasks import BlockTask
@@ -26,7 +26,7 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_pe
 def impatient(monkeypatch):
     for module in ("pool", "workers"):
         monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
-    monkeypatch.setattr(health, "SILENCE_SECONDS", 2.0)
+    monkeypatch.setattr(pool, "SILENCE_SECONDS", 2.0)
 
 
 @pytest.fixture
@@ -96,7 +96,7 @@ def test_new_jobs_run_beside_a_frozen_worker(client, impute, verify, source, out
 @pytest.mark.parametrize("size", [10, 2 * CARRIED_BYTES], ids=["carried", "sent ahead"])
 @pytest.mark.parametrize("how", ["freeze", "hang"])
 def test_a_stage_goes_on_without_a_worker_that_stops(
-    client, first, tmp_path, said, monkeypatch, how, size
+    client, first, tmp_path, said, monkeypatch, caplog, how, size
 ):
     def square(number, ballast=bytes(size)):
         if number == 9:
@@ -110,12 +110,13 @@ def test_a_stage_goes_on_without_a_worker_that_stops(
     assert list(workers.map("test", square, range(40), 40)) == [n**2 for n in range(40)]
     stopped = (tmp_path / "held/by").read_text()
     assert any(stopped in text for text in said)
+    assert f"Copying a task that is held up on {stopped}" in caplog.text
     later = workers.map("test", lambda _: get_worker().address, range(20), 20)
     assert stopped not in set(later)
 
     (tmp_path / "over").touch()
     os.kill(processes[stopped], signal.SIGCONT)
-    while workers.roster.look() and workers.roster.shunned:  # it is taken back
+    while workers.pool.look() and workers.pool.shunned:  # it is taken back
         time.sleep(0.05)
 
 

@@ -41,8 +41,8 @@ class Listener(Reporter):
 
 
 def pretending(gpu, **options):
-    usual = {"nthreads": 1, "memory_limit": 4 * GB, "preload": [PRETEND]}
-    return usual | {"env": {gpus.VISIBLE: gpu}} | options
+    defaults = {"nthreads": 1, "memory_limit": 4 * GB, "preload": [PRETEND]}
+    return defaults | {"env": {gpus.VISIBLE: gpu}} | options
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def quick_looks(monkeypatch):
         monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
 
 
-def places(workers, count, runs_model=True, before=lambda number: None):
+def gpus_of(workers, count, runs_model=True, before=lambda number: None):
     """The GPU of each task's worker."""
 
     def where(number):
@@ -75,15 +75,15 @@ def with_gpu(client):
 
 def test_the_model_goes_to_every_gpu_and_other_work_to_any_worker(mixed):
     workers = Workers(mixed, Reporter(False), "auto")
-    assert set(places(workers, 12)) == {"0", "1"}
-    assert "" in places(workers, 10_000, runs_model=False)
-    assert "" in places(Workers(mixed, Reporter(False), "cpu"), 10_000)
+    assert set(gpus_of(workers, 12)) == {"0", "1"}
+    assert "" in gpus_of(workers, 10_000, runs_model=False)
+    assert "" in gpus_of(Workers(mixed, Reporter(False), "cpu"), 10_000)
 
 
 def test_resources_that_nobody_has_hold_nothing_up(mixed):
     with dask.annotate(resources={"GPU": 1}, workers=["tcp://127.0.0.1:1"]):
         workers = Workers(mixed, Reporter(False), "cuda")
-        assert len([*places(workers, 2), *places(workers, 2, runs_model=False)]) == 4
+        assert len([*gpus_of(workers, 2), *gpus_of(workers, 2, runs_model=False)]) == 4
 
 
 def test_budgets_are_those_of_the_workers_that_get_the_work(mixed):
@@ -117,12 +117,12 @@ def test_workers_that_stay_paused_end_the_job(mixed, monkeypatch):
     mixed.run(set_status, Status.paused, workers=paused)
     try:
         with pytest.raises(JobError, match=r"paused .* Raise `memory_limit`"):
-            list(places(workers, 2))
+            list(gpus_of(workers, 2))
     finally:
         mixed.run(set_status, Status.running, workers=paused)
 
 
-def test_gpu_workers_that_die_leave_and_come_late(mixed, tmp_path, monkeypatch):
+def test_gpu_workers_that_die_leave_and_come_late(mixed, tmp_path, monkeypatch, caplog):
     def die_once(number):
         if not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
@@ -138,22 +138,24 @@ def test_gpu_workers_that_die_leave_and_come_late(mixed, tmp_path, monkeypatch):
     keep(0, 1)  # its nanny will replace it, at an address that no waiting task names
     auto, cuda = (Workers(mixed, reporter, device) for device in ("auto", "cuda"))
     first = with_gpu(mixed)
-    assert list(places(cuda, 12, before=die_once)) == ["0"] * 12
+    caplog.set_level("INFO", "filler_dist")
+    assert list(gpus_of(cuda, 12, before=die_once)) == ["0"] * 12
     assert with_gpu(mixed) != first
+    assert "Resubmitting a task that is stranded." in caplog.text
 
     keep(0)
     monkeypatch.setattr(pool, "PATIENCE_SECONDS", 0)
     with pytest.raises(JobError, match="Every worker with a GPU has left"):
-        list(places(cuda, 2))
+        list(gpus_of(cuda, 2))
     with pytest.raises(InputError, match="`device='cuda'` needs a GPU"):
         Workers(mixed, reporter, "cuda")
-    assert list(places(auto, 2)) == ["", ""]
+    assert list(gpus_of(auto, 2)) == ["", ""]
     assert "goes on without a GPU" in reporter.heard[-1]
 
     keep(0, 2)
-    while not auto.roster.for_model():  # until it has answered
+    while not auto.pool.for_model():  # until it has answered
         time.sleep(0.05)
-    assert set(places(auto, 8)) == {"1"}
+    assert set(gpus_of(auto, 8)) == {"1"}
 
 
 def given_a_gpu(client, find=lambda: "Pretend H1 (GPU-0123abcd)"):
@@ -230,7 +232,8 @@ def test_every_default_thread_has_room_for_a_whole_block(cards, cores, memory):
     assert sum(worker["memory_limit"] for worker in workers) <= memory * GB
     assert cards or sum(worker["nthreads"] for worker in workers) <= cores
     for worker in workers:
-        assert WorkerMemory.of(worker, cards > 0).budget(True).task_bytes >= 2**22 * 4 * 8
+        room = WorkerMemory(worker["memory_limit"], worker["nthreads"], cards > 0)
+        assert room.budget(True).task_bytes >= 2**22 * 4 * 8
 
 
 def test_only_a_model_that_may_use_gpus_shapes_the_local_cluster(source, out, monkeypatch):

@@ -31,7 +31,7 @@ def downgrade(patch):
 
 
 def unmount(patch):
-    patch.setattr(objects, "describe", lambda place, patience=None: None)
+    patch.setattr(objects, "describe", lambda path, patience=None: None)
 
 
 @pytest.mark.parametrize(
@@ -61,24 +61,24 @@ def test_an_unfit_worker_that_joins_later_fills_nothing(
 
 
 def test_a_job_waits_for_its_scheduler_file_and_for_a_worker(tmp_path, source, out, monkeypatch):
-    place, said = tmp_path / "scheduler.json", []
+    file, said = tmp_path / "scheduler.json", []
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=0, **local) as cluster:
 
         def oblige(self, text):
             said.append(text)
             if "scheduler to write" in text:
-                place.write_text(json.dumps({"address": cluster.scheduler_address}))
+                file.write_text(json.dumps({"address": cluster.scheduler_address}))
             elif "for a worker" in text:
                 threading.Thread(target=cluster.scale, args=[1]).start()
 
         monkeypatch.setattr(Reporter, "say", oblige)
-        filler_dist.impute(write_array(source, GAPPY), out, method="mean", scheduler=str(place))
+        filler_dist.impute(write_array(source, GAPPY), out, method="mean", scheduler=str(file))
     assert sum(text.startswith("Waiting") for text in said) == 2
     np.testing.assert_array_equal(stored(out), mean_filled(GAPPY))
 
 
-def test_a_task_that_dask_gives_up_on_is_submitted_again(client, tmp_path, monkeypatch):
+def test_a_task_that_dask_gives_up_on_is_submitted_again(client, tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(client.cluster.scheduler, "allowed_failures", 0)
 
     def once_fatal(number):
@@ -87,6 +87,11 @@ def test_a_task_that_dask_gives_up_on_is_submitted_again(client, tmp_path, monke
             os._exit(1)
         return number
 
-    assert list(Workers(client, Reporter(False)).map("test", once_fatal, [7], 1)) == [7]
+    caplog.set_level("INFO", "filler_dist")
+    workers = Workers(client, Reporter(False))
+    assert list(workers.map("test", once_fatal, [7], 1)) == [7]
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2)
+    workers.pool.look()
+    for event in ("Resubmitting a task that was lost.", "has left.", "has joined."):
+        assert event in caplog.text

@@ -92,13 +92,13 @@ def test_waits_grow_and_come_to_an_end(monkeypatch):
 
 
 def test_options_go_only_to_their_own_url():
-    place = PathResolver({"in:password": "a", "out:password": "b"})
-    assert place("flaky:///in", "in").storage_options["password"] == "a"
-    assert "password" not in place("flaky:///model", "model").storage_options
-    place = PathResolver({"password": "a"})
-    place("flaky:///in", "in")
+    resolve = PathResolver({"in:password": "a", "out:password": "b"})
+    assert resolve("flaky:///in", "in").storage_options["password"] == "a"
+    assert "password" not in resolve("flaky:///model", "model").storage_options
+    resolve = PathResolver({"password": "a"})
+    resolve("flaky:///in", "in")
     with pytest.raises(InputError, match="several kinds"):
-        place("memory://out", "out")
+        resolve("memory://out", "out")
 
 
 def test_option_values_keep_their_meaning():

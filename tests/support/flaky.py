@@ -15,7 +15,7 @@ class FlakyFileSystem(fsspec.AbstractFileSystem):
 
     def __init__(self, failures=0, room=None, password=None, **options):
         super().__init__(**options)
-        self.failures, self.room, self.password = failures, room, password
+        self.failures, self.room, self.password = float(failures), room, password
         self.disk, self.dice = LocalFileSystem(), random.Random(0)
 
     def _call(self, name, path, *args, **options):
