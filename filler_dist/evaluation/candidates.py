@@ -1,52 +1,65 @@
 """The methods that are compared: this package's, interpolation, and scikit-learn's imputers."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from filler_dist.blocks.executor import Executor
 from filler_dist.errors import InputError, listing
-from filler_dist.evaluation.decoded import Answer, Decoded, as_written, for_this_machine
-from filler_dist.evaluation.features import Features
-from filler_dist.evaluation.interpolation import interpolate
+from filler_dist.evaluation.decoded import Answer
+from filler_dist.evaluation.design import LeftOut
+from filler_dist.evaluation.grid.sample import GridSample
 from filler_dist.evaluation.results import BASELINE
-from filler_dist.evaluation.sample import EvaluationSample
-from filler_dist.layouts.base import Layout
+from filler_dist.evaluation.sample import FEWEST_ROWS, EvaluationSample
+from filler_dist.evaluation.training_set import SklearnColumns, TrainingSet
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import OwnDecoder
-from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.pipeline.fit import fit_means, fit_model, scan
 from filler_dist.settings import Settings
 
-LINEAR = "linear"
+LINEAR, SPATIAL = "linear", "spatial"
 OWN_OPTIONS = "method", "steps", "search", "tile"  # of an `Imputer` that takes part
-
-
-class TrainingSet(NamedTuple):
-    """All that a fit gets to see."""
-
-    rows: np.ndarray
-    data: Decoded
-    means: Fit
-
-    @classmethod
-    def of(cls, layout: Layout, rows: np.ndarray, positions: np.ndarray) -> Self:
-        data = Decoded.of_rows(layout, rows, positions)
-        (group,) = data.plan(Settings()).groups
-        (found := scan(group, len(rows)).result()).check(layout)
-        return cls(rows, data, fit_means(layout, found, rounds=True))
-
 
 Fill = Callable[[np.ndarray, np.ndarray], Answer]  # of a sample with gaps, for the rows at an index
 
 
-class Candidate(Protocol):
-    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
-        """Learn from `training_set` alone. `sample` is for its layout and its runs."""
+class Candidate(ABC):
+    @property
+    def learns(self) -> bool:
+        """Whether it could remember a cell that it was fitted to."""
+        return True
+
+    @abstractmethod
+    def fit(self, training: TrainingSet, run: Executor) -> Fill: ...
+
+    def on_cube(self, sample: GridSample) -> "Candidate":
+        """What takes its place where cells are filled in tiles."""
+        if sample.cube.counted.sum() < FEWEST_ROWS:
+            raise LeftOut(f"it takes the steps as rows, and needs {FEWEST_ROWS} to learn from")
+        return StepsAsRows(self, sample.as_rows())
+
+
+@dataclass(frozen=True)
+class Fixed(Candidate):
+    """It needs no fit, or has had it."""
+
+    fill: Fill
+    learns = False
+
+    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+        return self.fill
+
+    def on_cube(self, sample: GridSample) -> Candidate:
+        return self
+
+
+# The means stand in wherever a candidate has no answer, and a cube's are taken anew in each draw.
+CELL_MEANS = Fixed(lambda gappy, index: Answer(np.full_like(gappy[index], np.nan)))
 
 
 @dataclass(frozen=True)
@@ -55,61 +68,71 @@ class OwnFill:
     model: Model
 
     def __call__(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
-        rows = Decoded.of_rows(self.sample.layout, gappy[index], self.sample.positions[index])
-        return rows.fill(self.model)
+        return self.sample.fill(self.model, gappy, index)
 
 
 @dataclass(frozen=True)
-class OwnModel:
-    """A finished model, which learns nothing more."""
-
-    model: Model
-
-    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
-        return OwnFill(sample, self.model)
-
-
-@dataclass(frozen=True)
-class OwnMethod:
+class OwnMethod(Candidate):
     """One of this package's methods, fitted as `impute` would fit it."""
 
     settings: Settings
     own: OwnDecoder | None = None
+    in_tiles: bool = False
 
-    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
-        size = max(2, len(training_set.rows)) * training_set.data.layout.sampled_row_bytes
-        return OwnFill(sample, self.model(training_set.data, run, size))
+    @property
+    def learns(self) -> bool:
+        return self.settings.abilities.learns
 
-    def model(self, data: Decoded, run: Executor | None, sample_size: int | None = None) -> Model:
-        """--sample-size has been spent on the evaluation's sample."""
-        settings = replace(self.settings, sample_size=sample_size)
-        model = fit_model(data.plan(settings, run), own=self.own)
-        return for_this_machine(model.fits[0], settings, model.decoder)
+    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+        # --sample-size has been spent on the evaluation's sample. All its rows may be used.
+        size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
+        settings = replace(self.settings, sample_size=None if self.in_tiles else size)
+        return OwnFill(training.sample, training.data.fit(settings, run, self.own))
+
+    def on_cube(self, sample: GridSample) -> Candidate:
+        abilities, whole = self.settings.abilities, sample.whole
+        if not self.learns:
+            return CELL_MEANS
+        if abilities.fills_tiles and self.settings.tile != 0:
+            return replace(self, in_tiles=True)
+        width = len(sample.layout.parts) * math.prod(whole.shape) // len(whole.times)
+        if width > abilities.max_width:
+            raise LeftOut(f"it takes whole steps as rows, of at most {abilities.max_width:,} cells")
+        if sample.cube.shape[0] > 1 or sample.layout.width < width:
+            raise LeftOut(
+                "it takes whole steps as rows, and the sample is in pieces. Try it on its own"
+            )
+        # It has no interval for the cells in which the means stand in.
+        plain = replace(self, settings=replace(self.settings, uncertainty=False))
+        return Candidate.on_cube(plain, sample)
 
 
-class Interpolation:
-    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
-        def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
-            line = along_rows(sample, gappy, index)
-            return Answer(as_written(line, sample.layout, training_set.means))
+class Interpolation(Candidate):
+    learns = False
 
-        return fill
+    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+        return lambda gappy, index: training.rounded(training.sample.interpolate(gappy, index))
+
+    def on_cube(self, sample: GridSample) -> Candidate:
+        if sample.cube.shape[1] == 1:
+            raise LeftOut("it interpolates in time, and there is one step")
+        return Fixed(sample.along_time)
 
 
 @dataclass(frozen=True)
-class SklearnImputer:
+class SklearnImputer(Candidate):
     """A scikit-learn imputer. A copy is fitted, so whatever it has learned is forgotten."""
 
     name: str
     imputer: Any
 
-    def fit(self, training_set: TrainingSet, sample: EvaluationSample, run: Executor) -> Fill:
-        features = Features(training_set.means, standardize=not self._knows_units())
+    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+        columns = SklearnColumns(training.start, standardize=not self._knows_units())
         imputer = clone(self.imputer)
-        imputer.fit(features.encode(training_set.rows))
+        imputer.fit(columns.encode(training.rows))
 
         def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
-            given = features.encode(gappy[index])
+            given = columns.encode(gappy[index])
             # An indicator's columns come after the data's.
             filled = np.asarray(imputer.transform(given.copy()), float)[:, : given.shape[1]]
             if filled.shape != given.shape or not np.allclose(
@@ -119,9 +142,15 @@ class SklearnImputer:
                     f"{self.name} must fill every gap, and return the other cells as they are. "
                     "Pass the imputer alone: the columns that it gets are scaled already."
                 )
-            return Answer(as_written(features.decode(filled), sample.layout, training_set.means))
+            return training.rounded(columns.decode(filled))
 
         return fill
+
+    def on_cube(self, sample: GridSample) -> Candidate:
+        options, width = self.imputer.get_params(), sample.layout.width
+        if any(name.endswith("n_nearest_features") for name in options):  # IterativeImputer's
+            raise LeftOut(f"it would fit a regression for each of a step's {width:,} cells")
+        return super().on_cube(sample)
 
     def _knows_units(self) -> bool:
         """Whether it was told a value, which would mean something else among z-scores."""
@@ -130,20 +159,28 @@ class SklearnImputer:
         return told.get("strategy") == "constant" or any(np.isfinite(x).any() for x in limits)
 
 
-def along_rows(
-    sample: EvaluationSample, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None
-) -> np.ndarray:
-    categorical = sample.schema.angles.expand_mask(sample.layout.categorical)
-    return sample.on_circle(
-        lambda rows: interpolate(rows, sample.runs, index, categorical, times), gappy
-    )
+@dataclass(frozen=True)
+class StepsAsRows(Candidate):
+    """A method for rows, on a cube. Each sub-cube is a table, whose columns are places."""
 
+    candidate: Candidate
+    sample: EvaluationSample
 
-def with_baselines(name: str, candidate: Candidate) -> dict[str, Candidate]:
-    """A job's method, and those that always take part."""
-    named = {name: candidate, LINEAR: Interpolation()}
-    named.setdefault(BASELINE, OwnMethod(Settings(method=BASELINE)))
-    return named
+    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+        runs, values, fills = self.sample.runs, training.values, {}
+        has_cells = ~np.isnan(values).all(axis=1)
+        for number in np.unique(runs[has_cells]):
+            index = np.flatnonzero(has_cells & (runs == number))
+            fills[number] = self.candidate.fit(TrainingSet(self.sample, values, index), run)
+
+        def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
+            filled = np.full_like(gappy[index], np.nan)
+            for number, own in fills.items():
+                if (is_here := runs[index] == number).any():
+                    filled[is_here] = own(gappy, index[is_here]).values
+            return Answer(filled)
+
+        return fill if runs.any() else fills[0]
 
 
 def choose(methods: Any, settings: Settings) -> dict[str, Candidate]:
@@ -165,9 +202,8 @@ def choose(methods: Any, settings: Settings) -> dict[str, Candidate]:
 
 
 def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
-    if hasattr(
-        method, "fitted_model"
-    ):  # our `Imputer`; as any other, it would not know images or categories
+    # Our `Imputer`. Taken for any other, it would not know images or categories.
+    if hasattr(method, "fitted_model") and not isinstance(method, type):
         own = Settings.of({name: getattr(method, name) for name in OWN_OPTIONS})
         settings = replace(_with_method(settings, own.method), steps=own.steps, search=own.search)
         settings = settings if own.tile is None else replace(settings, tile=own.tile)

@@ -1,5 +1,6 @@
 """The pipeline on a sample, whose values are decoded and may have lost some cells."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -20,77 +21,73 @@ from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.parts import Part
 from filler_dist.layouts.rows import RowLayout
-from filler_dist.methods.base import Progress
+from filler_dist.methods import MEAN
+from filler_dist.methods.base import OwnDecoder, Progress
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.outputs.base import OutputVar
 from filler_dist.outputs.extras import Std
 from filler_dist.outputs.values import Filled
 from filler_dist.pipeline.fill import fill
+from filler_dist.pipeline.fit import fit_model
 from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import Settings
-from filler_dist.source import Arrays, Region, Source, Variable
+from filler_dist.source import Region, Source, Variable
 from filler_dist.stats.angles import Angles
 
 ROW = ".row"
+BY_MEANS = Settings(method=MEAN.name)
 
 
 class Answer(NamedTuple):
-    values: np.ndarray  # (n, d), NaN where the method has nothing to go on
+    values: np.ndarray  # (k, d), NaN where the method has nothing to go on
     std: np.ndarray | None = None
-
-    def or_else(self, means: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(self.values), means, self.values)
 
 
 @dataclass(frozen=True)
-class Decoded:
+class DecodedRows:
     """Its fills are those that a job would write, as a reader of the output finds them."""
 
     layout: Layout
-    arrays: Arrays
-    shape: tuple[int, ...]  # of the sample's rows, each of which has its variables side by side
+    rows: np.ndarray  # each has its variables side by side
 
     @classmethod
     def of_rows(cls, layout: Layout, rows: np.ndarray, positions: np.ndarray) -> Self:
-        shapes = {part.variable.name: (len(rows), *part.columns.shape) for part in layout.parts}
-        arrays = {
-            p.variable.name: rows[:, p.span].reshape(shapes[p.variable.name]) for p in layout.parts
-        }
-        parts = (_plain(p, arrays, (ROW,), p.columns, p.span) for p in layout.parts)
-        shared = tuple(parts), layout.used, layout.categorical, layout.is_table
-        own = _SampledRows(
-            *shared, is_screened=True, directions=layout.directions, numbers=positions
-        )
-        return cls(own, arrays, rows.shape)
+        sizes = {ROW: len(rows)}
+        parts = tuple(_plain(p, rows.dtype, sizes, p.columns, p.span) for p in layout.parts)
+        shared = parts, layout.used, layout.categorical, layout.is_table
+        return cls(_SampledRows(*shared, directions=layout.directions, numbers=positions), rows)
 
     @classmethod
     def of_cube(cls, layout: Layout, cube: Cube, rows: np.ndarray, angles: Angles) -> Self:
         """From a layout whose rows are the cube's steps, and the angles among its variables."""
-        arrays = {p.variable.name: rows[:, p.span].reshape(cube.shape) for p in layout.parts}
         parts = tuple(
-            _plain(
-                p, arrays, tuple(cube.sizes), Columns(p.variable.name, (), (), ()), slice(n, n + 1)
-            )
+            _plain(p, rows.dtype, cube.sizes, Columns(p.variable.name, (), (), ()), slice(n, n + 1))
             for n, p in enumerate(layout.parts)
         )
-        used, directions = (
-            np.ones(len(parts), bool),
-            Directions(angles, certain=frozenset(angles.turns)),
-        )
-        own = GridLayout(parts, used, ~used, is_screened=True, directions=directions, cube=cube)
-        return cls(own, arrays, rows.shape)
+        used = np.ones(len(parts), bool)
+        directions = Directions(angles, certain=frozenset(angles.turns))
+        return cls(GridLayout(parts, used, ~used, directions=directions, cube=cube), rows)
 
     def plan(self, settings: Settings, run: Executor | None = None) -> Workload:
         """Passes run in this process, and a fit where `run` would have it."""
-        layout = replace(self.layout, uncertainty=settings.uncertainty)
-        source = Source({part.variable.name: part.variable for part in layout.parts}, self.arrays)
+        # The whole sample was screened, which has more to tell a missing value by.
+        layout = replace(self.layout, uncertainty=settings.uncertainty, is_screened=True)
+        variables = {part.variable.name: part.variable for part in layout.parts}
+        ends = np.cumsum([math.prod(v.shape) // len(self.rows) for v in variables.values()])
+        pieces = zip(variables.values(), np.hsplit(self.rows, ends[:-1]), strict=True)
+        source = Source(variables, {v.name: cells.reshape(v.shape) for v, cells in pieces})
         here = _TrainsOn(run) if run else Serial(Reporter(enabled=False))
         return Workload.plan(source, Arrangement({0: layout}, {}), settings, here)
 
+    def fit(
+        self, settings: Settings, run: Executor | None = None, own: OwnDecoder | None = None
+    ) -> Model:
+        model = fit_model(self.plan(settings, run), own=own)
+        return for_this_machine(model.fits[0], settings, model.decoder)
+
     def fill(self, model: Model) -> Answer:
-        work = self.plan(model.settings)
-        arrays, dtype = fill(work, model).arrays, self.layout.precision
+        arrays = fill(self.plan(model.settings), model).arrays
 
         def joined(kind: type[OutputVar]) -> np.ndarray:
             """A category has no standard deviation."""
@@ -98,7 +95,7 @@ class Decoded:
                 arrays.get(kind(self.layout, p).key, np.broadcast_to(np.nan, p.variable.shape))
                 for p in self.layout.parts
             )
-            return np.hstack([x.reshape(self.shape[0], -1) for x in found], dtype=dtype)
+            return np.hstack([x.reshape(len(self.rows), -1) for x in found], dtype=self.rows.dtype)
 
         return Answer(joined(Filled), joined(Std) if model.settings.uncertainty else None)
 
@@ -141,9 +138,10 @@ class _TrainsOn(Serial):
 
 
 def _plain(
-    part: Part, arrays: Arrays, dims: tuple[str, ...], columns: Columns, span: slice
+    part: Part, dtype: np.dtype, sizes: dict[str, int], columns: Columns, span: slice
 ) -> Part:
-    values = arrays[part.variable.name]
-    variable = Variable(part.variable.name, (*dims, *columns.dims), values.shape, values.dtype)
+    """The part as floats with NaN in their gaps, whose fills are rounded as its own would be."""
+    dims, shape = (*sizes, *columns.dims), (*sizes.values(), *columns.shape)
+    variable = Variable(part.variable.name, dims, shape, dtype)
     encoding = NumericEncoding.of(variable)
-    return Part(variable, columns, encoding, dims, span, written_as=part.encoding)
+    return Part(variable, columns, encoding, tuple(sizes), span, written_as=part.encoding)

@@ -9,8 +9,15 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-Outcome = dict[str, dict[str, float]]  # by model, then by score
+from filler_dist.encoding.roles import MAX_CATEGORIES
+from filler_dist.evaluation.design import LeftOut
+from filler_dist.evaluation.results import Fills, Outcome
+from filler_dist.evaluation.sample import spread_out
+from filler_dist.evaluation.training_set import SklearnColumns, TrainingSet
 
+# An SVC and agglomerative clustering take time by the square of these.
+TRAINING_ROWS, SCORED_ROWS = 2000, 1000
+ROWS_IN_A_CLASS = 5  # on average; with fewer, the label is a quantity or an id
 AGREEMENTS = {
     "ami": metrics.adjusted_mutual_info_score,
     "ari": metrics.adjusted_rand_score,
@@ -66,6 +73,40 @@ class Study:
             name: {score: float(agree(labels, clusters)) for score, agree in AGREEMENTS.items()}
             for name, clusters in found.items()
         }
+
+
+class LabelStudy:
+    """On a sample. Real gaps hold the mean, so that results differ by the hidden cells alone."""
+
+    def __init__(
+        self, training: TrainingSet, others: np.ndarray, scored: np.ndarray, seed: int
+    ) -> None:
+        """`others` marks the rows of the training set."""
+        self.sample = sample = training.sample
+        self.rows, fitted = spread_out(scored, SCORED_ROWS), spread_out(others, TRAINING_ROWS)
+        labels = sample.labels.astype(str)
+        classes = len(set(every := labels[others | scored]))
+        if classes > min(MAX_CATEGORIES, len(every) / ROWS_IN_A_CLASS):
+            raise LeftOut(f"the label has {classes:,} values, too many to be classes")
+        if any(len(set(labels[rows])) < 2 for rows in (fitted, self.rows)):
+            raise LeftOut("the fitted rows and the scored rows each need two classes")
+        self.columns, self.labels = SklearnColumns(training.start), labels[self.rows]
+        self.study = Study(self._complete(sample.values[fitted]), labels[fitted], seed)
+        self.unhidden = self.study.score(self._complete(sample.values[self.rows]), self.labels)
+
+    def score(self, fills: Fills) -> dict[str, Outcome]:
+        """Each method's outcome, for the fills of one draw."""
+        _, here, there = np.intersect1d(self.rows, fills.index, return_indices=True)
+        outcomes = {}
+        for name, filled in fills.rows.items():
+            rows = self.sample.values[self.rows]
+            rows[here] = filled[there]
+            outcomes[name] = self.study.score(self._complete(rows), self.labels)
+        return outcomes
+
+    def _complete(self, rows: np.ndarray) -> np.ndarray:
+        means = self.columns.fit.means.astype(rows.dtype)
+        return self.columns.encode(np.where(np.isnan(rows), means, rows))
 
 
 def _flat(rows: np.ndarray) -> np.ndarray:

@@ -1,159 +1,118 @@
-"""The experiment: keep some rows from the fits, hide cells in them, fill, and score."""
+"""The experiment: keep some data from the fits, hide cells in it, fill them, and score."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Self
+from dataclasses import replace
 
 import numpy as np
 
 from filler_dist.blocks.executor import Executor
 from filler_dist.display.text import printable
 from filler_dist.errors import listing
-from filler_dist.evaluation.candidates import (
-    LINEAR,
-    Candidate,
-    Fill,
-    OwnFill,
-    OwnModel,
-    TrainingSet,
-)
-from filler_dist.evaluation.decoded import as_written
-from filler_dist.evaluation.design import Design, TooLittle, TrialFills, conclude
-from filler_dist.evaluation.labels import LabelStudy, obstacle_to_study, spread_out
-from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
-from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.evaluation.candidates import Fill, OwnFill
+from filler_dist.evaluation.design import TooLittle
+from filler_dist.evaluation.downstream import LabelStudy
+from filler_dist.evaluation.holdouts import HoldoutStrategy
+from filler_dist.evaluation.patterns import PATTERNS
+from filler_dist.evaluation.results import Fills, GroupResult, PlotData, Trial
+from filler_dist.evaluation.sample import spread_out
+from filler_dist.evaluation.scorecard import Scorecard
+from filler_dist.evaluation.training_set import TrainingSet
 from filler_dist.methods.base import Loading
 
-# A small sample, or a sparse pattern, is drawn again until there is enough to judge by.
-ENOUGH_CELLS, MOST_DRAWS = 2000, 30
-FEWEST_ROWS = 3  # to fit
 LATENT_ROWS = 2000
 
 
-@dataclass
 class Experiment:
-    sample: EvaluationSample
-    scored: np.ndarray  # (n,) the rows in which cells are hidden and scored
-    candidates: dict[str, Candidate]
-    design: Design
-    executor: Executor
-    with_study: bool = True
-    fills: dict[str, Fill] = field(default_factory=dict)
+    def __init__(self, holdout: HoldoutStrategy, executor: Executor) -> None:
+        self.holdout, self.executor = holdout, executor
+        self.sample, self.design = holdout.sample, holdout.design
+        self.training = holdout.training_set()
+        self.fills: dict[str, Fill] = {}
 
-    @classmethod
-    def of(
-        cls,
-        sample: EvaluationSample,
-        candidates: dict[str, Candidate],
-        design: Design,
-        run: Executor,
-    ) -> Self:
-        return cls(sample, sample.scored_rows(design.seed), candidates, design, run)
-
-    def run(self) -> GroupResult:
-        sample, design = self.sample, self.design
-        self._check_rows()
-        notes, study = [], None
-        if sample.layout.label and self.with_study:
-            if obstacle := obstacle_to_study(sample, self._apart, self.scored):
-                notes.append(obstacle)
-            else:
-                study = LabelStudy(
-                    sample, self._training_set, self._apart, self.scored, design.seed
-                )
-        if design.trials(sample) and not design.refit:
-            self._fit(self._training_set)
-        result = conclude(sample, design, partial(self._attempt, study), self.executor.reporter)
-        result = replace(
-            result,
-            training_rows=int((sample.may_fit if design.refit else self._apart).sum()),
-            scored_rows=int(self.scored.sum()),
-            protocol=self._protocol(),
-            unhidden=study.unhidden if study else None,
-            notes=[*notes, *result.notes, *self._notes()],
-        )
-        return with_latent(result, self.fills.values())
-
-    @cached_property
-    def _apart(self) -> np.ndarray:
-        """(n,) the rows that may be fitted, and are not scored."""
-        return self.sample.may_fit & self.sample.usable & ~self.scored
-
-    @cached_property
-    def _training_set(self) -> TrainingSet:
-        return self._teach(self.sample.values, self._apart)
-
-    def _teach(self, values: np.ndarray, rows: np.ndarray) -> TrainingSet:
-        sample = self.sample
-        return TrainingSet.of(sample.layout, values[rows], sample.positions[rows])
-
-    def _check_rows(self) -> None:
-        if not self.scored.any() or self._apart.sum() < FEWEST_ROWS:
+    def run(self, study: LabelStudy | None = None) -> GroupResult:
+        sample, design, holdout = self.sample, self.design, self.holdout
+        card, planned, trials = Scorecard(sample), design.trials(sample), []
+        if planned and not design.refit and holdout.scored.any():
+            self._fit(self.training)
+        shown: dict[tuple[str, float], Fills] = {}
+        with self.executor.reporter.stage("Score", "trials") as advance:
+            for done, (pattern, rate) in enumerate(planned, 1):
+                drawn, share = self._draw(pattern, rate)
+                if drawn:
+                    fills, downstream = Fills.join(drawn), study.score(drawn[0]) if study else {}
+                    trials.append(card.trial(pattern, share, fills, downstream))
+                    last = {(pattern, share): fills}
+                    shown |= last if rate == design.shown_rate else {}
+                advance(done, len(planned))
+        if not trials:
             raise TooLittle(
-                f"The sample has {self._apart.sum():,} rows to fit and {self.scored.sum():,} to "
-                f"score, and an evaluation needs {FEWEST_ROWS} and 1. Check --sample-dims, "
-                "--label, --max-missing and --fit-rows, or raise --sample-size."
+                "No cell was hidden that a fit could fill. own needs gaps that differ from row to "
+                "row, and dependent two columns. Choose another --pattern or --rate."
             )
+        gaps = sample.to_fill.sum()
+        return GroupResult(
+            variables=[part.variable.name for part in sample.layout.parts],
+            unit=card.unit,
+            rows=sample.total_rows,
+            sample_rows=len(sample.values),
+            sample=sample.describe(),
+            gap_share=float(gaps / (gaps + sample.may_hide.sum())),
+            trials=trials,
+            notes=[*holdout.notes, *self._notes(trials)],
+            plot_data=PlotData(sample, shown or last),  # the middle rate may have hidden nothing
+            training_rows=holdout.training_rows,
+            scored_rows=int(holdout.scored.any(axis=1).sum()),
+            protocol=holdout.protocol(),
+            unhidden=study.unhidden if study else None,
+        )
 
-    def _fit(self, training_set: TrainingSet) -> None:
-        for name, candidate in self.candidates.items():
-            if name not in (LINEAR, BASELINE) and not isinstance(candidate, OwnModel):
-                self.executor.reporter.say(
-                    f"Fitting {printable(name)} to {len(training_set.rows):,} rows."
-                )
-            self.fills[name] = candidate.fit(training_set, self.sample, self.executor)
+    def _fit(self, training: TrainingSet) -> None:
+        for name, candidate in self.holdout.candidates.items():
+            if candidate.learns:
+                size = self.holdout.describe(training)
+                self.executor.reporter.say(f"Fitting {printable(name)} to {size}.")
+            self.fills[name] = candidate.fit(training, self.executor)
 
-    def _attempt(self, study: LabelStudy | None, pattern: str, rate: float) -> TrialFills | None:
-        seed, drawn, cells, draws = self.design.seed_of(pattern, rate), [], 0, 0
-        while cells < ENOUGH_CELLS and draws < (1 if self.design.refit else MOST_DRAWS):
-            draws += 1
-            if fills := self._fill(self.sample.draw(pattern, rate, [*seed, draws])):
+    def _draw(self, pattern: str, rate: float) -> tuple[list[Fills], float]:
+        """A trial's draws that had cells to score, and its rate."""
+        holdout, drawn, cells, draws = self.holdout, [], 0, 0
+        for number in holdout.draws:
+            hidden, draws = holdout.draw(pattern, rate, number), draws + 1
+            if fills := self._fill(hidden):
                 drawn.append(fills)
                 cells += int(fills.cells.sum())
-        if not drawn:
-            return None
-        share = cells / draws / int(self.sample.may_hide[self.scored].sum())
-        return TrialFills(Fills.join(drawn), share, study.score_fills(drawn[0]) if study else {})
+            if self.design.refit or holdout.is_enough(cells, hidden):
+                break
+        return drawn, rate if PATTERNS[pattern].has_rate else holdout.share(cells / draws, hidden)
 
     def _fill(self, hidden: np.ndarray) -> Fills | None:
-        """Rows that are not scored lose cells too, or interpolation would have it too easy."""
-        sample = self.sample
-        gappy = np.where(hidden, np.nan, sample.values)
-        training_set = (
-            self._teach(gappy, sample.may_fit) if self.design.refit else self._training_set
-        )
-        # A column that the fits never observed would stay missing.
-        cells = hidden & self.scored[:, None] & (training_set.means.statistics.count > 0)
+        holdout, truth = self.holdout, self.sample.values
+        training = holdout.training_set(hidden) if self.design.refit else self.training
+        gappy = np.where(hidden, np.nan, truth)
+        means = np.broadcast_to(holdout.means(training, gappy), gappy.shape)
+        cells = hidden & holdout.scored & ~np.isnan(means)
         if not len(index := np.flatnonzero(cells.any(axis=1))):
             return None
         if self.design.refit:
-            self._fit(training_set)
-        truth, cells = sample.values[index], cells[index]
-        means = as_written(training_set.means.means, sample.layout, training_set.means)
-        answers = {name: fill(gappy, index) for name, fill in self.fills.items()}
-        rows = {name: np.where(cells, x.or_else(means), truth) for name, x in answers.items()}
-        std = {name: x.std for name, x in answers.items() if x.std is not None}
-        return Fills(index, cells, cells, rows, std)
+            self._fit(training)
+        hidden, gaps = (mask[index] for mask in holdout.shown(hidden, cells))
+        truth, means, rows, std = truth[index], means[index], {}, {}
+        for name, fill in self.fills.items():
+            answer = fill(gappy, index)
+            # A rival may neither leave a gap that a job would fill, nor fill one that it leaves.
+            filled = np.where(np.isnan(answer.values) | np.isnan(means), means, answer.values)
+            rows[name] = np.where(gaps, filled, truth)
+            if answer.std is not None:
+                std[name] = answer.std
+        return Fills(index, cells[index], hidden, rows, std)
 
-    def _notes(self) -> Iterator[str]:
+    def _notes(self, trials: list[Trial]) -> Iterator[str]:
+        if idle := [x for x in self.design.patterns if all(t.pattern != x for t in trials)]:
+            yield f"No cell was hidden by {listing(idle)}."
         ours = {name: fill.model for name, fill in self.fills.items() if isinstance(fill, OwnFill)}
-        if means := [
-            n for n, x in ours.items() if x.settings.abilities.learns and not x.is_trained
-        ]:
+        learners = (name for name in ours if self.holdout.candidates[name].learns)
+        if means := [name for name in learners if not ours[name].is_trained]:
             yield f"With no other column to learn from, the mean stands in for {listing(means)}."
-
-    def _protocol(self) -> str:
-        scored = f"{self.scored.sum():,}"
-        if self.design.refit:
-            return (
-                "Each method was fitted anew in each trial, after the cells were hidden, and "
-                f"scored in {scored} rows."
-            )
-        return (
-            f"Each method was fitted once, to {self._apart.sum():,} rows, and scored in {scored} "
-            "others, which no fit saw."
-        )
 
 
 def with_latent(result: GroupResult, fills: Iterable[Fill]) -> GroupResult:

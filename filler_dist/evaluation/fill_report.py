@@ -1,28 +1,40 @@
-"""The report of an `impute` job. No model is scored in rows known to have trained it."""
+"""The report of an `impute` job. No model is scored in cells known to have trained it."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from filler_dist.evaluation.candidates import (
+    CELL_MEANS,
+    LINEAR,
     Candidate,
+    Fixed,
+    Interpolation,
     OwnFill,
     OwnMethod,
-    OwnModel,
-    with_baselines,
 )
+from filler_dist.evaluation.decoded import BY_MEANS
 from filler_dist.evaluation.design import Design
 from filler_dist.evaluation.experiment import Experiment, with_latent
-from filler_dist.evaluation.labels import spread_out
+from filler_dist.evaluation.grid.sample import GridSample
+from filler_dist.evaluation.grid.sampling import SubCubes
+from filler_dist.evaluation.holdouts import (
+    SCORED_SHARE,
+    HoldoutStrategy,
+    SingleCells,
+    WholeRows,
+    scored_rows,
+)
 from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
-from filler_dist.evaluation.sample import SCORED_SHARE, EvaluationSample
+from filler_dist.evaluation.sample import EvaluationSample, spread_out
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.settings import Settings
+from filler_dist.results.fits import FitReport
 from filler_dist.source import Source
 from filler_dist.stats.sampling import RESERVED_PART, row_keys
 
@@ -44,11 +56,95 @@ GIVEN = (
 )
 
 
+CUBE_UNSEEN = "The job's own model was scored, in steps outside --fit-rows, which it never saw."
+CUBE_TWIN = (
+    "The job's model may have trained on any observed cell, and would look too good in them. So a "
+    "second model was fitted in the same way to the sample, less the cells that were then scored. "
+    "With less to learn from, it may do a little worse than the job's."
+)
+CUBE_GIVEN = (
+    "The model that you gave was scored, with each cell's statistics taken after the cells were "
+    "hidden. What it was trained on is not known here: if this grid was among that, its errors are "
+    "too low."
+)
+REFILLED = "The output holds z-scores, so the real gaps were filled again, from the sample alone."
+
+
 class JobModel(NamedTuple):
-    model: Model  # of one group
+    group: PlannedGroup
+    model: Model  # of that group
     is_given: bool  # the job took it from the user
     is_foreign: bool  # and it was not fitted to this input
     open_output: Callable[[], Source]
+
+    @property
+    def fit(self) -> Fit:
+        return self.model.fits[0]
+
+
+def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
+    """The job's model where it has enough unseen rows, and else a second one."""
+    settings, fit, unseen = job.group.settings, job.fit, ~sample.may_fit
+    if fit.is_trained:
+        unseen |= surely_unseen(fit, sample.positions, settings.seed)
+    unseen &= sample.usable
+    wanted, scored = round(SCORED_SHARE * sample.usable.sum()), scored_rows(sample, settings.seed)
+    candidate: Candidate = Fixed(OwnFill(sample, job.model))
+    if unseen.sum() >= min(wanted / 2, ENOUGH_ROWS):
+        scored = np.isin(np.arange(len(unseen)), spread_out(unseen, wanted))
+        protocol = GIVEN if job.is_given else UNSEEN
+    elif job.is_foreign or job.model.decoder is not None:
+        protocol = GIVEN
+    elif fit.is_trained:
+        candidate, protocol = OwnMethod(settings), TWIN
+    else:
+        candidate, protocol = OwnMethod(BY_MEANS), MEANS
+    if isinstance(candidate, Fixed):  # only baselines are fitted, and any other row will do
+        sample = replace(sample, may_fit=sample.usable)
+    holdout = WholeRows(sample, _with_baselines(job, candidate), Design(seed=settings.seed), scored)
+    return _report(job, holdout, protocol, _refilled(job, sample))
+
+
+def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
+    """The same on a cube, where only steps outside --fit-rows are unseen."""
+    settings, fit = job.group.settings, job.fit
+    candidate: Candidate = Fixed(OwnFill(sample, job.model))
+    if not fit.is_trained:
+        candidate, protocol = CELL_MEANS, ""
+    elif job.is_foreign:
+        protocol = CUBE_GIVEN
+    elif sample.may_fit.all():
+        candidate, protocol = OwnMethod(settings), CUBE_TWIN
+    else:
+        protocol = CUBE_UNSEEN
+    holdout = SingleCells(sample, _with_baselines(job, candidate), Design(seed=settings.seed))
+    if settings.standardize:
+        return _report(job, holdout, protocol, _refilled(job, sample), REFILLED)
+    return _report(job, holdout, protocol, _written(job, sample))
+
+
+def _report(
+    job: JobModel, holdout: HoldoutStrategy, protocol: str, filled: np.ndarray, note: str = ""
+) -> GroupResult:
+    """`filled` is the sample with the job's fills in its real gaps, and `note` is about those."""
+    result, sample = Experiment(holdout, job.group.run).run(), holdout.sample
+    real = Fills.of(np.isnan(sample.values) & ~np.isnan(filled), job.fit.method, filled)
+    validation = str(FitReport.of(job.group.layout, job.fit))
+    notes = note if real else "", validation and f"The job's own fit: {validation}."
+    protocol = protocol.format(scored=result.scored_rows, training=result.training_rows)
+    result = replace(
+        result,
+        protocol=protocol or result.protocol,
+        notes=[*result.notes, *filter(None, notes)],
+        plot_data=replace(result.plot_data, real=real),
+    )
+    return with_latent(result, [OwnFill(sample, job.model)])  # a second model's plane is another
+
+
+def _with_baselines(job: JobModel, candidate: Candidate) -> dict[str, Candidate]:
+    named = {job.fit.method: candidate, LINEAR: Interpolation()}
+    named.setdefault(BASELINE, OwnMethod(BY_MEANS))
+    return named
 
 
 def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
@@ -67,40 +163,17 @@ def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
     return row_keys(positions, seed) / 2.0**64 > limit
 
 
-def report(group: PlannedGroup, sample: EvaluationSample, job: JobModel) -> GroupResult:
-    (fit,), own = job.model.fits, OwnFill(sample, job.model)
-    scored, candidate, protocol = _choose(sample, group.settings, job)
-    if isinstance(candidate, OwnModel):  # only baselines are fitted, and any other row will do
-        sample = replace(sample, may_fit=sample.usable)
-    candidates, design = with_baselines(fit.method, candidate), Design(seed=group.settings.seed)
-    result = Experiment(sample, scored, candidates, design, group.run, with_study=False).run()
-
-    cells, filled = sample.to_fill & (fit.statistics.count > 0), sample.values.copy()
-    if len(index := np.flatnonzero(cells.any(axis=1))):
-        filled[index] = np.where(cells[index], own(sample.values, index).values, filled[index])
-    result = replace(
-        result,
-        protocol=protocol.format(scored=result.scored_rows, training=result.training_rows),
-        plot_data=replace(result.plot_data, real=Fills.of(cells, fit.method, filled)),
-    )
-    return with_latent(result, [own])  # the job's own plane, which a second model's is not
+def _refilled(job: JobModel, sample: EvaluationSample) -> np.ndarray:
+    filled = sample.values.copy()
+    if len(index := np.flatnonzero(sample.to_fill.any(axis=1))):
+        filled[index] = sample.fill(job.model, sample.values, index).values
+    return np.where(sample.to_fill, filled, sample.values)
 
 
-def _choose(
-    sample: EvaluationSample, settings: Settings, job: JobModel
-) -> tuple[np.ndarray, Candidate, str]:
-    """The rows to score, the job's model or its stand-in, and what the page says of that."""
-    (fit,), unseen = job.model.fits, ~sample.may_fit
-    if fit.is_trained:
-        unseen |= surely_unseen(fit, sample.positions, settings.seed)
-    unseen &= sample.usable
-    wanted = round(SCORED_SHARE * sample.usable.sum())
-    if unseen.sum() >= min(wanted / 2, ENOUGH_ROWS):
-        scored = np.isin(np.arange(len(unseen)), spread_out(unseen, wanted))
-        return scored, OwnModel(job.model), GIVEN if job.is_given else UNSEEN
-    scored = sample.scored_rows(settings.seed)
-    if job.is_foreign or job.model.decoder is not None:
-        return scored, OwnModel(job.model), GIVEN
-    if not fit.is_trained:
-        return scored, OwnMethod(Settings(method=BASELINE)), MEANS
-    return scored, OwnMethod(settings), TWIN
+def _written(job: JobModel, sample: GridSample) -> np.ndarray:
+    """The sample's rows in the output. The job had more to go on than the sample holds."""
+    group, output = job.group, job.open_output()
+    layout = replace(group.layout, parts=tuple(replace(p, keep=None) for p in group.layout.parts))
+    blocks = layout.blocks(group.plan, {v.name: output.arrays[v.name] for v in layout.inputs})
+    pieces = group.run.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
+    return np.concatenate([piece.values for piece in pieces]).reshape(sample.values.shape)

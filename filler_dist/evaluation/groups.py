@@ -11,11 +11,10 @@ from filler_dist.evaluation import fill_report
 from filler_dist.evaluation.candidates import Candidate
 from filler_dist.evaluation.decoded import for_this_machine
 from filler_dist.evaluation.design import Design, TooLittle
-from filler_dist.evaluation.experiment import Experiment
+from filler_dist.evaluation.experiment import Experiment, with_latent
 from filler_dist.evaluation.fill_report import JobModel
-from filler_dist.evaluation.grid import fill_report as grid_report
-from filler_dist.evaluation.grid.experiment import GridExperiment
 from filler_dist.evaluation.grid.sample import GridSample
+from filler_dist.evaluation.holdouts import HoldoutStrategy, SingleCells, WholeRows
 from filler_dist.evaluation.patterns import PATTERNS
 from filler_dist.evaluation.results import GroupResult
 from filler_dist.evaluation.sample import EvaluationSample
@@ -25,7 +24,6 @@ from filler_dist.layouts.screening import Screening
 from filler_dist.model.fit import TILES
 from filler_dist.model.model import Model
 from filler_dist.pipeline.workload import Workload
-from filler_dist.results.fits import FitReport
 from filler_dist.results.summary import Summary
 from filler_dist.settings import Settings
 from filler_dist.source import Source
@@ -35,28 +33,28 @@ MOST_GROUPS = 8  # each keeps its sample, for the plots
 
 class Strategy(NamedTuple):
     sample: type[EvaluationSample]
-    experiment: Callable[..., Any]  # of a sample, the candidates, the design and an executor
-    report: Callable[[PlannedGroup, Any, JobModel], GroupResult]
+    holdout: Callable[[Any, dict[str, Candidate], Design], HoldoutStrategy]
+    report: Callable[[JobModel, Any], GroupResult]
 
 
 # Rows are held out whole, and a cube's cells one by one. Other layouts are judged as rows.
-BY_ROWS = Strategy(EvaluationSample, Experiment.of, fill_report.report)
-STRATEGIES = {TILES: Strategy(GridSample, GridExperiment, grid_report.report)}
+BY_ROWS = Strategy(EvaluationSample, WholeRows, fill_report.in_rows)
+STRATEGIES = {TILES: Strategy(GridSample, SingleCells, fill_report.in_cells)}
 
 
 def compare(
     work: Workload, candidates: dict[str, Candidate], design: Design, settings: Settings
 ) -> tuple[list[GroupResult], dict[str, str]]:
-    def suits(name: str) -> bool:
-        return any(_strategy(g).sample.may_suit(name, g.layout) for g in work.groups)
-
-    for name in (name for name in design.patterns if not suits(name)):
+    kinds = [(_strategy(group).sample, group.layout) for group in work.groups]
+    suited = [x for x in PATTERNS if any(kind.may_suit(x, layout) for kind, layout in kinds)]
+    if name := next((name for name in design.patterns if name not in suited), None):
         need = "that are images or grids" if PATTERNS[name].needs_images else "and not tiles"
-        suited = listing(x for x in PATTERNS if suits(x))
-        raise InputError(f"--pattern {name} needs rows {need}. Choose from: {suited}.")
+        raise InputError(f"--pattern {name} needs rows {need}. Choose from: {listing(suited)}.")
 
     def assess(group: PlannedGroup, sample: EvaluationSample) -> GroupResult:
-        return _strategy(group).experiment(sample, candidates, design, work.run).run()
+        holdout = _strategy(group).holdout(sample, candidates, design)
+        experiment = Experiment(holdout, work.run)
+        return with_latent(experiment.run(holdout.study()), experiment.fills.values())
 
     samples = _draw(work, settings)
     for sample in samples:
@@ -81,12 +79,9 @@ def judge_fill(
     is_foreign = is_given and observed != summary.cells - summary.gaps
 
     def assess(group: PlannedGroup, sample: EvaluationSample) -> GroupResult:
-        own = for_this_machine(fit := model.fits[group.number], work.settings, model.decoder)
-        result = _strategy(group).report(
-            group, sample, JobModel(own, is_given, is_foreign, open_output)
-        )
-        check = str(FitReport.of(group.layout, fit))
-        return replace(result, notes=result.notes + [f"The job's own fit: {check}."] * bool(check))
+        own = for_this_machine(model.fits[group.number], work.settings, model.decoder)
+        job = JobModel(group, own, is_given, is_foreign, open_output)
+        return _strategy(group).report(job, sample)
 
     # The job's --sample-size was for its training.
     found = _assess_each(work, _draw(work, replace(work.settings, sample_size=None)), assess)
@@ -113,7 +108,6 @@ def _assess_each(
                 raise TooLittle(f"Only the {MOST_GROUPS} largest are. Name others with --var.")
             results.append(assess(group, sample))
         except TooLittle as reason:
-            skipped[listing((p.variable.name for p in group.layout.parts), most=3)] = (
-                reason.for_command
-            )
+            names = listing((part.variable.name for part in group.layout.parts), most=3)
+            skipped[names] = reason.for_command
     return results, skipped

@@ -9,7 +9,7 @@ from scipy.spatial import QhullError
 
 from filler_dist.blocks.chunks import ChunkGrid
 
-SIDE, MARGIN = 512, 64  # of the parts of a plane that are triangulated, to bound the memory
+SIDE, HALO = 512, 64  # of the parts of a plane that are triangulated, to bound the memory
 
 
 def interpolate(
@@ -50,10 +50,10 @@ def interpolate_plane(plane: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     if gaps.all() or not (wanted := wanted & gaps).any():
         return filled
     # Only the cells around a gap can be corners of a triangle across it.
-    rim = ~gaps & ndimage.binary_dilation(gaps, np.ones((3, 3), bool))
+    edge = ~gaps & ndimage.binary_dilation(gaps, np.ones((3, 3), bool))
     for part in ChunkGrid(plane.shape, (SIDE, SIDE)):
-        around = tuple(slice(max(0, span.start - MARGIN), span.stop + MARGIN) for span in part)
-        corners = np.argwhere(rim[around]) + np.array([span.start for span in around])
+        around = tuple(slice(max(0, span.start - HALO), span.stop + HALO) for span in part)
+        corners = np.argwhere(edge[around]) + np.array([span.start for span in around])
         places = np.argwhere(wanted[part]) + np.array([span.start for span in part])
         if len(corners) > 2 and len(places):
             with suppress(QhullError):  # they lie on one line

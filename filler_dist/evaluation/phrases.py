@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from filler_dist.display.html import HtmlTable
 from filler_dist.errors import listing
-from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.results import BASELINE, Comparison, GroupResult, Trial
+from filler_dist.evaluation.results import BASELINE, Comparison, GroupResult, Outcome, Trial
 
 LEVEL = 0.05  # of Wilcoxon's test
 FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
@@ -28,24 +27,26 @@ def percent(share: float) -> str:
     return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
 
 
-def verdict(family: GroupResult) -> list[str]:
+def verdict(group: GroupResult) -> list[str]:
     """Sentences, of which the first is the answer."""
-    lead = family.lead
+    lead = group.lead
     best, error = lead.ranking[0], {name: score.error for name, score in lead.scores.items()}
-    pairs = family.plot_data.sample.pairs
+    pairs = group.plot_data.sample.pairs
     figure = f"With {gaps(lead.pattern, lead.rate)}, {_whose(best)} error is {error[best]:.3g}"
-    figure += f" {family.unit}"
+    figure += f" {group.unit}"
     if best != BASELINE:
-        figure += f", {1 - error[best] / error['mean']:.0%} below the mean's {error['mean']:.3g}"
-        figure += f" ({_test(lead.compare(best, 'mean'), pairs)})"
+        figure += (
+            f", {1 - error[best] / error[BASELINE]:.0%} below the mean's {error[BASELINE]:.3g}"
+        )
+        figure += f" ({_test(lead.compare(best, BASELINE), pairs)})"
     rival = [name for name in lead.ranking[1:] if name != BASELINE][:1]
     tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
     beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
-    return [_answer(family), f"{figure}.", *beside, *_other_trials(family, best)]
+    return [_answer(group), f"{figure}.", *beside, *_other_trials(group, best)]
 
 
-def _answer(family: GroupResult) -> str:
-    trial, real = family.lead, family.plot_data.real
+def _answer(group: GroupResult) -> str:
+    trial, real = group.lead, group.plot_data.real
     best, second = trial.ranking[:2]
     for used in real.rows if real else ():
         if used != best and trial.compare(best, used).p_value < LEVEL:
@@ -54,9 +55,7 @@ def _answer(family: GroupResult) -> str:
         return "No method does better than the mean."
     test = trial.compare(best, BASELINE)
     if test.rows_won + test.rows_lost < FEWEST_PAIRS:
-        return (
-            f"{best} has the lowest error, in too few {family.plot_data.sample.pairs} to be sure."
-        )
+        return f"{best} has the lowest error, in too few {group.plot_data.sample.pairs} to be sure."
     if test.p_value >= LEVEL:
         return "No method is clearly better than the mean."
     if trial.compare(best, second).p_value >= LEVEL:
@@ -79,58 +78,48 @@ def _p(value: float) -> str:
     return "< 0.001" if value < 0.001 else f"{value:.2g}"
 
 
-def _other_trials(family: GroupResult, best: str) -> Iterator[str]:
+def _other_trials(group: GroupResult, best: str) -> Iterator[str]:
     won: dict[str, list[str]] = {}
-    for trial in family.trials:
+    for trial in group.trials:
         winner = trial.ranking[0]
         if winner != best and trial.compare(winner, best).p_value < LEVEL:
             won.setdefault(winner, []).append(gaps(trial.pattern, trial.rate))
-    if (trials := len(family.trials)) > 1:
-        wins = sum(trial.ranking[0] == best for trial in family.trials)
+    if (trials := len(group.trials)) > 1:
+        wins = sum(trial.ranking[0] == best for trial in group.trials)
         share = f"all {trials}" if wins == trials else f"{wins} of the {trials}"
         yield f"In {share} trials, {_whose(best)} error is the lowest."
     for winner, where in won.items():
         yield f"{winner} is clearly better with {listing(where, most=3)}."
 
 
-def facts(family: GroupResult) -> Iterator[tuple[str, object]]:
-    noun = family.plot_data.sample.noun
-    yield "Sample", family.sample
+def facts(group: GroupResult) -> Iterator[tuple[str, object]]:
+    noun = group.plot_data.sample.noun
+    yield "Sample", group.sample
     own = f"Hidden cells come on top, so {noun}s are harder to fill here than in the data."
-    yield (
-        "Gaps",
-        f"{percent(family.gap_share)} of its cells. {own}"
-        if family.gap_share
-        else "none to fill in the sample",
-    )
-    yield "Protocol", family.protocol
+    share = f"{percent(group.gap_share)} of its cells. {own}"
+    yield "Gaps", share if group.gap_share else "none to fill in the sample"
+    yield "Protocol", group.protocol
     ways = {"linear": f"along the {noun}s", "spatial": "within each step"}
-    if (best := family.lead.ranking[0]) in ways:
+    if (best := group.lead.ranking[0]) in ways:
         yield "Note", f"{best} interpolates {ways[best]}. impute does not offer it."
-    yield from (("Note", note) for note in family.notes)
+    yield from (("Note", note) for note in group.notes)
 
 
-def tables(family: GroupResult) -> Iterator[HtmlTable]:
-    lead = family.lead
-    setting, methods = gaps(lead.pattern, lead.rate), lead.ranking
+def tables(group: GroupResult) -> Iterator[HtmlTable]:
+    lead, images = group.lead, group.plot_data.sample.images
+    setting = gaps(lead.pattern, lead.rate)
     yield _table(f"Scores with {setting}", _scores(lead))
-    if len(family.trials) > 1:
-        rows = (
-            [
-                t.pattern,
-                percent(t.rate),
-                f"{t.cells:,}",
-                *(f"{t.scores[m].error:.3g}" for m in methods),
-            ]
-            for t in family.trials
-        )
-        header = ["pattern", "hidden", "cells", *methods]
-        yield _table(f"Error in each trial ({family.unit})", [header, *rows])
-    if len(lead.scores[BASELINE].columns) > 1 or not family.plot_data.sample.images:
-        noun = "variable" if family.plot_data.sample.images else "column"
+    if len(group.trials) > 1:
+        lines = [["pattern", "hidden", "cells", *lead.ranking]]
+        for trial in group.trials:
+            errors = (f"{trial.scores[name].error:.3g}" for name in lead.ranking)
+            lines.append([trial.pattern, percent(trial.rate), f"{trial.cells:,}", *errors])
+        yield _table(f"Error in each trial ({group.unit})", lines)
+    if len(lead.scores[BASELINE].columns) > 1 or not images:
+        noun = "variable" if images else "column"
         yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
-    if family.unhidden:
-        yield _table(f"Downstream, with {setting}", _downstream(lead, family.unhidden))
+    if group.unhidden:
+        yield _table(f"Downstream, with {setting}", _downstream(lead, group.unhidden))
 
 
 def _table(title: str, lines: Sequence[Sequence[str]]) -> HtmlTable:

@@ -35,13 +35,13 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
         warnings.filterwarnings("ignore", r"Glyph \d+ .*missing|Matplotlib currently does not")
         sections = [
             {
-                "title": evaluation.title(family),
-                "verdict": phrases.verdict(family),
-                "facts": list(phrases.facts(family)),
-                "tables": list(phrases.tables(family)),
-                "plates": list(_plates(family)),
+                "title": evaluation.title(group),
+                "verdict": phrases.verdict(group),
+                "facts": list(phrases.facts(group)),
+                "tables": list(phrases.tables(group)),
+                "figures": list(_figures(group)),
             }
-            for family in evaluation.families
+            for group in evaluation.families
         ]
     return _environment.get_template("report.html").render(
         evaluation=evaluation,
@@ -51,53 +51,40 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
     )
 
 
-def _plates(family: GroupResult) -> Iterator[Illustration]:
-    plot_data, lead = family.plot_data, family.lead
-    setting = phrases.gaps(lead.pattern, lead.rate)
-    caption = "Before any cell was hidden." if family.gap_share else "The sample has none to fill."
-    caption += " Each map is one part of the sample." * (len(plot_data.sample.areas) > 1)
-    yield _plate(
-        "Where the gaps are", f"{caption} Grey marks what is never filled.", plots.gap_map(family)
-    )
-    yield _plate(
-        "Error against the rate of gaps",
-        "On hidden cells, whose true values are known. Lower is better.",
-        plots.error_by_rate(family),
-    )
+def _figures(group: GroupResult) -> Iterator[Illustration]:
+    plot_data, sample = group.plot_data, group.plot_data.sample
+    setting = phrases.gaps(group.lead.pattern, group.lead.rate)
+    caption = "Before any cell was hidden." if group.gap_share else "The sample has none to fill."
+    caption += " Each map is one part of the sample." * (len(sample.areas) > 1)
+    caption += " Grey marks what is never filled."
+    yield _figure("Where the gaps are", caption, plots.gap_map(group))
+    caption = "On hidden cells, whose true values are known. Lower is better."
+    yield _figure("Error against the rate of gaps", caption, plots.error_by_rate(group))
     caption = f"The true values of the hidden cells, and their fills, with {setting}."
     if plot_data.real:
         caption = "The observed values, and what the job put in the real gaps."
-    yield _plate(
-        "Observed and filled values",
-        f"{caption} A fill is a best guess, so fills spread less than true values do.",
-        plots.distributions(family),
-    )
-    if plot_data.sample.is_grid:
-        yield from _maps(family, setting)
-    elif plot_data.sample.images:
+    caption += " A fill is a best guess, so fills spread less than true values do."
+    yield _figure("Observed and filled values", caption, plots.distributions(group))
+    if sample.is_grid:
+        yield from _maps(group, setting)
+    elif sample.images:
         caption = "One scored row for each pattern. Orange is hidden, and grey was never known."
-        yield _plate("True, gappy and filled", caption, plots.pictures(family))
+        yield _figure("True, gappy and filled", caption, plots.pictures(group))
         if plot_data.real:
             caption = "Rows with real gaps, and the job's fills."
-            yield _plate("The real gaps", caption, plots.real_pictures(family))
+            yield _figure("The real gaps", caption, plots.real_pictures(group))
     if plot_data.latent:
-        yield _plate(
-            "filler's latent map",
-            "Each dot is a row, at the point that decodes nearest to it. For one row with gaps, "
-            "the boxes show the paper's search closing in.",
-            plots.latent_map(family),
-        )
-    if family.unhidden:
-        yield _plate(
-            "Downstream",
-            "Models of the label on the filled rows. The dashed line is their result with nothing "
-            "hidden. Higher is better.",
-            plots.downstream(family),
-        )
+        caption = "Each dot is a row, at the point that decodes nearest to it."
+        caption += " For one row with gaps, the boxes show the paper's search closing in."
+        yield _figure("filler's latent map", caption, plots.latent_map(group))
+    if group.unhidden:
+        caption = "Models of the label on the filled rows."
+        caption += " The dashed line is their result with nothing hidden. Higher is better."
+        yield _figure("Downstream", caption, plots.downstream(group))
 
 
-def _maps(family: GroupResult, setting: str) -> Iterator[Illustration]:
-    real, parts = family.plot_data.real, family.plot_data.sample.images
+def _maps(group: GroupResult, setting: str) -> Iterator[Illustration]:
+    real, parts = group.plot_data.real, group.plot_data.sample.images
     more = f" Of {len(parts):,} variables, {MOST_MAPPED} have maps." * (len(parts) > MOST_MAPPED)
     for part in parts[:MOST_MAPPED]:
         name = printable(part.variable.name)
@@ -105,16 +92,15 @@ def _maps(family: GroupResult, setting: str) -> Iterator[Illustration]:
             f"One step with {setting}, and the errors in its scored cells. A hidden cell that no "
             f"other step observes may stay missing.{more}"
         )
-        figure = plots.maps(family, part.variable.name)
-        yield _plate(f"{name}: true, gappy and filled", caption, figure)
+        figure = plots.maps(group, part.variable.name)
+        yield _figure(f"{name}: true, gappy and filled", caption, figure)
         if real and real.cells[:, part.span].any():
             caption = "The input, and what the job made of it."
-            yield _plate(
-                f"{name}: the real gaps", caption, plots.real_maps(family, part.variable.name)
-            )
+            figure = plots.real_maps(group, part.variable.name)
+            yield _figure(f"{name}: the real gaps", caption, figure)
 
 
-def _plate(title: str, caption: str, figure: Figure) -> Illustration:
+def _figure(title: str, caption: str, figure: Figure) -> Illustration:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", dpi=150, metadata=dict.fromkeys(("Date", "Creator")))
     return Illustration(title, caption, base64.b64encode(buffer.getvalue()).decode())

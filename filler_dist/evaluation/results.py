@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from filler_dist.evaluation.downstream import Outcome
 from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.methods import MEAN
 
 if TYPE_CHECKING:
     from filler_dist.methods.filler.latent import LatentSearch
+
+Outcome = dict[str, dict[str, float]]  # of the downstream study: by model, then by score
 
 BASELINE = MEAN.name  # the candidate that all others are measured against
 FEWEST_OWN_CELLS = 100  # on fewer, the data's own pattern is too noisy to decide the verdict
@@ -101,7 +102,7 @@ class PlotData:
 
 @dataclass(frozen=True)
 class GroupResult:
-    """The findings for variables that are filled together. A table is one family."""
+    """The findings for variables that are filled together. A table is one group."""
 
     variables: list[str]
     unit: str  # of the overall errors
@@ -112,10 +113,10 @@ class GroupResult:
     trials: list[Trial]
     notes: list[str]
     plot_data: PlotData = field(repr=False, compare=False)
-    training_rows: int = 0
-    scored_rows: int = 0
-    protocol: str = ""  # what the fits saw
-    unhidden: Outcome | None = None  # the downstream study with nothing hidden
+    training_rows: int
+    scored_rows: int
+    protocol: str  # what the fits saw
+    unhidden: Outcome | None  # the downstream study with nothing hidden
 
     @property
     def lead(self) -> Trial:
@@ -126,5 +127,5 @@ class GroupResult:
 
     def to_dict(self) -> dict[str, Any]:
         plain = asdict(replace(self, plot_data=None))  # type: ignore[arg-type]
-        del plain["exhibits"]
+        del plain["plot_data"]
         return plain

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from dask.utils import format_bytes
@@ -16,12 +16,15 @@ from filler_dist.encoding.categorical import spelling
 from filler_dist.errors import InputError
 from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
+from filler_dist.evaluation.decoded import Answer, DecodedRows
+from filler_dist.evaluation.interpolation import interpolate
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.parts import Part
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.layouts.scan import SAMPLE_BYTES
 from filler_dist.methods.base import Field, Schema
 from filler_dist.methods.validation.scoring import spreads
+from filler_dist.model.model import Model
 from filler_dist.settings import Settings
 from filler_dist.source import Region, Values
 from filler_dist.stats.statistics import Statistics
@@ -29,7 +32,6 @@ from filler_dist.tuning import tuning
 
 DEFAULT_ROWS, DEFAULT_CELLS, FEWEST_ROWS = 10_000, 2**22, 8
 RUNS, SHORTEST_RUN = 40, 8
-SCORED_SHARE, STRETCHES = 0.25, 25
 
 
 def count_rows(layout: Layout, sample_size: int | None) -> int:
@@ -115,7 +117,7 @@ class EvaluationSample:
 
     @classmethod
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
-        layout: Any = group.layout
+        layout = cast(RowLayout, group.layout)
         regions = choose_regions(layout, count_rows(layout, settings.sample_size), settings.seed)
         pieces = group.run.sample(group.blocks, partial(SampledRows.of, layout), regions).result()
         whole = SampledRows(*map(np.concatenate, zip(*pieces, strict=True)))
@@ -125,6 +127,7 @@ class EvaluationSample:
         order = keys.argsort()
         starts = (np.diff(keys[order], prepend=-2) != 1) | (places[dims[-1]][order] == 0)
         whole = SampledRows(*(field[order] for field in whole))
+        # No region alone could tell which columns are never observed.
         whole.to_fill[:, np.isnan(whole.values).all(axis=0)] = False
         return cls(layout, *whole, starts.cumsum() - 1)
 
@@ -149,13 +152,26 @@ class EvaluationSample:
     @cached_property
     def schema(self) -> Schema:
         fields = (Field(part.variable.name, part.columns.shape) for part in self.layout.parts)
-        plain, directions = (
-            Schema(tuple(fields), Statistics.of(self.values)),
-            self.layout.directions,
-        )
+        plain = Schema(tuple(fields), Statistics.of(self.values))
+        directions = self.layout.directions
         angles, parts = directions.confirm(directions.angles.statistics(self.values), plain.bounds)
         statistics = angles.summarise(plain.statistics, parts, plain.bounds)
         return Schema(plain.fields, statistics, angles=angles)
+
+    def decoded(self, rows: np.ndarray, index: np.ndarray) -> DecodedRows:
+        """The rows at `index` of (n, d) `rows`, as the pipeline takes them."""
+        return DecodedRows.of_rows(self.layout, rows[index], self.positions[index])
+
+    def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
+        """What a job with this model would write in the rows at `index`."""
+        return self.decoded(gappy, index).fill(model)
+
+    def interpolate(
+        self, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The rows at `index`, filled linearly along their runs."""
+        categorical = self.schema.angles.expand_mask(self.layout.categorical)
+        return self.on_circle(lambda x: interpolate(x, self.runs, index, categorical, times), gappy)
 
     def on_circle(self, fill: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """`fill(rows)`, for a baseline that would otherwise take angles for plain numbers."""
@@ -194,22 +210,6 @@ class EvaluationSample:
         """(n,) the rows that have a cell to hide."""
         return np.asarray(self.may_hide.any(axis=1))
 
-    def scored_rows(self, seed: int) -> np.ndarray:
-        """(n,) the rows to keep from the fits: those outside --fit-rows, else some stretches.
-
-        Scattered rows would each have their neighbours in the fit, even in a long outage.
-        """
-        if (outside := self.usable & ~self.may_fit).any():
-            return outside
-        rng, scored = np.random.default_rng([seed, 4]), np.zeros(len(self.values), bool)
-        usable = np.flatnonzero(self.usable)
-        stretches = max(1, min(STRETCHES, int(len(usable) * SCORED_SHARE)))
-        for share in np.array_split(usable, stretches):
-            length = round(len(share) * SCORED_SHARE)
-            start = rng.integers(len(share) - length + 1)
-            scored[share[start : start + length]] = True
-        return scored
-
     @staticmethod
     def may_suit(pattern: str, layout: Layout) -> bool:
         """As far as the layout tells."""
@@ -235,6 +235,12 @@ class EvaluationSample:
                 values = np.where(self.to_fill, np.float32("nan"), np.float32(0))
             hidden = patterns.draw(values, pattern, rate, np.random.default_rng(seed))
         return hidden & self.may_hide
+
+
+def spread_out(rows: np.ndarray, most: int) -> np.ndarray:
+    """The numbers of at most `most` of the marked rows, the same each time."""
+    # At random, since even steps could fall in with labels that take turns.
+    return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(rows))[:most])
 
 
 def is_image(part: Part) -> bool:

@@ -1,17 +1,14 @@
 """Every score of a trial, from the truth and the fills."""
 
 import itertools
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from filler_dist.evaluation import scores
-from filler_dist.evaluation.downstream import Outcome
-from filler_dist.evaluation.results import Comparison, Fills, Score, Trial
+from filler_dist.evaluation.results import Comparison, Fills, Outcome, Score, Trial
 from filler_dist.evaluation.sample import EvaluationSample, is_image
-from filler_dist.layouts.base import Layout
 from filler_dist.layouts.parts import Part
 from filler_dist.methods.validation.calibration import Z
 
@@ -43,16 +40,13 @@ def columns_of(sample: EvaluationSample) -> list[Column]:
     return columns
 
 
-def shares_a_unit(layout: Layout) -> bool:
-    """The pixels of one variable do. Other columns are only comparable once standardised."""
-    return len(layout.parts) == 1 and is_image(layout.parts[0])
-
-
 class Scorecard:
     def __init__(self, sample: EvaluationSample) -> None:
         self.sample, self.columns, layout = sample, columns_of(sample), sample.layout
-        self.unit = "in the data's units" if shares_a_unit(layout) else "standard deviations"
-        self.spread = np.ones(layout.width) if shares_a_unit(layout) else sample.spreads
+        # One variable's pixels share a unit. Other columns are only comparable once standardised.
+        has_unit = len(layout.parts) == 1 and bool(sample.images)
+        self.unit = "in the data's units" if has_unit else "standard deviations"
+        self.spread = np.ones(layout.width) if has_unit else sample.spreads
         self.range = sample.schema.bounds[1] - sample.schema.bounds[0]
 
     def trial(
@@ -74,26 +68,17 @@ class Scorecard:
             marks[name] = self._score(name, error, truth, fills, downstream.get(name))
 
         ranking = Trial(pattern, rate, 0, marks, []).ranking
-        tests = [
-            Comparison(
-                better,
-                worse,
-                scores.wilcoxon(by_row[better], by_row[worse]),
-                int((by_row[better] < by_row[worse]).sum()),
-                int((by_row[better] > by_row[worse]).sum()),
-            )
-            for better, worse in itertools.combinations(ranking, 2)
-        ]
+        tests = []
+        for better, worse in itertools.combinations(ranking, 2):
+            first, second = by_row[better], by_row[worse]
+            won, lost = int((first < second).sum()), int((first > second).sum())
+            tests.append(Comparison(better, worse, scores.wilcoxon(first, second), won, lost))
         return Trial(pattern, rate, int(cells.sum()), marks, tests)
 
     def _score(
         self, method: str, error: float, truth: np.ndarray, fills: Fills, downstream: Outcome | None
     ) -> Score:
-        filled, cells, categorical = (
-            fills.rows[method],
-            fills.cells,
-            self.sample.layout.categorical,
-        )
+        filled, cells, categorical = fills.rows[method], fills.cells, self.sample.layout.categorical
         covered = np.abs(filled - truth) <= Z * fills.std.get(method, np.nan)
         has_interval = cells & ~categorical & (method in fills.std)
         scaled = truth / self.spread, filled / self.spread, cells & ~categorical
@@ -104,38 +89,37 @@ class Scorecard:
             if count := int(cells[:, span].sum()):
                 columns[name] = {kind.__name__: float(kind(*arrays)) for kind in kinds}
                 columns[name]["cells"] = count
+        psnr, ssim = self._of_images(truth, filled, cells)
         return Score(
             error,
             _finite_mean(scores.rmse(*scaled)),
             _finite_mean(scores.mae(*scaled)),
             _finite_mean(scores.accuracy(truth, filled, cells & categorical)),
-            self._of_images(scores.psnr, truth, filled, cells),
-            self._of_images(scores.ssim, truth, filled, cells),
+            psnr,
+            ssim,
             _finite_mean(scores.masked_mean(covered, has_interval)),
             columns,
             downstream,
         )
 
     def _of_images(
-        self,
-        score: Callable[..., np.ndarray],
-        truth: np.ndarray,
-        filled: np.ndarray,
-        cells: np.ndarray,
-    ) -> float | None:
+        self, truth: np.ndarray, filled: np.ndarray, cells: np.ndarray
+    ) -> tuple[float | None, float | None]:
+        """The mean PSNR and SSIM."""
         truth = np.where(np.isnan(filled), np.nan, truth)  # a hidden cell may stay missing
         if ((filled != truth) & ~np.isnan(truth) & ~cells).any():
-            return None  # a whole image would count fills that may not be scored
-        each = [np.empty(0)]
+            return None, None  # a whole image would count fills that may not be scored
+        psnr, ssim = [], []
         for part in self.sample.images:
-            pair = (rows[:, part.span].reshape(-1, *part.columns.shape) for rows in (truth, filled))
+            true, ours = (x[:, part.span].reshape(-1, *part.columns.shape) for x in (truth, filled))
             is_category = self.sample.layout.categorical[part.span].any()
             if (data_range := float(self.range[part.span.start])) and not is_category:
-                each.append(score(*pair, data_range))
-        return _finite_mean(np.concatenate(each))
+                psnr.append(scores.psnr(true, ours, data_range))
+                ssim.append(scores.ssim(true, ours, data_range))
+        return _finite_mean(psnr), _finite_mean(ssim)
 
 
-def _finite_mean(values: np.ndarray) -> float | None:
+def _finite_mean(values: np.ndarray | list[np.ndarray]) -> float | None:
     """JSON has neither NaN nor infinity."""
-    finite = np.atleast_1d(values)[np.isfinite(np.atleast_1d(values))]
+    finite = np.extract(np.isfinite(values), values)
     return float(finite.mean()) if len(finite) else None

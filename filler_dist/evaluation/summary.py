@@ -33,44 +33,42 @@ class Evaluation(text.Printed):
         return {
             "verdict": self.verdict,
             "input": self.input,
-            "families": [family.to_dict() for family in self.families],
+            "families": [group.to_dict() for group in self.families],
             "skipped": self.skipped,
             "copied": self.copied,
             "seconds": self.seconds,
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """The overall scores: a row for each family, pattern, rate and method."""
+        """The overall scores: a row for each group, pattern, rate and method."""
         return pd.DataFrame(
             {"family": number, "pattern": trial.pattern, "rate": trial.rate, "method": method}
             | {key: getattr(score, key) for key in ("error", *phrases.SCORES)}
-            for number, family in enumerate(self.families)
-            for trial in family.trials
+            for number, group in enumerate(self.families)
+            for trial in group.trials
             for method, score in trial.scores.items()
         )
 
     def __str__(self) -> str:
         lines = []
-        for family in self.families:
-            lines += [textwrap.fill(text.printable(self._verdict(family)), text.WIDTH), ""]
-            for table in phrases.tables(family):
+        for group in self.families:
+            lines += [textwrap.fill(text.printable(self._verdict(group)), text.WIDTH), ""]
+            for table in phrases.tables(group):
                 lines += [table.title, *text.table(table.header, islice(table.rows, SHOWN_ROWS))]
-                if table.length > SHOWN_ROWS:
-                    lines.append(
-                        f"  ... and {table.length - SHOWN_ROWS:,} more, which --json lists"
-                    )
+                if (more := table.length - SHOWN_ROWS) > 0:
+                    lines.append(f"  ... and {more:,} more, which --json lists")
                 lines.append("")
-            lines += [*text.facts(phrases.facts(family)), ""]
+            lines += [*text.facts(phrases.facts(group)), ""]
         return "\n".join(lines[:-1] + text.facts(self.facts()))
 
     def _repr_html_(self) -> str:
         return "".join(
             html.view(
-                self._verdict(family),
-                [*phrases.facts(family), *(self.facts() if family is self.families[-1] else ())],
-                phrases.tables(family),
+                self._verdict(group),
+                [*phrases.facts(group), *(self.facts() if group is self.families[-1] else ())],
+                phrases.tables(group),
             )
-            for family in self.families
+            for group in self.families
         )
 
     def facts(self) -> list[tuple[str, object]]:
@@ -82,12 +80,11 @@ class Evaluation(text.Printed):
             ("Time", f"{self.seconds:,.1f} s"),
         ]
 
-    def title(self, family: GroupResult) -> str:
-        """What tells a family from the others, if there are any."""
-        return (
-            listing(family.variables, most=3) if len(self.families) + len(self.skipped) > 1 else ""
-        )
+    def title(self, group: GroupResult) -> str:
+        """What tells a group from the others, if there are any."""
+        has_others = len(self.families) + len(self.skipped) > 1
+        return listing(group.variables, most=3) if has_others else ""
 
-    def _verdict(self, family: GroupResult) -> str:
-        title = self.title(family)
-        return (title and f"{title}: ") + " ".join(phrases.verdict(family))
+    def _verdict(self, group: GroupResult) -> str:
+        title = self.title(group)
+        return (title and f"{title}: ") + " ".join(phrases.verdict(group))

@@ -18,8 +18,8 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.evaluation import experiment
-from filler_dist.model import training
+from filler_dist.evaluation import holdouts
+from filler_dist.layouts.rows import RowLayout
 from tests.support.helpers import curve, hide, snapshot, write_array, write_dataset
 
 evaluate = partial(filler_dist.evaluate, progress=False)
@@ -27,10 +27,10 @@ once = partial(evaluate, patterns="random", rates=0.3)
 
 
 def only(evaluation):
-    """The one family, its leading trial, that trial's fills, and their truth."""
-    (family,) = evaluation.families
-    fills = family.plot_data.hidden[family.lead.pattern, family.lead.rate]
-    return family, family.lead, fills, family.plot_data.sample.values[fills.index]
+    """The one group, its leading trial, that trial's fills, and their truth."""
+    (group,) = evaluation.families
+    fills = group.plot_data.hidden[group.lead.pattern, group.lead.rate]
+    return group, group.lead, fills, group.plot_data.sample.values[fills.index]
 
 
 def figures(evaluation):
@@ -52,7 +52,7 @@ def animals(rows=240):
 
 def test_a_tables_scores_are_those_of_its_fills():
     frame = animals().drop(columns="kind")
-    family, trial, fills, truth = only(once(frame, {"knn": KNNImputer()}))
+    group, trial, fills, truth = only(once(frame, {"knn": KNNImputer()}))
     np.testing.assert_array_equal(truth[:, :2], frame.iloc[fills.index, :2])
     spread, by_row = frame[["mass", "legs"]].std(ddof=0).to_numpy(), {}
     for name, score in trial.scores.items():
@@ -71,7 +71,7 @@ def test_a_tables_scores_are_those_of_its_fills():
         assert score.error == pytest.approx(squares.mean() ** 0.5)
         by_row[name] = squares.groupby(level=0).mean() ** 0.5
     assert (trial.cells, len(trial.wilcoxon)) == (fills.cells.sum(), 3)
-    assert len(by_row["knn"]) <= family.scored_rows
+    assert len(by_row["knn"]) <= group.scored_rows
     for test in trial.wilcoxon:
         expected = stats.wilcoxon(by_row[test.better], by_row[test.worse]).pvalue
         assert test.p_value == pytest.approx(expected, rel=1e-3)
@@ -123,12 +123,12 @@ def test_hidden_cells_never_reach_a_fit(monkeypatch, pattern, refit):
             seen.append(X)
             return super().fit(X)
 
-    def train(fit, sample, *rest):
+    def train(layout, fit, settings, sample, training):
         seen.append(sample.rows)
         np.testing.assert_allclose(fit.statistics.mean, np.nanmean(sample.rows, axis=0))
         return fit
 
-    monkeypatch.setattr(training, "train", train)
+    monkeypatch.setattr(RowLayout, "train", train)
     methods = ["guided", "filler", Spy(strategy="constant")]
     _, _, fills, truth = only(evaluate(images, methods, patterns=pattern, rates=0.3, refit=refit))
     assert len(seen) == 3
@@ -139,7 +139,7 @@ def test_hidden_cells_never_reach_a_fit(monkeypatch, pattern, refit):
 
 
 def test_no_fill_depends_on_the_value_that_was_hidden(monkeypatch):
-    monkeypatch.setattr(experiment, "MOST_DRAWS", 1)  # in another draw, the cell would be observed
+    monkeypatch.setattr(holdouts, "MOST_DRAWS", 1)  # in another draw, the cell would be observed
     values = curve(80)
     _, _, before, _ = only(once(values, ["guided", KNNImputer()], steps=3))
     values[before.index] += 100 * before.cells
@@ -158,12 +158,12 @@ def test_interpolation_wins_on_a_series_that_is_far_larger_than_the_sample():
     evaluation = evaluate(
         times.map_blocks(waves, new_axis=1, chunks=(20_000, 2), meta=np.ones((0, 0))), "mean"
     )
-    family, trial, *_ = only(evaluation)
+    group, trial, *_ = only(evaluation)
     assert evaluation.verdict.startswith("linear fills best.")
     assert trial.scores["linear"].error < 0.02 < 0.9 < trial.scores["mean"].error
-    assert (family.rows, family.sample_rows) == (20_000_000, 10_000)
+    assert (group.rows, group.sample_rows) == (20_000_000, 10_000)
     assert len(chunks) <= 80
-    assert np.histogram(family.plot_data.sample.positions, 10, (0, 2e7))[0].tolist() == [1000] * 10
+    assert np.histogram(group.plot_data.sample.positions, 10, (0, 2e7))[0].tolist() == [1000] * 10
 
 
 def test_interpolation_gets_no_easier_gaps_than_the_others():
@@ -179,11 +179,11 @@ def test_with_several_sample_dimensions_runs_follow_time_and_land_is_left_alone(
     field = np.arange(30.0)[:, None, None] / 100 + rng.random((8, 9))
     field[:, :3] = np.nan
     data = xr.Dataset({n: (("time", "y", "x"), hide(field, 0.1, s)) for s, n in enumerate("ab")})
-    family, trial, *_ = only(evaluate(data, "mean", sample_dims="time,y,x", sample_size="40kB"))
-    assert family.sample_rows < family.rows
+    group, trial, *_ = only(evaluate(data, "mean", sample_dims="time,y,x", sample_size="40kB"))
+    assert group.sample_rows < group.rows
     assert (trial.pattern, trial.ranking[0]) == ("own", "linear")
     assert trial.scores["linear"].error < 0.05
-    assert 0.05 < family.gap_share < 0.15
+    assert 0.05 < group.gap_share < 0.15
 
 
 def test_cells_that_would_stay_missing_are_not_hidden():
@@ -235,21 +235,19 @@ def test_two_names_for_one_method_tie():
 
 def test_the_downstream_study_stands_beside_the_unhidden_result():
     evaluation = evaluate(animals(), KNNImputer(), patterns="random", rates=0.5, label="kind")
-    family, trial, *_ = only(evaluation)
-    assert "kind" not in family.variables
+    group, trial, *_ = only(evaluation)
+    assert "kind" not in group.variables
     assert "Not used        kind (label)" in str(evaluation)
     knn, mean = (trial.scores[name].downstream for name in ("KNNImputer", "mean"))
-    assert (
-        list(family.unhidden) == list(knn) == ["random forest", "SVC", "k-means", "agglomerative"]
-    )
-    assert family.unhidden["SVC"]["accuracy"] == 1 > knn["SVC"]["f1"] > mean["SVC"]["f1"]
+    assert list(group.unhidden) == list(knn) == ["random forest", "SVC", "k-means", "agglomerative"]
+    assert group.unhidden["SVC"]["accuracy"] == 1 > knn["SVC"]["f1"] > mean["SVC"]["f1"]
     assert "unhidden" in str(evaluation)
 
 
 def test_a_label_that_is_a_quantity_is_left_out_and_gets_no_study():
-    family, *_ = only(once(animals(), "mean", label="mass"))
-    assert family.unhidden is None
-    assert "too many to be classes" in family.notes[0]
+    group, *_ = only(once(animals(), "mean", label="mass"))
+    assert group.unhidden is None
+    assert "too many to be classes" in group.notes[0]
 
 
 def test_every_kind_of_input_gives_the_same_figures(client, tmp_path):
@@ -270,10 +268,10 @@ def test_every_kind_of_input_gives_the_same_figures(client, tmp_path):
     assert figures(run(f"file://{store}", client=client)) == expected
 
 
-def test_each_family_is_judged_on_its_own(client, source):
+def test_each_group_is_judged_on_its_own(client, source):
     variables = {"v": (("t", "x"), curve(60)), "w": ("s", np.arange(30.0)), "few": ("u", [1.0, 2])}
     evaluation = once(write_dataset(source, variables), "mean", client=client)
-    assert [family.variables for family in evaluation.families] == [["v"], ["w"]]
+    assert [group.variables for group in evaluation.families] == [["v"], ["w"]]
     assert "w: linear fills best." in evaluation.verdict
     assert list(evaluation.skipped) == ["few"]
 
@@ -314,3 +312,9 @@ class Idle(BaseEstimator):
 def test_bad_input_is_refused(data, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(data, **{"methods": "mean"} | options)
+
+
+def test_a_single_column_has_the_mean_in_place_of_a_model():
+    group, trial, *_ = only(once(curve(60, 1), "guided"))
+    assert group.notes == ["With no other column to learn from, the mean stands in for guided."]
+    assert trial.scores["guided"].error == trial.scores["mean"].error

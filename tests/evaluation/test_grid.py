@@ -12,10 +12,11 @@ from sklearn.impute import IterativeImputer, SimpleImputer
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.evaluation import page, plots
-from filler_dist.evaluation.grid import candidates, experiment, sampling
+from filler_dist.evaluation import holdouts, page, plots
+from filler_dist.evaluation.grid import sampling
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.report import render
+from filler_dist.layouts.grid.layout import GridLayout
 from tests.evaluation.test_report import Read
 from tests.support.cubes import clouded, labelled, land, rmse, waves, write
 
@@ -25,8 +26,8 @@ once = partial(evaluate, methods="mean", patterns="clouds", rates=0.3)
 
 
 def lead(evaluation):
-    (family,) = evaluation.families
-    return family, family.plot_data.hidden[family.lead.pattern, family.lead.rate]
+    (group,) = evaluation.families
+    return group, group.plot_data.hidden[group.lead.pattern, group.lead.rate]
 
 
 def blanked(values, fills):
@@ -42,22 +43,24 @@ def sea():
 
 
 @pytest.fixture
-def taught(monkeypatch):
-    """The cells that each tiled fit saw. It learns nothing, and fills with the means."""
-    seen = []
+def seen_by_fits(monkeypatch):
+    """All that each of the evaluation's tiled fits could read, with a row for each step."""
+    seen, sample = [], GridLayout.sample
 
-    def learn(self, left, trainer):
-        seen.append(left)
-        return lambda gappy: candidates.Answer(np.full_like(gappy, np.nan))
+    def spy(layout, group, *rest):
+        if layout.parts[0].written_as:  # and so not a job's own fit
+            (cube,) = group.source.arrays.values()
+            seen.append(cube.reshape(cube.shape[0] * cube.shape[1], -1))
+        return sample(layout, group, *rest)
 
-    monkeypatch.setattr(candidates.Tiles, "learn", learn)
-    monkeypatch.setattr(experiment, "MOST_DRAWS", 2)
+    monkeypatch.setattr(GridLayout, "sample", spy)
+    monkeypatch.setattr(holdouts, "MOST_CUBE_DRAWS", 2)
     return seen
 
 
 def test_the_scores_are_those_of_imputing_the_grid_with_its_cells_hidden(sea):
     data, evaluation = sea
-    (family, fills), truth = lead(evaluation), data["sst"].to_numpy()
+    (group, fills), truth = lead(evaluation), data["sst"].to_numpy()
     gappy = data["sst"].copy(data=blanked(truth, fills))
     imputer = Imputer(steps=1, tile=16, progress=False).fit(gappy)
     filled, std = imputer.transform(gappy, return_std=True)
@@ -72,7 +75,7 @@ def test_the_scores_are_those_of_imputing_the_grid_with_its_cells_hidden(sea):
         "mean": gappy.fillna(gappy.mean("time")),
         "linear": np.where(np.isnan(in_time), nearest, in_time),
     }
-    scores = family.lead.scores
+    scores = group.lead.scores
     for name, values in expected.items():
         assert scores[name].rmse == pytest.approx(rmse(values, truth, cells), rel=1e-3), name
     covered = (abs(filled - truth) <= 1.645 * std).to_numpy()[cells].mean()
@@ -92,27 +95,27 @@ def test_no_fill_depends_on_the_value_that_was_hidden(sea):
     "options",
     [{}, {"refit": True}, {"fit_rows": "2:7"}, {"patterns": ["random", "block", "grid"]}],
 )
-def test_scored_cells_never_reach_a_fit(taught, options):
+def test_scored_cells_never_reach_a_fit(seen_by_fits, options):
     values = clouded(waves(SHAPE))
-    (family,) = evaluate(values, "guided", rates=0.3, **options).families
-    trials = list(family.plot_data.hidden)
+    (group,) = evaluate(values, "guided", rates=0.3, **options).families
+    trials = list(group.plot_data.hidden)
     assert [pattern for pattern, _ in trials] == options.get("patterns", ["own", "clouds"])
-    assert len(taught) == (2 if "refit" in options else 1)
-    for fills, left in zip(family.plot_data.hidden.values(), taught * 3, strict=False):
+    assert len(seen_by_fits) == (2 if "refit" in options else 1)
+    for fills, left in zip(group.plot_data.hidden.values(), seen_by_fits * 3, strict=False):
         assert fills.cells.sum() > 400
         assert np.isnan(left[fills.index][fills.cells]).all()
         assert np.isfinite(left).sum() > 0.4 * np.isfinite(values).sum()
     if "fit_rows" in options:
         assert set(fills.index) == {0, 1, 7}
     else:  # only whole images have a PSNR
-        has_psnr = [trial.scores["guided"].psnr is not None for trial in family.trials]
+        has_psnr = [trial.scores["guided"].psnr is not None for trial in group.trials]
         assert has_psnr[:2] == [True, "refit" in options]
 
 
-def test_of_two_steps_only_cells_that_the_other_observes_are_scored(taught):
+def test_of_two_steps_only_cells_that_the_other_observes_are_scored(seen_by_fits):
     values = clouded(waves((2, 32, 40)))
-    family, fills = lead(evaluate(values, "guided", rates=0.3))
-    assert family.lead.pattern == "clouds"
+    group, fills = lead(evaluate(values, "guided", rates=0.3))
+    assert group.lead.pattern == "clouds"
     left = ~np.isnan(blanked(values, fills)).reshape(2, -1)
     assert (fills.cells == fills.hidden & left[::-1]).all()
 
@@ -125,30 +128,30 @@ def test_interpolation_follows_uneven_times():
     assert rmse(fills.rows["linear"], data["sst"].to_numpy().reshape(8, -1), inside) < 1e-4
 
 
-def test_a_single_scene_needs_a_mask_and_its_holes_are_moved_in_space(taught):
+def test_a_single_scene_needs_a_mask_and_its_holes_are_moved_in_space(seen_by_fits):
     values = clouded(waves((1, 48, 64)))
     data = labelled(values).assign(coast=(("lat", "lon"), land(values.shape)))
-    family, fills = lead(evaluate(data.isel(time=0), keep_missing="coast"))
-    assert (family.lead.pattern, family.lead.ranking[0]) == ("own", "spatial")
-    assert family.lead.compare("spatial", "mean").p_value < 0.05
+    group, fills = lead(evaluate(data.isel(time=0), keep_missing="coast"))
+    assert (group.lead.pattern, group.lead.ranking[0]) == ("own", "spatial")
+    assert group.lead.compare("spatial", "mean").p_value < 0.05
     assert not fills.cells[0, land(values.shape).ravel()].any()
-    assert [note.split()[0] for note in family.notes] == ["filler", "linear"]
+    assert [note.split()[0] for note in group.notes] == ["filler", "linear"]
     with pytest.raises(InputError, match="tell gaps from land"):
         evaluate(data, variables="sst")
 
 
-def test_methods_for_rows_take_part_where_they_can(taught):
+def test_methods_for_rows_take_part_where_they_can(seen_by_fits):
     values = clouded(waves(SHAPE))
-    family, fills = lead(
+    group, fills = lead(
         once(values, methods={"theirs": SimpleImputer(), "slow": IterativeImputer()})
     )
-    assert family.notes == [
+    assert group.notes == [
         "slow is left out: it would fit a regression for each of a step's 1,280 cells."
     ]
     np.testing.assert_allclose(fills.rows["theirs"], fills.rows["mean"], rtol=1e-5)
-    family, _ = lead(once(values, methods=["filler", "guided"], sample_size="10kB"))
-    assert "filler" not in family.lead.scores
-    assert family.notes[0].startswith("filler is left out")
+    group, _ = lead(once(values, methods=["filler", "guided"], sample_size="10kB"))
+    assert "filler" not in group.lead.scores
+    assert group.notes[0].startswith("filler is left out")
 
 
 def test_a_huge_cube_is_sampled_where_it_has_data():
@@ -164,14 +167,14 @@ def test_a_huge_cube_is_sampled_where_it_has_data():
     chunks = da.core.normalize_chunks((1, 16, 128, 128), (3, 640, 4096, 4096))
     lazy = da.map_blocks(lake, chunks=chunks, meta=np.ones((0,) * 4, "f4"))
     data = xr.DataArray(lazy, dims=("depth", "time", "lat", "lon"))
-    family, _ = lead(once(data, tile=None, sample_size="600kB"))
-    sample = family.plot_data.sample
+    group, _ = lead(once(data, tile=None, sample_size="600kB"))
+    sample = group.plot_data.sample
     assert sample.values.nbytes <= 600_000
     assert len(read) < 300
     for region, values in zip(sample.regions, sample.stacked(sample.values), strict=True):
         assert region["lat"].stop <= 1024 < 3072 <= region["lon"].start
         assert values[:, 0, 0, 0].tolist() == list(range(640))[region["time"]]
-    assert family.lead.scores["linear"].error < family.lead.scores["mean"].error / 2
+    assert group.lead.scores["linear"].error < group.lead.scores["mean"].error / 2
 
 
 def test_sub_cubes_never_overlap_and_hold_steps_to_fit_and_to_score():
@@ -190,9 +193,9 @@ def test_a_store_gives_the_figures_of_the_same_cube_in_memory(client, source):
     write(source, data, {"time": 3, "lat": 20})
     for size in (None, "70kB"):
         ours, theirs = once(source, client=client, sample_size=size), once(data, sample_size=size)
-        (family,), (twin,) = ours.families, theirs.families
-        assert family.lead.scores["linear"].columns == twin.lead.scores["linear"].columns
-        assert family.sample.startswith("the whole grid") == (size is None)
+        (group,), (twin,) = ours.families, theirs.families
+        assert group.lead.scores["linear"].columns == twin.lead.scores["linear"].columns
+        assert group.sample.startswith("the whole grid") == (size is None)
 
 
 def test_maps_have_north_up_and_show_land_apart_from_gaps(sea):
@@ -227,7 +230,7 @@ def test_units_stay_text(sea):
 
 
 def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
-    impute, monkeypatch, taught, source, out, tmp_path
+    impute, monkeypatch, seen_by_fits, source, out, tmp_path
 ):
     found = []
     monkeypatch.setattr(page.Page, "write", lambda _, evaluation, job: found.append(evaluation))
@@ -236,18 +239,18 @@ def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
     write(source, labelled(values))
     for _ in range(2):  # the second time, the output is finished
         impute(source, out, method="guided", steps=1, report=report)
-        (family,) = found.pop().families
-        assert "a second model" in family.protocol
-    assert len(taught) == 2
-    sample, real, written = family.plot_data.sample, family.plot_data.real, xr.open_zarr(out)["sst"]
+        (group,) = found.pop().families
+        assert "a second model" in group.protocol
+    assert len(seen_by_fits) == 2
+    sample, real, written = group.plot_data.sample, group.plot_data.real, xr.open_zarr(out)["sst"]
     pieces = np.stack([written.isel(region) for region in sample.regions])
     np.testing.assert_equal(real.rows["guided"], pieces.reshape(sample.values.shape)[real.index])
-    assert len(plots.real_maps(family).axes) == 7
+    assert len(plots.real_maps(group).axes) == 7
 
     write(other := tmp_path / "other.zarr", labelled(values[:6]))
     impute(other, tmp_path / "again.zarr", model=out, report=report)
     assert "is not known here" in found.pop().families[0].protocol
-    assert len(taught) == 2
+    assert len(seen_by_fits) == 2
 
 
 @pytest.mark.parametrize(

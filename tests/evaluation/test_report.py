@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 import filler_dist
 from filler_dist import Imputer, InputError
 from filler_dist.cli import main
-from filler_dist.evaluation import experiment, page, plots
+from filler_dist.evaluation import holdouts, page, plots
 from filler_dist.evaluation.fill_report import surely_unseen
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.report import render
@@ -59,7 +59,7 @@ def report(tmp_path):
 def written(monkeypatch):
     """The evaluations that would have been drawn."""
     evaluations = []
-    monkeypatch.setattr(experiment, "MOST_DRAWS", 1)
+    monkeypatch.setattr(holdouts, "MOST_DRAWS", 1)
     monkeypatch.setattr(page.Page, "write", lambda _, found, job: evaluations.append(found))
     return evaluations
 
@@ -188,24 +188,24 @@ def test_a_model_is_not_scored_in_rows_that_it_trained_on(impute, written, sourc
     write_array(source, gappy)
     run = partial(impute, source, out, method="guided", steps=3, overwrite=True, report=report)
     run(sample_size=100 * (8 * 4 + 16))
-    (family,) = written.pop().families
+    (group,) = written.pop().families
     trained = Quota(100, 0).draw(gappy, np.arange(2000)).sample().positions
-    assert "not in its training sample" in family.protocol
-    for fills in family.plot_data.hidden.values():
+    assert "not in its training sample" in group.protocol
+    for fills in group.plot_data.hidden.values():
         assert not np.isin(fills.index, trained).any()
         blanked = np.where(fills.cells, np.nan, gappy[fills.index])
         filled = Imputer.load(out).transform(blanked)
         np.testing.assert_allclose(
             fills.rows["guided"][fills.cells], filled[fills.cells], atol=1e-5
         )
-    real = family.plot_data.real
+    real = group.plot_data.real
     np.testing.assert_allclose(real.rows["guided"], stored(out)[real.index], atol=1e-5)
 
     write_array(source, gappy[:200], overwrite=True)
     run()
-    (family,) = written.pop().families
-    assert "a second model" in family.protocol
-    assert family.training_rows + family.scored_rows == 200
+    (group,) = written.pop().families
+    assert "a second model" in group.protocol
+    assert group.training_rows + group.scored_rows == 200
 
 
 @pytest.mark.parametrize(("rows", "said"), [(100, "a second model"), (60, "is not known")])
@@ -259,3 +259,28 @@ def test_a_missing_extra_is_refused_before_the_job(impute, monkeypatch, source, 
     with pytest.raises(InputError, match=r"\[report\]"):
         impute(write_array(source, hide(curve())), out, report=report)
     assert not out.exists()
+
+
+def test_a_job_without_gaps_is_not_said_to_have_had_nothing_to_learn_from(
+    impute, written, source, out, report
+):
+    impute(write_array(source, curve(100)), out, method="guided", report=report)
+    (group,) = written[0].families
+    assert list(group.lead.scores) == ["mean", "linear"]
+    assert not any("stands in" in note for note in group.notes)
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_fitting_a_second_model_leaves_nothing_in_the_output(
+    impute, written, source, out, report, tmp_path, is_given
+):
+    write_array(source, gappy := hide(curve(100)))
+    options = {"method": "guided", "steps": 3}
+    if is_given:
+        options = {"model": Imputer(steps=3, progress=False).fit(gappy)}
+    impute(source, plain := tmp_path / "plain.zarr", **options)
+    impute(source, out, report=report, **options)
+    assert "a second model" in written[0].families[0].protocol
+    assert {x.relative_to(out) for x in snapshot(out)} == {
+        x.relative_to(plain) for x in snapshot(plain)
+    }

@@ -1,8 +1,7 @@
 """The sample of a cube. A row is one step of a sub-cube, and a run is one sub-cube."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self, cast
 
@@ -11,14 +10,16 @@ import numpy as np
 from filler_dist.display.text import count
 from filler_dist.encoding.columns import Columns
 from filler_dist.evaluation.charts import Chart
-from filler_dist.evaluation.decoded import Decoded
+from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_written
 from filler_dist.evaluation.grid.sampling import draw
+from filler_dist.evaluation.interpolation import interpolate_plane
 from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.parts import Part
 from filler_dist.layouts.rows import RowLayout
+from filler_dist.model.model import Model
 from filler_dist.settings import Settings
 from filler_dist.source import Region
 from filler_dist.stats.angles import Angles
@@ -55,10 +56,11 @@ class GridSample(EvaluationSample):
             counted=whole.counted[first],
             period=whole.period if plane[1] == whole.shape[3] else None,
         )
-        in_play = _reachable(cube, values) & ~np.concatenate([piece.kept for piece in pieces])
-        rows, in_play = (x.reshape(layers * steps, -1) for x in (values, in_play))
+        images, rows = _as_images(layout, cube), values.reshape(layers * steps, -1)
+        kept = np.concatenate([piece.kept for piece in pieces]).reshape(rows.shape)
+        in_play = _fillable(images, cube, rows) & ~kept
         return cls(
-            _as_images(layout, cube),
+            images,
             rows,
             np.concatenate([np.tile(block.axes[0], len(block.layers)) for block in blocks]),
             in_play & np.isnan(rows),
@@ -76,18 +78,6 @@ class GridSample(EvaluationSample):
         """A view of (n, d) rows as (layers, steps, variables, y, x)."""
         layers, steps, height, width = self.cube.shape
         return rows.reshape(layers, steps, -1, height, width)
-
-    def by_cell(self, rows: np.ndarray) -> np.ndarray:
-        """(n, d) rows as a cube's own: one for each cell, with a column for each variable."""
-        return self.cube.block({}).as_rows(self.stacked(rows))
-
-    def reachable(self, gappy: np.ndarray) -> np.ndarray:
-        """(n, d) where `impute` would fill a gap of these rows, but for --keep-missing."""
-        return _reachable(self.cube, self.stacked(gappy)).reshape(gappy.shape)
-
-    @property
-    def is_whole(self) -> bool:
-        return self.cube.shape == self.whole.shape
 
     @cached_property
     def images(self) -> list[Part]:
@@ -108,15 +98,15 @@ class GridSample(EvaluationSample):
 
     @cached_property
     def spreads(self) -> np.ndarray:
-        """Of whole variables, as in a tiled fit's own check. One scene has none about its means."""
+        """Of whole variables, as in a tiled fit's validation: a single scene's cells have none."""
         unwrapped = self.schema.angles.near(self.values, self.schema.statistics.mean)
-        spread = Statistics.of(self.by_cell(unwrapped)).std
+        spread = Statistics.of(self.cube.block({}).as_rows(self.stacked(unwrapped))).std
         return np.where(spread > 0, spread, 1.0).repeat(self.layout.parts[0].columns.size)
 
     def describe(self) -> str:
         layers, steps, height, width = self.cube.shape
         size = f"{count(steps, 'step')} of {height:,} x {width:,} cells"
-        if self.is_whole:
+        if self.cube.shape == self.whole.shape:
             return f"the whole grid: {size}" + f", in {layers:,} layers" * (layers > 1)
         extent = " x ".join(f"{n:,}" for n in self.whole.sizes.values())
         return f"{count(layers, 'sub-cube')} with {size}, from a grid of {extent}"
@@ -141,10 +131,34 @@ class GridSample(EvaluationSample):
     def may_suit(pattern: str, layout: Layout) -> bool:
         return pattern != "dependent"
 
-    def decoded(self, rows: np.ndarray) -> Decoded:
+    def decoded(self, rows: np.ndarray, index: np.ndarray | None = None) -> DecodedRows:
+        """The whole cube, whichever rows are wanted: each informs its neighbours."""
         size = self.layout.parts[0].columns.size
         turns = {column // size: turn for column, turn in self.schema.angles.turns.items()}
-        return Decoded.of_cube(self.layout, self.cube, rows, Angles(turns))
+        return DecodedRows.of_cube(self.layout, self.cube, rows, Angles(turns))
+
+    def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
+        """As in a job, each cell's climatology is of the cells that are given."""
+        values, std = super().fill(model, gappy, index)
+        return Answer(values[index], None if std is None else std[index])
+
+    def as_rows(self) -> EvaluationSample:
+        """For a method that takes each step as a row."""
+        return EvaluationSample(*(getattr(self, x.name) for x in fields(EvaluationSample)))
+
+    def along_time(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
+        line = self.interpolate(gappy, index, np.tile(self.cube.times, self.cube.shape[0]))
+        return Answer(as_written(line, self.layout))
+
+    def across_space(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
+        shape = -1, *self.cube.shape[2:]
+        wanted = self.schema.angles.expand_mask((self.to_fill | self.may_hide)[index])
+
+        def fill(rows: np.ndarray) -> np.ndarray:
+            planes = map(interpolate_plane, rows.reshape(shape), wanted.reshape(shape))
+            return np.stack([*planes]).reshape(rows.shape)
+
+        return Answer(as_written(self.on_circle(fill, gappy[index]), self.layout))
 
     def draw(self, pattern: str, rate: float, seed: list[int]) -> np.ndarray:
         if pattern != "own":
@@ -176,21 +190,23 @@ class GridSample(EvaluationSample):
         return np.roll(gaps & ~lasting, steps, axis=1) | np.roll(lasting, plane, axis=(3, 4))
 
 
-def _reachable(cube: Cube, values: np.ndarray) -> np.ndarray:
-    """The cells that are observed at some step or, where a mask decides, the layers that are."""
-    axes = (1, 3, 4) if cube.fills_unseen else 1
-    seen = ~np.isnan(values[:, cube.counted]).all(axis=axes, keepdims=True)
-    return np.broadcast_to(seen, values.shape)
+def _fillable(layout: Layout, cube: Cube, rows: np.ndarray) -> np.ndarray:
+    """(n, d) the cells that a job would fill if they were gaps, but for --keep-missing.
+
+    A place is filled in all steps or in none. In a counted step, its cell is then not NaN.
+    """
+    gaps_only = np.where(np.isnan(rows), rows, 0)  # the values are not screened yet
+    data = DecodedRows.of_cube(layout, cube, gaps_only, Angles())
+    filled = data.fill(data.fit(BY_MEANS)).values.reshape(*cube.shape[:2], -1)
+    return ~np.isnan(filled[:, cube.counted.argmax()]).repeat(cube.shape[1], axis=0)
 
 
 def _as_images(layout: Layout, cube: Cube) -> Layout:
-    def parts() -> Iterator[Part]:
-        for number, part in enumerate(layout.parts):
-            variable = replace(part.variable, dims=DIMS, shape=cube.shape)
-            columns = Columns(variable.name, DIMS[2:], cube.shape[2:], (None, None))
-            span = slice(number * columns.size, (number + 1) * columns.size)
-            yield Part(variable, columns, part.encoding, DIMS[:2], span)
-
-    used = np.ones(layout.width * cube.shape[2] * cube.shape[3], bool)
-    directions = layout.directions.repeated(cube.shape[2] * cube.shape[3])
-    return RowLayout(tuple(parts()), used, categorical=~used, directions=directions)
+    parts, size = [], cube.shape[2] * cube.shape[3]
+    for number, part in enumerate(layout.parts):
+        variable = replace(part.variable, dims=DIMS, shape=cube.shape)
+        columns = Columns(variable.name, DIMS[2:], cube.shape[2:], (None, None))
+        span = slice(number * size, (number + 1) * size)
+        parts.append(Part(variable, columns, part.encoding, DIMS[:2], span))
+    used, directions = np.ones(layout.width * size, bool), layout.directions.repeated(size)
+    return RowLayout(tuple(parts), used, categorical=~used, directions=directions)

@@ -1,7 +1,7 @@
 """The report's plots. They need the `report` extra.
 
 Each takes what `evaluate` returned, or one of its `families`, and returns a matplotlib figure
-that pyplot knows nothing of. Given an evaluation, they show its first family.
+that pyplot knows nothing of. Given an evaluation, they show its first group.
 """
 
 from filler_dist.evaluation.plots.curves import downstream, error_by_rate

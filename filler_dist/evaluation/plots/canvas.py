@@ -32,7 +32,7 @@ class Plot(Figure):
         return buffer.getvalue()
 
 
-def family_of(result: Result) -> GroupResult:
+def group_of(result: Result) -> GroupResult:
     return result.families[0] if isinstance(result, Evaluation) else result
 
 
@@ -43,9 +43,9 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **options)
 
 
-def colours(family: GroupResult) -> dict[str, str]:
+def colours(group: GroupResult) -> dict[str, str]:
     others = itertools.cycle(OTHER_COLOURS)
-    return {name: OWN_COLOURS.get(name) or next(others) for name in family.lead.scores}
+    return {name: OWN_COLOURS.get(name) or next(others) for name in group.lead.scores}
 
 
 def short(name: object, longest: int = LONGEST_NAME) -> str:

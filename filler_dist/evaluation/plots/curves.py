@@ -17,13 +17,13 @@ HEADLINE_SCORES = {"accuracy": "accuracy", "ami": "AMI"}  # of a classifier; of 
 
 def error_by_rate(result: Result, score: str = "error") -> Figure:
     """A panel for each pattern. Other scores: rmse, mae, accuracy, psnr, ssim or coverage."""
-    family, titles = canvas.family_of(result), {"error": "error"} | phrases.SCORES
-    if score not in titles or not phrases.has_score(family.lead, score):
+    group, titles = canvas.group_of(result), {"error": "error"} | phrases.SCORES
+    if score not in titles or not phrases.has_score(group.lead, score):
         raise InputError(f"This evaluation has no score {score!r}.")
-    figure, (row,) = _panels(family, rows=1, height=3)
-    lines = _draw(row, family, lambda marks: getattr(marks, score))
+    figure, (row,) = _panels(group, rows=1, height=3)
+    lines = _draw(row, group, lambda marks: getattr(marks, score))
     has_unit = score in ("error", "rmse", "mae")
-    row[0].set_ylabel(f"{titles[score]} ({family.unit})" if has_unit else titles[score])
+    row[0].set_ylabel(f"{titles[score]} ({group.unit})" if has_unit else titles[score])
     row[0].set_ylim(bottom=min(0, row[0].get_ylim()[0]))
     canvas.legend(figure, lines)
     return canvas.finished(figure)
@@ -31,13 +31,13 @@ def error_by_rate(result: Result, score: str = "error") -> Figure:
 
 def downstream(result: Result) -> Figure:
     """The classifiers' accuracy and the clusterings' AMI, beside those on the unhidden rows."""
-    family = canvas.family_of(result)
-    if not (unhidden := family.unhidden):
+    group = canvas.group_of(result)
+    if not (unhidden := group.unhidden):
         raise InputError("This evaluation has no downstream study. Evaluate with a label.")
-    figure, grid = _panels(family, rows=len(unhidden), height=1.7 * len(unhidden) + 0.6)
+    figure, grid = _panels(group, rows=len(unhidden), height=1.7 * len(unhidden) + 0.6)
     for row, (model, marks) in zip(grid, unhidden.items(), strict=True):
         key = next(key for key in HEADLINE_SCORES if key in marks)
-        lines = _draw(row, family, lambda s, m=model, k=key: s.downstream[m][k])  # type: ignore[misc]
+        lines = _draw(row, group, lambda s, m=model, k=key: s.downstream[m][k])  # type: ignore[misc]
         for axes in row:
             lines["unhidden"] = axes.axhline(marks[key], color="black", ls="--", lw=1)
         row[0].set_ylabel(f"{model}\n{HEADLINE_SCORES[key]}")
@@ -49,24 +49,22 @@ def downstream(result: Result) -> Figure:
     return canvas.finished(figure)
 
 
-def _patterns(family: GroupResult) -> list[str]:
-    return list(dict.fromkeys(trial.pattern for trial in family.trials))
+def _patterns(group: GroupResult) -> list[str]:
+    return list(dict.fromkeys(trial.pattern for trial in group.trials))
 
 
-def _panels(family: GroupResult, rows: int, height: float) -> tuple[Figure, np.ndarray]:
-    ratios = [0.5 if pattern == "own" else 1 for pattern in _patterns(family)]
+def _panels(group: GroupResult, rows: int, height: float) -> tuple[Figure, np.ndarray]:
+    ratios = [0.5 if pattern == "own" else 1 for pattern in _patterns(group)]
     width = min(canvas.WIDTH, 2.5 + 3 * sum(ratios))
     return canvas.panels(rows, len(ratios), height, width, sharey="row", width_ratios=ratios)
 
 
-def _draw(
-    row: list[Axes], family: GroupResult, pick: Callable[[Score], float]
-) -> dict[str, object]:
+def _draw(row: list[Axes], group: GroupResult, pick: Callable[[Score], float]) -> dict[str, object]:
     lines: dict[str, object] = {}
-    for axes, pattern in zip(row, _patterns(family), strict=True):
-        trials = [trial for trial in family.trials if trial.pattern == pattern]
+    for axes, pattern in zip(row, _patterns(group), strict=True):
+        trials = [trial for trial in group.trials if trial.pattern == pattern]
         rates = [trial.rate for trial in trials]
-        for name, colour in canvas.colours(family).items():
+        for name, colour in canvas.colours(group).items():
             values = [pick(trial.scores[name]) for trial in trials]
             (lines[name],) = axes.plot(rates, values, "o-", color=colour, ms=4, label=name)
         ticks = rates[:: -(-len(rates) // 4)]

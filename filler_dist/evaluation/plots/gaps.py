@@ -20,7 +20,7 @@ SHARES = LinearSegmentedColormap.from_list("gaps", ["#fbf8f1", canvas.GAP, "#7a3
 
 def gap_map(result: Result) -> Figure:
     """The share of gaps by row and column, or by pixel. Grey is what stays missing."""
-    sample = canvas.family_of(result).plot_data.sample
+    sample = canvas.group_of(result).plot_data.sample
     figure, axes = _by_pixel(sample) if sample.images else _by_column(sample)
     ticks = _ticks(len(sample.values), 4 if sample.images else 6)
     axes.set_xticks(ticks + 0.5, [f"{number:,}" for number in sample.positions[ticks]])

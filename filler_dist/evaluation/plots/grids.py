@@ -42,45 +42,45 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
 
     By default, of the first variable, in the trial that the verdict rests on.
     """
-    family = canvas.family_of(result)
-    sample, part = family.plot_data.sample, _part(family, variable)
-    trials = {t.pattern: t for t in family.trials if (t.pattern, t.rate) in family.plot_data.hidden}
-    if not (trial := trials.get(pattern or family.lead.pattern)):
+    group = canvas.group_of(result)
+    sample, part = group.plot_data.sample, _part(group, variable)
+    trials = {t.pattern: t for t in group.trials if (t.pattern, t.rate) in group.plot_data.hidden}
+    if not (trial := trials.get(pattern or group.lead.pattern)):
         raise InputError(f"Choose from the patterns that were tried: {listing(trials)}.")
-    fills = family.plot_data.hidden[trial.pattern, trial.rate]
+    fills = group.plot_data.hidden[trial.pattern, trial.rate]
     (at,) = _typical(fills, part, 1)
     row, cells = int(fills.index[at]), fills.cells[at]
     truth = sample.values[row]
     hidden = fills.hidden[at]
     marks = {LAND: np.isnan(truth), GAP: sample.to_fill[row], HIDDEN: hidden}
 
-    used = family.plot_data.real.rows if family.plot_data.real else {}
+    used = group.plot_data.real.rows if group.plot_data.real else {}
     names = list(dict.fromkeys([*used, *trial.ranking]))[:METHODS_SHOWN]
     misses = {name: np.where(cells, fills.rows[name][at] - truth, np.nan) for name in names}
-    reach = images.scale_of(np.abs([miss[part.span] for miss in misses.values()]), 0.02).vmax or 1
+    limit = images.scale_of(np.abs([miss[part.span] for miss in misses.values()]), 0.02).vmax or 1
     values = ScalarMappable(images.scale_of(truth[part.span]), VALUES)
-    errors = ScalarMappable(Normalize(-reach, reach), ERRORS)
+    errors = ScalarMappable(Normalize(-limit, limit), ERRORS)
     pairs = [
         (
             Panel(_title("true", sample, row), row, truth, values, marks),
             Panel("gappy", row, np.where(hidden, np.nan, truth), values, marks),
         )
     ]
-    coast = {LAND: np.isnan(truth) & ~sample.to_fill[row]}
+    land = {LAND: np.isnan(truth) & ~sample.to_fill[row]}
     for name, miss in misses.items():
         title = canvas.short(name)
         filled = Panel(f"filled by {title}", row, fills.rows[name][at], values, marks)
-        pairs.append((filled, Panel(f"{title}'s error", row, miss, errors, coast)))
+        pairs.append((filled, Panel(f"{title}'s error", row, miss, errors, land)))
     scales = {_quantity(part): values, _quantity(part, "fill less truth"): errors}
     return _sheet(sample, part, pairs, scales)
 
 
 def real_maps(result: Result, variable: str | None = None) -> Figure:
     """Steps with gaps of their own, before and after a job filled them."""
-    family = canvas.family_of(result)
-    if not (fills := family.plot_data.real):
+    group = canvas.group_of(result)
+    if not (fills := group.plot_data.real):
         raise InputError("Only the report of an impute job has real gaps filled.")
-    sample, part, (filled,) = family.plot_data.sample, _part(family, variable), fills.rows.values()
+    sample, part, (filled,) = group.plot_data.sample, _part(group, variable), fills.rows.values()
     shown, pairs = _typical(fills, part, REAL_STEPS), []
     values = ScalarMappable(images.scale_of(filled[shown, part.span]), VALUES)
     for at, row in zip(shown, fills.index[shown].tolist(), strict=True):
@@ -118,8 +118,8 @@ def _ticks(axis: Axis, order: slice) -> tuple[np.ndarray, list[str]]:
     return np.interp(values, places[rising], rising), [f"{value:.9g}" for value in values]
 
 
-def _part(family: GroupResult, variable: str | None) -> Part:
-    parts = {part.variable.name: part for part in family.plot_data.sample.images}
+def _part(group: GroupResult, variable: str | None) -> Part:
+    parts = {part.variable.name: part for part in group.plot_data.sample.images}
     if not (part := parts.get(variable or next(iter(parts), ""))):
         raise InputError(f"Maps need a variable whose rows are images or grids: {listing(parts)}.")
     return part

@@ -29,14 +29,14 @@ class Strip(NamedTuple):
 
 def pictures(result: Result, variable: str | None = None) -> Figure:
     """For each pattern, one row: true, with cells hidden, and as each method filled it."""
-    family = canvas.family_of(result)
-    sample, strips = family.plot_data.sample, []
-    for number, ((pattern, rate), fills) in enumerate(family.plot_data.hidden.items()):
-        at = typical(fills.cells.sum(axis=1), len(family.plot_data.hidden))[number]
+    group = canvas.group_of(result)
+    sample, strips = group.plot_data.sample, []
+    for number, ((pattern, rate), fills) in enumerate(group.plot_data.hidden.items()):
+        at = typical(fills.cells.sum(axis=1), len(group.plot_data.hidden))[number]
         truth, cells = sample.values[fills.index[at]], fills.hidden[at]
         rows = {"true": truth, "gappy": np.where(cells, np.nan, truth)}
         # With the space, a method may be called "true".
-        rows |= {f"{name} ": fills.rows[name][at] for name in family.lead.ranking}
+        rows |= {f"{name} ": fills.rows[name][at] for name in group.lead.ranking}
         title = "own" if pattern == "own" else f"{pattern} {phrases.percent(rate)}"
         strips.append(Strip(title, rows, cells, truth[None]))
     return _sheet(sample, strips, variable)
@@ -44,7 +44,7 @@ def pictures(result: Result, variable: str | None = None) -> Figure:
 
 def real_pictures(result: Result, variable: str | None = None) -> Figure:
     """Rows with gaps of their own, before and after a job filled them."""
-    plot_data = canvas.family_of(result).plot_data
+    plot_data = canvas.group_of(result).plot_data
     if plot_data.sample.is_grid:
         raise InputError("A grid has maps in place of these pictures. Use real_maps.")
     if not (fills := plot_data.real):

@@ -1,6 +1,7 @@
 """The distributions of observed and filled values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,18 +11,20 @@ from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
 from filler_dist.evaluation.results import BASELINE
-from filler_dist.evaluation.scorecard import Column, columns_of
+from filler_dist.evaluation.scorecard import columns_of
 
 MOST_PANELS, ACROSS = 12, 4
 BINS, MOST_LEVELS = 30, 8
 TAIL = 0.005  # at either end; it is counted in the outermost bin
 
+Series = dict[str, np.ndarray]  # the fills, by method
+
 
 def distributions(result: Result, columns: Sequence[str] | None = None) -> Figure:
     """True and filled values, in the named columns or the twelve with the most gaps."""
-    family = canvas.family_of(result)
-    plot_data, sample, colours = family.plot_data, family.plot_data.sample, canvas.colours(family)
-    fills = plot_data.real or plot_data.hidden[family.lead.pattern, family.lead.rate]
+    group = canvas.group_of(result)
+    plot_data, sample, colours = group.plot_data, group.plot_data.sample, canvas.colours(group)
+    fills = plot_data.real or plot_data.hidden[group.lead.pattern, group.lead.rate]
     known = sample.values if plot_data.real else sample.values[fills.index]
     counted = sample.may_hide if plot_data.real else fills.cells
     # The mean's one value would dwarf every other.
@@ -42,8 +45,10 @@ def distributions(result: Result, columns: Sequence[str] | None = None) -> Figur
         column = filled[name]
         truth = known[:, column.span][counted[:, column.span]]
         series = {m: x[:, column.span][fills.cells[:, column.span]] for m, x in shown.items()}
-        draw = _levels if column.is_category else _histograms
-        handles = draw(axes, column, truth, series, colours)
+        if column.is_category:
+            handles = _levels(axes, truth, series, colours, column.part.columns.categories)
+        else:
+            handles = _histograms(axes, truth, series, colours)
         axes.set_title(canvas.short(name), size="medium")
         axes.set_yticks([])
         axes.spines[["top", "right", "left"]].set_visible(False)
@@ -55,11 +60,7 @@ def distributions(result: Result, columns: Sequence[str] | None = None) -> Figur
 
 
 def _histograms(
-    axes: Axes,
-    column: Column,
-    truth: np.ndarray,
-    series: dict[str, np.ndarray],
-    colours: dict[str, str],
+    axes: Axes, truth: np.ndarray, series: Series, colours: dict[str, str]
 ) -> list[object]:
     pooled = np.concatenate([truth, *series.values()]).astype(float)
     ends = [np.quantile(x.astype(float), [TAIL, 1 - TAIL]) for x in (truth, pooled) if len(x)]
@@ -67,17 +68,15 @@ def _histograms(
     bins = int(np.clip(np.sqrt(min(map(len, series.values()))), 6, BINS))
     if high - low > 1 and (truth == np.rint(truth)).all():  # each bin gets as many whole numbers
         step = np.ceil((high - low + 1) / bins)
-        edges = (
-            np.floor(low) - 0.5 + step * np.arange(np.ceil((high - np.floor(low) + 0.5) / step) + 1)
-        )
+        start = np.floor(low) - 0.5
+        edges = start + step * np.arange(np.ceil((high - start) / step) + 1)
     else:
-        margin = 0 if high > low else max(0.5, abs(low) * 1e-3)
-        edges = np.linspace(low - margin, high + margin, bins + 1)
+        padding = 0 if high > low else max(0.5, abs(low) * 1e-3)
+        edges = np.linspace(low - padding, high + padding, bins + 1)
 
     def shares(values: np.ndarray) -> np.ndarray:
-        return np.histogram(values.astype(float).clip(*edges[[0, -1]]), edges)[0] / max(
-            1, len(values)
-        )
+        counts, _ = np.histogram(values.astype(float).clip(*edges[[0, -1]]), edges)
+        return counts / max(1, len(values))
 
     axes.locator_params(axis="x", nbins=4)
     return [
@@ -87,14 +86,10 @@ def _histograms(
 
 
 def _levels(
-    axes: Axes,
-    column: Column,
-    truth: np.ndarray,
-    series: dict[str, np.ndarray],
-    colours: dict[str, str],
+    axes: Axes, truth: np.ndarray, series: Series, colours: dict[str, str], categories: Any
 ) -> list[object]:
     levels, counts = np.unique(np.concatenate([truth, *series.values()]), return_counts=True)
-    levels, categories = levels[np.argsort(-counts)[:MOST_LEVELS]], column.part.columns.categories
+    levels = levels[np.argsort(-counts)[:MOST_LEVELS]]
     places, width = np.arange(len(levels)), 0.7 / len(series)
 
     def shares(values: np.ndarray) -> np.ndarray:
@@ -104,9 +99,7 @@ def _levels(
     for number, (name, values) in enumerate(series.items()):
         beside = places + (number - (len(series) - 1) / 2) * width
         handles.append(axes.bar(beside, shares(values), 0.5 * width, color=colours[name]))
-    names = [
-        canvas.short(categories[int(level)] if categories else f"{level:g}") for level in levels
-    ]
+    names = [canvas.short(categories[int(x)] if categories else f"{x:g}") for x in levels]
     axes.set_xticks(places, names)
     if max(map(len, names)) * len(names) > 30:
         axes.set_xticks(places, names, rotation=35, ha="right")
