@@ -58,8 +58,8 @@ class Chart:
         down, across = (Axis.of(columns, columns.dims.index(dim)) for dim in dims)
         chart, sizes = cls._of(down, across, (0, 1)), {dim: variable.sizes[dim] for dim in dims}
         for other in source.variables.values():  # a curved grid has a latitude for each cell
-            words = {other.name, *(str(other.attrs.get(x)) for x in ("units", "standard_name"))}
-            if other.sizes == sizes and other.is_numeric and words & LATITUDE:
+            names = {other.name, *(str(other.attrs.get(x)) for x in ("units", "standard_name"))}
+            if other.sizes == sizes and other.is_numeric and names & LATITUDE:
                 middle = {dims[1]: slice(n := len(across.places) // 2, n + 1)}
                 latitudes = np.asarray(source.arrays[other.name][other.index(middle)]).ravel()
                 return replace(chart, rises=bool(np.nanmedian(np.diff(latitudes)) > 0))

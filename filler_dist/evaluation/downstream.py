@@ -18,6 +18,7 @@ from filler_dist.evaluation.training_set import SklearnColumns, TrainingSet
 # An SVC and agglomerative clustering take time by the square of these.
 TRAINING_ROWS, SCORED_ROWS = 2000, 1000
 ROWS_IN_A_CLASS = 5  # on average; with fewer, the label is a quantity or an id
+
 AGREEMENTS = {
     "ami": metrics.adjusted_mutual_info_score,
     "ari": metrics.adjusted_rand_score,

@@ -54,8 +54,6 @@ GIVEN = (
     "The model that you gave was scored, in {scored:,} rows. What it was trained on is not known "
     "here: if these rows were among that, its errors are too low."
 )
-
-
 CUBE_UNSEEN = "The job's own model was scored, in steps outside --fit-rows, which it never saw."
 CUBE_TWIN = (
     "The job's model may have trained on any observed cell, and would look too good in them. So a "
@@ -126,7 +124,10 @@ def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
 def _report(
     job: JobModel, holdout: HoldoutStrategy, protocol: str, filled: np.ndarray, note: str = ""
 ) -> GroupResult:
-    """`filled` is the sample with the job's fills in its real gaps, and `note` is about those."""
+    """`filled` is the sample with the job's fills in its real gaps, and `note` is about those.
+
+    An empty `protocol` leaves the holdout's own.
+    """
     result, sample = Experiment(holdout, job.group.run).run(), holdout.sample
     real = Fills.of(np.isnan(sample.values) & ~np.isnan(filled), job.fit.method, filled)
     validation = str(FitReport.of(job.group.layout, job.fit))

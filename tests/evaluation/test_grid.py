@@ -17,6 +17,7 @@ from filler_dist.evaluation.grid import sampling
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.report import render
 from filler_dist.layouts.grid.layout import GridLayout
+from filler_dist.methods.filler import atlas
 from tests.evaluation.test_report import Read
 from tests.support.cubes import clouded, labelled, land, rmse, waves, write
 
@@ -154,6 +155,14 @@ def test_methods_for_rows_take_part_where_they_can(seen_by_fits):
     assert group.notes[0].startswith("filler is left out")
 
 
+def test_filler_takes_the_steps_as_rows_and_shows_its_latent_map(monkeypatch):
+    monkeypatch.setattr(atlas, "ATLAS_BYTES", 2**17)  # a smaller one is charted sooner
+    group, fills = lead(once(clouded(waves((8, 16, 20))), methods=["guided", "filler"]))
+    assert list(group.lead.scores) == ["guided", "filler", "linear", "mean", "spatial"]
+    assert np.isfinite(fills.rows["filler"][fills.cells]).all()
+    assert len(group.plot_data.latent.places) == 8
+
+
 def test_a_huge_cube_is_sampled_where_it_has_data():
     read = []
 
@@ -251,6 +260,20 @@ def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
     impute(other, tmp_path / "again.zarr", model=out, report=report)
     assert "is not known here" in found.pop().families[0].protocol
     assert len(seen_by_fits) == 2
+
+
+def test_a_job_that_writes_z_scores_has_its_real_gaps_filled_again(
+    impute, monkeypatch, source, out, tmp_path
+):
+    found = []
+    monkeypatch.setattr(page.Page, "write", lambda _, evaluation, job: found.append(evaluation))
+    write(source, data := labelled(clouded(waves(SHAPE))))
+    impute(source, out, tile=16, standardize=True, report=tmp_path / "report.html")
+    (group,) = found[0].families
+    assert group.protocol == "Each cell's mean was taken after the cells were hidden."
+    assert group.notes[0].startswith("The output holds z-scores")
+    real, expected = group.plot_data.real, data["sst"].fillna(data["sst"].mean("time")).to_numpy()
+    np.testing.assert_allclose(real.rows["mean"], expected.reshape(8, -1)[real.index], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

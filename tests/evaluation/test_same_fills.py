@@ -106,14 +106,15 @@ def test_a_table_with_categories_and_rounded_columns(scored, impute, tmp_path, s
             "exact": hide(values[:, 0], 0.1),
             "cents": hide(values[:, 1].round(2), 0.1, 2),
             "quarters": (40 * values[:, 2]).round() / 4,
-            "count": pd.array((100 * values[:, 3]).round(), "Int64"),
+            # With gaps from the start: in CSV, its first gap makes floats of a column of integers.
+            "count": pd.array(hide(100 * values[:, 3], 0.1, 3).round(), "Int64"),
             "grade": np.array([1.0, 2.5, 7.0])[np.digitize(values[:, 4], [-0.5, 0])],
             "wind_dir": (400 * values[:, 5]).round() % 360,
             "coat": np.array(["down", "fur", "scales"])[np.digitize(values[:, 6], [0.3, 0.8])],
         }
     )
     is_text = suffix == "csv"
-    read = partial(pd.read_csv, float_precision="round_trip") if is_text else pd.read_parquet
+    read = partial(pd.read_csv, engine="pyarrow") if is_text else pd.read_parquet
     write = partial(pd.DataFrame.to_csv if is_text else pd.DataFrame.to_parquet, index=False)
     source, gappy, out = (tmp_path / f"{name}.{suffix}" for name in ("in", "gappy", "out"))
     write(frame, source)
