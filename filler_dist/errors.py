@@ -17,7 +17,7 @@ TAKE_OTHERS = (
 PLURALS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
 
 QUOTED = r"'[^']*'|\"[^\"]*\""
-NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]\d+)?"
+NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?"
 # After a space, a value must look like one: a quotation, a number, a pair, a mark or a choice.
 VALUE_AHEAD = r"'|-?\d|\S+=|[.,] |(?:guided|mean|off|fill|keep|auto|cpu|cuda)\b"
 VALUE = rf"(?:=| (?={VALUE_AHEAD}))((?:{QUOTED}|[^\s'\"])+?)(?=[.,;)]*(?:\s|$))"

@@ -3,7 +3,7 @@
 from benchmarks.speed.bench import CHUNK_BYTES, Cost
 from benchmarks.speed.data import SIDE
 from benchmarks.speed.table import Line
-from filler_dist.cluster.batches import batched, most_blocks
+from filler_dist.cluster.payloads import batched, most_blocks
 from filler_dist.cluster.workers import TASKS_PER_THREAD
 
 BYTES, WORKERS = 1e12, 100

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
@@ -38,6 +38,7 @@ SETTINGS = {field.name for field in fields(Settings)} - {"seed"}  # that is `ran
 
 
 @described(SHARED)
+@dataclass(repr=False, eq=False)
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill the gaps of NumPy, pandas, Polars, Arrow, xarray or Dask data, in the same type.
 
@@ -69,40 +70,33 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
            [ 3., 20.]])
     """
 
-    _html_repr = views.imputer  # what scikit-learn shows in a notebook
+    method: str = "guided"
+    _: KW_ONLY
+    random_state: int | np.random.RandomState | None = 0
+    steps: int | None = None
+    device: str = "auto"
+    sample_dims: Names = None
+    tile: int | str | None = None
+    search: str = "atlas"
+    decoder: Any = None
+    embedding: Any = None
+    variables: Names = None
+    missing: MissingValues = None
+    not_missing: MissingValues = None
+    keep_missing: str | None = None
+    categorical: Names = None
+    circular: Names = None
+    ignore: Names = None
+    label: str | int | None = None
+    max_missing: float | None = None
+    empty_rows: str | None = None
+    standardize: bool = False
+    uncertainty: bool = False
+    fit_rows: str | slice | None = None
+    sample_size: int | str | None = None
+    progress: bool = True
 
-    def __init__(
-        self,
-        method: str = "guided",
-        *,
-        random_state: int | np.random.RandomState | None = 0,
-        steps: int | None = None,
-        device: str = "auto",
-        sample_dims: Names = None,
-        tile: int | str | None = None,
-        search: str = "atlas",
-        decoder: Any = None,
-        embedding: Any = None,
-        variables: Names = None,
-        missing: MissingValues = None,
-        not_missing: MissingValues = None,
-        keep_missing: str | None = None,
-        categorical: Names = None,
-        circular: Names = None,
-        ignore: Names = None,
-        label: str | int | None = None,
-        max_missing: float | None = None,
-        empty_rows: str | None = None,
-        standardize: bool = False,
-        uncertainty: bool = False,
-        fit_rows: str | slice | None = None,
-        sample_size: int | str | None = None,
-        progress: bool = True,
-    ) -> None:
-        self.method = method
-        self.random_state, self.progress = random_state, progress
-        self.decoder, self.embedding = decoder, embedding
-        self.__dict__.update({name: x for name, x in locals().items() if name in SETTINGS})
+    _html_repr = views.imputer  # what scikit-learn shows in a notebook
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the observed cells of `X`. `y` is never used."""

@@ -3,9 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
-from filler_dist.blocks.chunks import Shape
 from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Work
 from filler_dist.blocks.plan import Budget, Plan
 from filler_dist.display.progress import Reporter
@@ -14,10 +13,6 @@ from filler_dist.source import Arrays, Region
 
 T = TypeVar("T")
 Create = Callable[[ArraySpec], Any]  # makes an array to write to
-
-
-class Plannable(Protocol):
-    def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan: ...
 
 
 class Executor(ABC):
@@ -54,7 +49,7 @@ class Executor(ABC):
         """For work that reads what it needs by itself."""
         return map(work, items)
 
-    def plan(self, layouts: Mapping[int, Plannable]) -> dict[int, Plan]:
+    def plan(self, layouts: Mapping[int, Any]) -> dict[int, Plan]:
         return {number: layout.plan(None, self.budget) for number, layout in layouts.items()}
 
     def suited_to(self, arrays: Iterable[Any]) -> "Executor":

@@ -1,25 +1,81 @@
-"""A pass: work on every block of some arrays, described apart from what runs it."""
+"""A block, with its halo; and a pass, which is work on every block, apart from what runs it."""
 
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from filler_dist.blocks.block import Block, Read
-from filler_dist.blocks.chunks import Shape
-from filler_dist.blocks.plan import Plan
+from filler_dist.blocks.plan import Index, Plan, Shape
 from filler_dist.encoding.categorical import Encoding
-from filler_dist.source import Arrays, Region, Variable
+from filler_dist.source import Arrays, Region, Values, Variable
 
+Read = Callable[[str, Index], Any]  # some cells of a variable, by its name
 T = TypeVar("T", covariant=True)
 U = TypeVar("U")
 Work = Callable[..., Any]  # of a block, its gathered values, and any hint
 
 FAN_IN = 4
+
+
+@dataclass(frozen=True)
+class Block:
+    sizes: Mapping[str, int]  # of the whole data, along the dimensions that blocks cut
+    inner: Mapping[str, range]  # what is written, by its position in the whole
+    halo: Mapping[str, int]  # what is read beyond that, on either side
+
+    @classmethod
+    def at(cls, sizes: Mapping[str, int], region: Region, **halo: int) -> Self:
+        return cls(sizes, spans_of(sizes, region), halo)
+
+    @property
+    def region(self) -> Region:
+        return {dim: slice(span.start, span.stop) for dim, span in self.inner.items()}
+
+    def outer(self, dim: str) -> range:
+        """With the halo, which may pass the data's ends."""
+        span, halo = self.inner[dim], self.halo.get(dim, 0)
+        return range(span.start - halo, span.stop + halo)
+
+    def present(self, dim: str) -> range:
+        """As much of `outer` as there is."""
+        outer = self.outer(dim)
+        return range(max(outer.start, 0), min(outer.stop, self.sizes[dim]))
+
+    def runs(self, dim: str) -> list[slice]:
+        """The pieces that are read. A dimension that wraps has several, and only one may wrap."""
+        return [slice(self.present(dim).start, self.present(dim).stop)]
+
+    def gather(self, variables: Iterable[Variable], read: Read) -> Values:
+        """Some variables with their halo, as they are stored."""
+        runs = {dim: self.runs(dim) for dim in self.inner}
+        region = {dim: own[0] for dim, own in runs.items()}
+        wrapping = [dim for dim, own in runs.items() if own[1:]]
+
+        def gather(variable: Variable) -> np.ndarray:
+            for dim in (dim for dim in wrapping if variable.sizes.get(dim, 1) > 1):
+                indices = (variable.index(region | {dim: run}) for run in runs[dim])
+                pieces = [read(variable.name, index) for index in indices]
+                return np.concatenate(pieces, variable.dims.index(dim))
+            return read(variable.name, variable.index(region))
+
+        return {variable.name: gather(variable) for variable in variables}
+
+    def crop(self, variables: Iterable[Variable], gathered: Values) -> Values:
+        """Without the halo."""
+        inside = {dim: within(span, self.present(dim)) for dim, span in self.inner.items()}
+        return {v.name: gathered[v.name][v.index(inside)] for v in variables}
+
+
+def spans_of(sizes: Mapping[str, int], region: Region) -> dict[str, range]:
+    return {dim: range(length)[region.get(dim, slice(None))] for dim, length in sizes.items()}
+
+
+def within(part: range, whole: range) -> slice:
+    return slice(part.start - whole.start, part.stop - whole.start)
 
 
 class Later(ABC, Generic[T]):

@@ -76,7 +76,7 @@ def _remove_drafts_beside(lease: Lease) -> None:
 def _announce(lease: Lease) -> None:
     who = {"host": socket.gethostname(), "pid": os.getpid()}
     try:
-        objects.write(lease.place, json.dumps(who).encode())
+        objects.write(lease.path, json.dumps(who).encode())
     except StorageError as error:
         raise InputError(f"{error.for_command} Choose an output that can be written.") from None
     if isinstance(lease.folder, Path):
@@ -95,7 +95,7 @@ def _living(leases: list[Lease]) -> dict[str, Any] | None:
         time.sleep(WATCH_SECONDS)
         standing = False
         for lease, before in zip(leases, first, strict=True):
-            beat, who = objects.read(lease.folder / "beat"), objects.read(lease.place)
+            beat, who = objects.read(lease.folder / "beat"), objects.read(lease.path)
             if who and beat not in (before, None):
                 return dict(json.loads(who))
             standing |= who is not None
@@ -129,5 +129,5 @@ def _release(lease: Lease, heart: threading.Thread) -> None:
 
 
 def _remove(lease: Lease) -> None:
-    objects.remove(lease.folder.parent, [lease.place.name])
+    objects.remove(lease.folder.parent, [lease.path.name])
     objects.remove_tree(lease.folder)

@@ -18,7 +18,7 @@ from filler_dist.cluster.pool import WorkerPool
 from filler_dist.cluster.worker_setup import ignore_interrupts
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError
-from filler_dist.methods.nn import gpus
+from filler_dist.methods.nn import devices
 from filler_dist.settings import parse_count, parse_size
 
 SILENT = Reporter(enabled=False)
@@ -41,7 +41,7 @@ class Cluster:
 
     def check_device(self, device: str) -> None:
         """Refuse before any work what a local cluster could not do."""
-        if device == "cuda" and self.is_local and not gpus.visible_gpus():
+        if device == "cuda" and self.is_local and not devices.visible_gpus():
             raise InputError(
                 "--device cuda needs a GPU, and none is visible here. Use --device auto or cpu, "
                 "or install a CUDA build of torch on a machine with a GPU."
@@ -78,11 +78,8 @@ class Cluster:
                 client.close()
 
     def _join(self, reporter: Reporter) -> Client:
-        scheduler = str(
-            self.scheduler
-            or dask.config.get("scheduler-address", None)
-            or dask.config.get("scheduler-file")
-        )
+        address = self.scheduler or dask.config.get("scheduler-address", None)
+        scheduler = str(address or dask.config.get("scheduler-file"))
         if scheduler.endswith(".json") and not Path(scheduler).exists():
             reporter.say(f"Waiting for the scheduler to write {scheduler}.")
             patience = parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
@@ -112,7 +109,7 @@ class Cluster:
     def _local_workers(self, device: str) -> list[Options]:
         limit = None if self.memory_limit is None else parse_size(self.memory_limit, "memory_limit")
         count = None if self.workers is None else parse_count(self.workers, "workers", least=1)
-        return share_out(count, limit, [] if device == "cpu" else gpus.visible_gpus())
+        return share_out(count, limit, [] if device == "cpu" else devices.visible_gpus())
 
 
 def _address_in(scheduler_file: Path) -> str:

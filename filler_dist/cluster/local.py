@@ -17,9 +17,9 @@ from distributed.system import MEMORY_LIMIT
 
 from filler_dist.blocks.plan import FILL_COPIES
 from filler_dist.cluster import preflight
-from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
+from filler_dist.cluster.pool import LEAST_GPU_WORKER_BYTES, WorkerMemory
 from filler_dist.errors import InputError
-from filler_dist.methods.nn.gpus import VISIBLE
+from filler_dist.methods.nn.devices import VISIBLE
 from filler_dist.tuning import Tuning
 
 LEAST_WORKER_BYTES = 500_000_000

@@ -1,4 +1,4 @@
-"""Who is in the cluster, and which of them get the model's work.
+"""The workers: who is there, what their memory has room for, and who gets the model's work.
 
 Workers are asked for their GPUs, and tasks name those that have one. Dask's resources would have
 to be declared by whoever starts each worker, and a task waits for ever for one that nobody has.
@@ -10,16 +10,25 @@ import math
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client
 
+from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, preflight
 from filler_dist.cluster.calls import new_key, placed
-from filler_dist.cluster.memory import LEAST_GPU_WORKER_BYTES, WorkerMemory
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, JobError, listing
 
+USABLE_MEMORY = 0.8  # of a worker's limit; above that, Dask pauses it
+FATAL_MEMORY = 0.95  # above that, Dask kills it; a fit runs alone, so a pause does it no harm
+# What a worker holds before any data: Python and its libraries; then torch and a predictor too.
+BASE_BYTES, TORCH_BASE_BYTES = 250_000_000, 600_000_000
+CUDA_BYTES = 1_500_000_000  # an allowance, on the host, for CUDA's libraries and pinned buffers
+LEAST_GPU_WORKER_BYTES = 4_000_000_000
+# A fit holds torch with its optimisers, networks that grow with the width, and the sample.
+TRAINING_BYTES, FEATURE_BYTES, MOST_FEATURE_BYTES = 700_000_000, 500_000, 400_000_000
+TRAINING_COPIES = 3
 Addresses = tuple[str, ...]  # the workers that may run a task; with none, any may
 
 LOOK_SECONDS = 2.0  # between looks at who is in the cluster
@@ -28,6 +37,23 @@ SILENCE_SECONDS = 20.0  # with no heartbeat; even thousands of workers send thei
 ANSWER_SECONDS = 0.1  # a newcomer that is still importing torch is heard at a later look
 
 log = logging.getLogger(__name__)
+
+
+class WorkerMemory(NamedTuple):
+    """One worker's."""
+
+    limit: float
+    threads: int = 1
+    on_gpu: bool = False
+
+    def budget(self, with_torch: bool) -> Budget:
+        base = (TORCH_BASE_BYTES if with_torch else BASE_BYTES) + self.on_gpu * CUDA_BYTES
+        return Budget((self.limit * USABLE_MEMORY - base) / self.threads, self.threads)
+
+    def sample_bytes(self, width: int) -> float:
+        """The largest sample of rows this wide that it can train on. May be negative."""
+        reserved = TRAINING_BYTES + min(width * FEATURE_BYTES, MOST_FEATURE_BYTES)
+        return (self.limit * FATAL_MEMORY - reserved - self.on_gpu * CUDA_BYTES) / TRAINING_COPIES
 
 
 class WorkerPool:

@@ -12,7 +12,7 @@ from distributed import get_worker
 
 from filler_dist import __version__
 from filler_dist.errors import InputError, JobError, listing
-from filler_dist.methods.nn import gpus
+from filler_dist.methods.nn import devices
 from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
@@ -45,7 +45,7 @@ class Preflight:
 
     def fault(self) -> str:
         try:
-            seen = (self.lease.place,) if self.lease else ()
+            seen = (self.lease.path,) if self.lease else ()
             if fault := Preflight(self.sentinels + seen).unseen(objects.FIRST_CONTACT_SECONDS):
                 return f"{fault}. {REACH}"
             if self.lease:
@@ -82,7 +82,7 @@ async def own_gpu(seconds: float) -> str:
 
     def find() -> str:
         try:
-            return gpus.own_gpu()
+            return devices.own_gpu()
         except OSError as error:  # a library that does not load, which would pass for a death
             raise JobError(str(error)) from None
 

@@ -14,8 +14,8 @@ from distributed.client import ClosedClientError
 
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, payloads, preflight
-from filler_dist.cluster.batches import batched, run_batch
 from filler_dist.cluster.calls import new_key, placed
+from filler_dist.cluster.payloads import batched, run_batch
 from filler_dist.cluster.pool import LOOK_SECONDS, Addresses, WorkerPool, scheduler_gone
 from filler_dist.cluster.stragglers import StragglerWatch, Submission, Task
 from filler_dist.cluster.worker_setup import hear_warnings, prepare
@@ -61,7 +61,7 @@ class Workers:
         with self._connected():
             return self.pool.ask(function, *args)
 
-    def vet(self, needs: preflight.Preflight) -> None:
+    def preflight(self, needs: preflight.Preflight) -> None:
         preflight.check_needs(self.ask, needs)
 
     def budget(self, with_torch: bool) -> Budget:

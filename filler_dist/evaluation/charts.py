@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from filler_dist.encoding.axes import LATITUDE, LONGITUDE
 from filler_dist.encoding.columns import Columns
+from filler_dist.encoding.conventions import LATITUDE, LONGITUDE
 from filler_dist.evaluation.patterns import plane
 from filler_dist.source import Source, Variable
 

@@ -16,10 +16,9 @@ from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.executors.serial import Serial
 from filler_dist.layouts.arrange import Arrangement
-from filler_dist.layouts.base import Layout
+from filler_dist.layouts.base import Layout, Part
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.layout import GridLayout
-from filler_dist.layouts.parts import Part
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.methods import MEAN
 from filler_dist.methods.base import OwnDecoder, Progress
@@ -28,9 +27,9 @@ from filler_dist.model.model import Model
 from filler_dist.outputs.base import OutputVar
 from filler_dist.outputs.extras import Std
 from filler_dist.outputs.values import Filled
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import fill
 from filler_dist.pipeline.fit import fit_model
-from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import Settings
 from filler_dist.source import Region, Source, Variable
 from filler_dist.stats.angles import Angles
@@ -69,21 +68,21 @@ class DecodedRows:
         directions = Directions(angles, certain=frozenset(angles.turns))
         return cls(GridLayout(parts, used, ~used, directions=directions, cube=cube), rows)
 
-    def plan(self, settings: Settings, run: Executor | None = None) -> Workload:
-        """Passes run in this process, and a fit where `run` would have it."""
+    def plan(self, settings: Settings, executor: Executor | None = None) -> Workload:
+        """Passes run in this process, and a fit where `executor` would have it."""
         # The whole sample was screened, which has more to tell a missing value by.
         layout = replace(self.layout, uncertainty=settings.uncertainty, is_screened=True)
         variables = {part.variable.name: part.variable for part in layout.parts}
         ends = np.cumsum([math.prod(v.shape) // len(self.rows) for v in variables.values()])
         pieces = zip(variables.values(), np.hsplit(self.rows, ends[:-1]), strict=True)
         source = Source(variables, {v.name: cells.reshape(v.shape) for v, cells in pieces})
-        here = _TrainsOn(run) if run else Serial(Reporter(enabled=False))
+        here = _TrainsOn(executor) if executor else Serial(Reporter(enabled=False))
         return Workload.plan(source, Arrangement({0: layout}, {}), settings, here)
 
     def fit(
-        self, settings: Settings, run: Executor | None = None, own: OwnDecoder | None = None
+        self, settings: Settings, executor: Executor | None = None, own: OwnDecoder | None = None
     ) -> Model:
-        model = fit_model(self.plan(settings, run), own=own)
+        model = fit_model(self.plan(settings, executor), own=own)
         return for_this_machine(model.fits[0], settings, model.decoder)
 
     def fill(self, model: Model) -> Answer:
@@ -91,10 +90,8 @@ class DecodedRows:
 
         def joined(kind: type[OutputVar]) -> np.ndarray:
             """A category has no standard deviation."""
-            found = (
-                arrays.get(kind(self.layout, p).key, np.broadcast_to(np.nan, p.variable.shape))
-                for p in self.layout.parts
-            )
+            outputs = (kind(self.layout, part) for part in self.layout.parts)
+            found = (arrays.get(x.key, np.broadcast_to(np.nan, x.variable.shape)) for x in outputs)
             return np.hstack([x.reshape(len(self.rows), -1) for x in found], dtype=self.rows.dtype)
 
         return Answer(joined(Filled), joined(Std) if model.settings.uncertainty else None)
@@ -126,15 +123,15 @@ class _SampledRows(RowLayout):
 
 
 class _TrainsOn(Serial):
-    def __init__(self, run: Executor) -> None:
-        super().__init__(run.reporter)
-        self.run = run
+    def __init__(self, executor: Executor) -> None:
+        super().__init__(executor.reporter)
+        self.executor = executor
 
     def sample_room(self, width: int) -> float:
-        return self.run.sample_room(width)
+        return self.executor.sample_room(width)
 
     def train(self, number: int, work: Callable[[Any, Progress], Any], sample: Later[Any]) -> Any:
-        return self.run.train(number, work, sample)
+        return self.executor.train(number, work, sample)
 
 
 def _plain(

@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from filler_dist.encoding.roles import MAX_CATEGORIES
+from filler_dist.evaluation.candidates import SklearnColumns, TrainingSet
 from filler_dist.evaluation.design import LeftOut
 from filler_dist.evaluation.results import Fills, Outcome
 from filler_dist.evaluation.sample import spread_out
-from filler_dist.evaluation.training_set import SklearnColumns, TrainingSet
 
 # An SVC and agglomerative clustering take time by the square of these.
 TRAINING_ROWS, SCORED_ROWS = 2000, 1000

@@ -8,15 +8,14 @@ import numpy as np
 from filler_dist.blocks.executor import Executor
 from filler_dist.display.text import printable
 from filler_dist.errors import listing
-from filler_dist.evaluation.candidates import Fill, OwnFill
+from filler_dist.evaluation.candidates import Fill, OwnFill, TrainingSet
 from filler_dist.evaluation.design import TooLittle
 from filler_dist.evaluation.downstream import LabelStudy
 from filler_dist.evaluation.holdouts import HoldoutStrategy
 from filler_dist.evaluation.patterns import PATTERNS
 from filler_dist.evaluation.results import Fills, GroupResult, PlotData, Trial
 from filler_dist.evaluation.sample import spread_out
-from filler_dist.evaluation.scorecard import Scorecard
-from filler_dist.evaluation.training_set import TrainingSet
+from filler_dist.evaluation.scores import Scorecard
 from filler_dist.methods.base import Loading
 
 LATENT_ROWS = 2000

@@ -20,8 +20,7 @@ from filler_dist.evaluation.candidates import (
 from filler_dist.evaluation.decoded import BY_MEANS
 from filler_dist.evaluation.design import Design
 from filler_dist.evaluation.experiment import Experiment, with_latent
-from filler_dist.evaluation.grid.sample import GridSample
-from filler_dist.evaluation.grid.sampling import SubCubes
+from filler_dist.evaluation.grid_sample import GridSample, SubCubes
 from filler_dist.evaluation.holdouts import (
     SCORED_SHARE,
     HoldoutStrategy,
@@ -34,7 +33,7 @@ from filler_dist.evaluation.sample import EvaluationSample, spread_out
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.results.fits import FitReport
+from filler_dist.results.views import FitReport
 from filler_dist.source import Source
 from filler_dist.stats.sampling import RESERVED_PART, row_keys
 
@@ -128,7 +127,7 @@ def _report(
 
     An empty `protocol` leaves the holdout's own.
     """
-    result, sample = Experiment(holdout, job.group.run).run(), holdout.sample
+    result, sample = Experiment(holdout, job.group.executor).run(), holdout.sample
     real = Fills.of(np.isnan(sample.values) & ~np.isnan(filled), job.fit.method, filled)
     validation = str(FitReport.of(job.group.layout, job.fit))
     notes = note if real else "", validation and f"The job's own fit: {validation}."
@@ -176,5 +175,5 @@ def _written(job: JobModel, sample: GridSample) -> np.ndarray:
     group, output = job.group, job.open_output()
     layout = replace(group.layout, parts=tuple(replace(p, keep=None) for p in group.layout.parts))
     blocks = layout.blocks(group.plan, {v.name: output.arrays[v.name] for v in layout.inputs})
-    pieces = group.run.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
+    pieces = group.executor.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
     return np.concatenate([piece.values for piece in pieces]).reshape(sample.values.shape)

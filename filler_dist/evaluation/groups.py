@@ -13,7 +13,7 @@ from filler_dist.evaluation.decoded import for_this_machine
 from filler_dist.evaluation.design import Design, TooLittle
 from filler_dist.evaluation.experiment import Experiment, with_latent
 from filler_dist.evaluation.fill_report import JobModel
-from filler_dist.evaluation.grid.sample import GridSample
+from filler_dist.evaluation.grid_sample import GridSample
 from filler_dist.evaluation.holdouts import HoldoutStrategy, SingleCells, WholeRows
 from filler_dist.evaluation.patterns import PATTERNS
 from filler_dist.evaluation.results import GroupResult
@@ -23,7 +23,7 @@ from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.screening import Screening
 from filler_dist.model.fit import TILES
 from filler_dist.model.model import Model
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.results.summary import Summary
 from filler_dist.settings import Settings
 from filler_dist.source import Source
@@ -53,7 +53,7 @@ def compare(
 
     def assess(group: PlannedGroup, sample: EvaluationSample) -> GroupResult:
         holdout = _strategy(group).holdout(sample, candidates, design)
-        experiment = Experiment(holdout, work.run)
+        experiment = Experiment(holdout, work.executor)
         return with_latent(experiment.run(holdout.study()), experiment.fills.values())
 
     samples = _draw(work, settings)

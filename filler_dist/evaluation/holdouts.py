@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from filler_dist.evaluation.candidates import SPATIAL, Candidate, Fixed
+from filler_dist.evaluation.candidates import SPATIAL, Candidate, Fixed, TrainingSet
 from filler_dist.evaluation.decoded import BY_MEANS
 from filler_dist.evaluation.design import Design, LeftOut, TooLittle
 from filler_dist.evaluation.downstream import LabelStudy
-from filler_dist.evaluation.grid.sample import GridSample
+from filler_dist.evaluation.grid_sample import GridSample
 from filler_dist.evaluation.results import FEWEST_OWN_CELLS
 from filler_dist.evaluation.sample import DEFAULT_CELLS, EvaluationSample
-from filler_dist.evaluation.training_set import TrainingSet
 
 SCORED_SHARE, STRETCHES = 0.25, 25  # of the rows
 FEWEST_TRAINING_ROWS = 3

@@ -7,7 +7,7 @@ from scipy import ndimage
 from scipy.interpolate import griddata
 from scipy.spatial import QhullError
 
-from filler_dist.blocks.chunks import ChunkGrid
+from filler_dist.blocks.plan import ChunkGrid
 
 SIDE, HALO = 512, 64  # of the parts of a plane that are triangulated, to bound the memory
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from filler_dist import __version__
 from filler_dist.display.html import templates_of
 from filler_dist.display.text import printable
-from filler_dist.evaluation import phrases, plots
+from filler_dist.evaluation import plots, summary
 from filler_dist.evaluation.results import GroupResult
 from filler_dist.evaluation.summary import Evaluation
 from filler_dist.results.summary import Summary
@@ -36,9 +36,9 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
         sections = [
             {
                 "title": evaluation.title(group),
-                "verdict": phrases.verdict(group),
-                "facts": list(phrases.facts(group)),
-                "tables": list(phrases.tables(group)),
+                "verdict": summary.verdict(group),
+                "facts": list(summary.facts(group)),
+                "tables": list(summary.tables(group)),
                 "figures": list(_figures(group)),
             }
             for group in evaluation.families
@@ -53,7 +53,7 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
 
 def _figures(group: GroupResult) -> Iterator[Illustration]:
     plot_data, sample = group.plot_data, group.plot_data.sample
-    setting = phrases.gaps(group.lead.pattern, group.lead.rate)
+    setting = summary.gaps(group.lead.pattern, group.lead.rate)
     caption = "Before any cell was hidden." if group.gap_share else "The sample has none to fill."
     caption += " Each map is one part of the sample." * (len(sample.areas) > 1)
     caption += " Grey marks what is never filled."

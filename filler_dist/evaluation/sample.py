@@ -9,8 +9,8 @@ from typing import ClassVar, NamedTuple, Self, cast
 import numpy as np
 from dask.utils import format_bytes
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.chunks import grow
+from filler_dist.blocks.passes import Block
+from filler_dist.blocks.plan import grow
 from filler_dist.display.text import count
 from filler_dist.encoding.categorical import spelling
 from filler_dist.errors import InputError
@@ -18,8 +18,7 @@ from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
 from filler_dist.evaluation.decoded import Answer, DecodedRows
 from filler_dist.evaluation.interpolation import interpolate
-from filler_dist.layouts.base import Layout, PlannedGroup
-from filler_dist.layouts.parts import Part
+from filler_dist.layouts.base import Layout, Part, PlannedGroup
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.layouts.scan import SAMPLE_BYTES
 from filler_dist.methods.base import Field, Schema
@@ -119,7 +118,9 @@ class EvaluationSample:
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
         layout = cast(RowLayout, group.layout)
         regions = choose_regions(layout, count_rows(layout, settings.sample_size), settings.seed)
-        pieces = group.run.sample(group.blocks, partial(SampledRows.of, layout), regions).result()
+        pieces = group.executor.sample(
+            group.blocks, partial(SampledRows.of, layout), regions
+        ).result()
         whole = SampledRows(*map(np.concatenate, zip(*pieces, strict=True)))
         dims, shape = _dims_in_order(layout), tuple(layout.sizes.values())
         places = dict(zip(layout.sizes, np.unravel_index(whole.positions, shape), strict=True))

@@ -1,6 +1,7 @@
-"""What `evaluate` returns."""
+"""What `evaluate` returns, and its findings as sentences and tables."""
 
 import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -8,11 +9,21 @@ from typing import Any
 import pandas as pd
 
 from filler_dist.display import html, text
+from filler_dist.display.html import HtmlTable
 from filler_dist.errors import listing
-from filler_dist.evaluation import phrases
-from filler_dist.evaluation.results import GroupResult
+from filler_dist.evaluation.results import BASELINE, Comparison, GroupResult, Outcome, Trial
 
 SHOWN_ROWS = 30  # of a table in the terminal
+LEVEL = 0.05  # of Wilcoxon's test
+FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
+SCORES = {
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "accuracy": "accuracy",
+    "psnr": "PSNR, dB",
+    "ssim": "SSIM",
+    "coverage": "in the 90% interval",
+}
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class Evaluation(text.Printed):
         """The overall scores: a row for each group, pattern, rate and method."""
         return pd.DataFrame(
             {"family": number, "pattern": trial.pattern, "rate": trial.rate, "method": method}
-            | {key: getattr(score, key) for key in ("error", *phrases.SCORES)}
+            | {key: getattr(score, key) for key in ("error", *SCORES)}
             for number, group in enumerate(self.families)
             for trial in group.trials
             for method, score in trial.scores.items()
@@ -53,20 +64,20 @@ class Evaluation(text.Printed):
         lines = []
         for group in self.families:
             lines += [textwrap.fill(text.printable(self._verdict(group)), text.WIDTH), ""]
-            for table in phrases.tables(group):
+            for table in tables(group):
                 lines += [table.title, *text.table(table.header, islice(table.rows, SHOWN_ROWS))]
                 if (more := table.length - SHOWN_ROWS) > 0:
                     lines.append(f"  ... and {more:,} more, which --json lists")
                 lines.append("")
-            lines += [*text.facts(phrases.facts(group)), ""]
+            lines += [*text.facts(facts(group)), ""]
         return "\n".join(lines[:-1] + text.facts(self.facts()))
 
     def _repr_html_(self) -> str:
         return "".join(
             html.view(
                 self._verdict(group),
-                [*phrases.facts(group), *(self.facts() if group is self.families[-1] else ())],
-                phrases.tables(group),
+                [*facts(group), *(self.facts() if group is self.families[-1] else ())],
+                tables(group),
             )
             for group in self.families
         )
@@ -87,4 +98,150 @@ class Evaluation(text.Printed):
 
     def _verdict(self, group: GroupResult) -> str:
         title = self.title(group)
-        return (title and f"{title}: ") + " ".join(phrases.verdict(group))
+        return (title and f"{title}: ") + " ".join(verdict(group))
+
+
+def gaps(pattern: str, rate: float) -> str:
+    kind = pattern if pattern == "clouds" else f"{pattern} gaps"
+    return "gaps like the data's own" if pattern == "own" else f"{percent(rate)} {kind}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.{3 if share >= 0.1 else 2}g}%"
+
+
+def verdict(group: GroupResult) -> list[str]:
+    """Sentences, of which the first is the answer."""
+    lead = group.lead
+    best, error = lead.ranking[0], {name: score.error for name, score in lead.scores.items()}
+    pairs = group.plot_data.sample.pairs
+    figure = f"With {gaps(lead.pattern, lead.rate)}, {_whose(best)} error is {error[best]:.3g}"
+    figure += f" {group.unit}"
+    if best != BASELINE:
+        figure += (
+            f", {1 - error[best] / error[BASELINE]:.0%} below the mean's {error[BASELINE]:.3g}"
+        )
+        figure += f" ({_test(lead.compare(best, BASELINE), pairs)})"
+    rival = [name for name in lead.ranking[1:] if name != BASELINE][:1]
+    tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
+    beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
+    return [_answer(group), f"{figure}.", *beside, *_other_trials(group, best)]
+
+
+def _answer(group: GroupResult) -> str:
+    trial, real = group.lead, group.plot_data.real
+    best, second = trial.ranking[:2]
+    for used in real.rows if real else ():
+        if used != best and trial.compare(best, used).p_value < LEVEL:
+            return f"{best} does better than {used}, which this job used."
+    if best == BASELINE:
+        return "No method does better than the mean."
+    test = trial.compare(best, BASELINE)
+    if test.rows_won + test.rows_lost < FEWEST_PAIRS:
+        return f"{best} has the lowest error, in too few {group.plot_data.sample.pairs} to be sure."
+    if test.p_value >= LEVEL:
+        return "No method is clearly better than the mean."
+    if trial.compare(best, second).p_value >= LEVEL:
+        return f"{best} and {second} fill about equally well."
+    return f"{best} fills best."
+
+
+def _whose(method: str) -> str:
+    return "the mean's" if method == BASELINE else f"{method}'s"
+
+
+def _test(test: Comparison, pairs: str) -> str:
+    # The test counts ranks, so a few large misses can turn the errors the other way.
+    against = test.p_value < LEVEL and test.rows_lost > test.rows_won
+    caveat = f", but {test.worse} is closer in more {pairs}" if against else ""
+    return f"p {'' if test.p_value < 0.001 else '= '}{_p(test.p_value)}{caveat}"
+
+
+def _p(value: float) -> str:
+    return "< 0.001" if value < 0.001 else f"{value:.2g}"
+
+
+def _other_trials(group: GroupResult, best: str) -> Iterator[str]:
+    won: dict[str, list[str]] = {}
+    for trial in group.trials:
+        winner = trial.ranking[0]
+        if winner != best and trial.compare(winner, best).p_value < LEVEL:
+            won.setdefault(winner, []).append(gaps(trial.pattern, trial.rate))
+    if (trials := len(group.trials)) > 1:
+        wins = sum(trial.ranking[0] == best for trial in group.trials)
+        share = f"all {trials}" if wins == trials else f"{wins} of the {trials}"
+        yield f"In {share} trials, {_whose(best)} error is the lowest."
+    for winner, where in won.items():
+        yield f"{winner} is clearly better with {listing(where, most=3)}."
+
+
+def facts(group: GroupResult) -> Iterator[tuple[str, object]]:
+    noun = group.plot_data.sample.noun
+    yield "Sample", group.sample
+    own = f"Hidden cells come on top, so {noun}s are harder to fill here than in the data."
+    share = f"{percent(group.gap_share)} of its cells. {own}"
+    yield "Gaps", share if group.gap_share else "none to fill in the sample"
+    yield "Protocol", group.protocol
+    ways = {"linear": f"along the {noun}s", "spatial": "within each step"}
+    if (best := group.lead.ranking[0]) in ways:
+        yield "Note", f"{best} interpolates {ways[best]}. impute does not offer it."
+    yield from (("Note", note) for note in group.notes)
+
+
+def tables(group: GroupResult) -> Iterator[HtmlTable]:
+    lead, images = group.lead, group.plot_data.sample.images
+    setting = gaps(lead.pattern, lead.rate)
+    yield _table(f"Scores with {setting}", _scores(lead))
+    if len(group.trials) > 1:
+        lines = [["pattern", "hidden", "cells", *lead.ranking]]
+        for trial in group.trials:
+            errors = (f"{trial.scores[name].error:.3g}" for name in lead.ranking)
+            lines.append([trial.pattern, percent(trial.rate), f"{trial.cells:,}", *errors])
+        yield _table(f"Error in each trial ({group.unit})", lines)
+    if len(lead.scores[BASELINE].columns) > 1 or not images:
+        noun = "variable" if images else "column"
+        yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
+    if group.unhidden:
+        yield _table(f"Downstream, with {setting}", _downstream(lead, group.unhidden))
+
+
+def _table(title: str, lines: Sequence[Sequence[str]]) -> HtmlTable:
+    return HtmlTable(title, lines[0], lines[1:], len(lines) - 1)
+
+
+def _scores(trial: Trial) -> list[list[str]]:
+    best = trial.ranking[0]
+    shown = {key: title for key, title in SCORES.items() if has_score(trial, key)}
+    if "accuracy" in shown:  # without categories, the error is the RMSE
+        shown = {"error": "error"} | shown
+    lines = [["method", *shown.values(), f"p, against {best}"]]
+    for name in trial.ranking:
+        values = (_number(getattr(trial.scores[name], key)) for key in shown)
+        lines.append([name, *values, "" if name == best else _p(trial.compare(best, name).p_value)])
+    return lines
+
+
+def has_score(trial: Trial, key: str) -> bool:
+    return any(getattr(score, key) is not None for score in trial.scores.values())
+
+
+def _columns(trial: Trial, noun: str) -> list[list[str]]:
+    lines = [[noun, "cells", "score", *trial.ranking]]
+    for column, marks in trial.scores[BASELINE].columns.items():
+        key = "accuracy" if "accuracy" in marks else "rmse"
+        values = (_number(trial.scores[name].columns[column][key]) for name in trial.ranking)
+        lines.append([column, f"{marks['cells']:,}", SCORES[key], *values])
+    return lines
+
+
+def _downstream(trial: Trial, unhidden: Outcome) -> list[list[str]]:
+    outcomes = [unhidden, *(trial.scores[name].downstream or {} for name in trial.ranking)]
+    return [["model", "score", "unhidden", *trial.ranking]] + [
+        [model, key.upper() if len(key) < 4 else key, *(f"{o[model][key]:.3f}" for o in outcomes)]
+        for model, marks in unhidden.items()
+        for key in marks
+    ]
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"

@@ -1,36 +1,38 @@
-"""Running passes on a cluster's workers, from store to store."""
+"""Running passes on a cluster's workers. A task carries addresses and slices, never data."""
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
 import zarr
 
-from filler_dist.blocks.chunks import ChunkGrid, Shape
 from filler_dist.blocks.executor import Create, Executor
-from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Ready, Work
-from filler_dist.blocks.plan import COPY_COPIES, Budget, Plan, plan_copy
-from filler_dist.checkpoint.journal import Journal, fit_name
-from filler_dist.checkpoint.stages import Stage
-from filler_dist.cluster.batches import most_blocks
+from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Ready, Work, Written
+from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Index, Plan, Shape, plan_copy
+from filler_dist.checkpoint.journal import Journal, Stage, fit_name
+from filler_dist.cluster.payloads import most_blocks
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError, listing
-from filler_dist.executors.tasks import BlockTask, CopyTask, after_preflight
 from filler_dist.io import model_file
+from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.io.zarr.writer import ZarrWriter, lost_chunks
 from filler_dist.methods.base import Progress
+from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.model.model import Model
 from filler_dist.source import Arrays, Region, Source
 from filler_dist.storage.scratch import Scratch
 from filler_dist.tuning import tuning
 
 T = TypeVar("T")
+MakeItems = Callable[[], Iterable[Any]]
 
 
 class Distributed(Executor):
@@ -61,19 +63,17 @@ class Distributed(Executor):
             return {n: layout.plan(units, budget).to_json() for n, layout in layouts.items()}
 
         plans = {int(n): Plan.from_json(x) for n, x in self.decide("plans", choose).items()}
-        stores = self.remembers and any(layout.uses_scratch for layout in layouts.values())
+        stores = self.remembers and any(layout.rescans for layout in layouts.values())
         if stores or any(plan.staged_chunks for plan in plans.values()):
             self.space.folder("staged")  # so that the workers are asked now whether they reach it
         self._check_workers()
         return plans
 
     def reduce(self, task: Pass) -> Later[Any]:
-        stage, plan = (
-            Stage(self.journal, task.kind, task.label, len(task.blocks.plan.grid)),
-            task.blocks.plan,
-        )
+        plan = task.blocks.plan
+        stage = Stage(self.journal, task.kind, task.label, len(plan.grid))
         items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in plan.regions())
-        return Ready(self._run(stage, BlockTask(_sent(task)), items, _Needs.of(task)))
+        return Ready(self._run(stage, BlockTask.of(task), items, _Needs.of(task)))
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
@@ -84,7 +84,7 @@ class Distributed(Executor):
         detours = [spec for spec in specs if plan.staged_chunks and not spec.chunks]
         first = final | self._create_staged(label, plan, detours)
         stage = Stage(self.journal, task.kind, task.label, len(plan.grid))
-        work = BlockTask(_sent(task), [(spec, first[spec.variable.name]) for spec in specs])
+        work = BlockTask.of(task, [(spec, first[spec.variable.name]) for spec in specs])
         total = self._write(stage, work, lambda: zip(plan.regions()), _Needs.of(task), first)
         if task.check:
             task.check(total)
@@ -98,10 +98,9 @@ class Distributed(Executor):
 
         def plan() -> Iterator[tuple[str, Shape]]:
             for _, variable, like, *_ in specs:
-                read, written = inputs[variable.name], storage_unit(outputs[variable.name])
-                unit = storage_unit(
-                    read if isinstance(read, zarr.Array) else self.source.template(like)
-                )
+                given = inputs[variable.name]
+                stored = given if isinstance(given, zarr.Array) else self.source.template(like)
+                unit, written = storage_unit(stored), storage_unit(outputs[variable.name])
                 yield variable.name, plan_copy(variable, unit, written, self.budget).chunks
 
         steps = self.decide(f"copy-{label}", lambda: dict(plan()))
@@ -118,7 +117,7 @@ class Distributed(Executor):
         )
 
     def sample(self, blocks: Blocks, work: Work, regions: Sequence[Region]) -> Later[list[Any]]:
-        task = BlockTask(Pass("sample", 0, blocks, Ready(work)))
+        task = BlockTask.of(Pass("sample", 0, blocks, Ready(work)))
         return Ready(list(self.map("sample", task, zip(regions), len(regions))))
 
     def train(self, number: int, work: Callable[[Any, Progress], T], sample: Later[Any]) -> T:
@@ -167,7 +166,7 @@ class Distributed(Executor):
         """That they reach all that the job has named so far."""
         sentinels = (*self.source.sentinels, *filter(None, [self.space.sentinel]))
         self._preflight = Preflight(sentinels, self.journal.lease if self.journal else None)
-        self.workers.vet(self._preflight)
+        self.workers.preflight(self._preflight)
 
     def _create_staged(self, label: str, plan: Plan, specs: Sequence[ArraySpec]) -> Arrays:
         if not (specs and (chunks := plan.staged_chunks)):
@@ -176,12 +175,7 @@ class Distributed(Executor):
         return {x.variable.name: create(x._replace(chunks=chunks[x.like])) for x in specs}
 
     def _write(
-        self,
-        stage: Stage,
-        work: Work,
-        items: Callable[[], Iterable[Any]],
-        needs: "_Needs",
-        into: Arrays,
+        self, stage: Stage, work: Work, items: MakeItems, needs: "_Needs", into: Arrays
     ) -> Any:
         """Mark each finished block. At the end, see that every chunk is really there."""
         for _ in range(2):
@@ -196,10 +190,8 @@ class Distributed(Executor):
         """From where the journal says that the stage stopped."""
         if stage.done < stage.total:
             log_stage(stage.title)
-            left = itertools.islice(items, stage.done, None)
-            for result in self._map(
-                stage.title.lower(), work, left, stage.total, stage.done, needs
-            ):
+            kind, left = stage.title.lower(), itertools.islice(items, stage.done, None)
+            for result in self._map(kind, work, left, stage.total, stage.done, needs):
                 stage.add(result)
         return stage.result
 
@@ -228,6 +220,52 @@ class _Needs(NamedTuple):
         return cls(task.blocks.plan.task_bytes, task.uses_torch, batch)
 
 
-def _sent(task: Pass) -> Pass:
-    """Without what only the client uses."""
-    return replace(task, hint=None, check=None)
+@dataclass(frozen=True)
+class BlockTask:
+    """Reads a block, works on it, and writes what a pass writes."""
+
+    task: Pass
+    targets: Sequence[tuple[ArraySpec, zarr.Array]]
+
+    @classmethod
+    def of(cls, task: Pass, targets: Sequence[tuple[ArraySpec, zarr.Array]] = ()) -> Self:
+        return cls(replace(task, hint=None, check=None), targets)  # those serve the client
+
+    def __call__(self, item: tuple[Any, ...]) -> Any:
+        (region, *hint), task = item, self.task
+        if not (result := task.shortcut and task.shortcut(task.blocks.at(region))):
+            # Dask already runs a task on each of the worker's cores.
+            with torch_threads(1) if task.uses_torch else nullcontext():
+                result = task.run(region, self._read, *hint)
+        if not self.targets:
+            return result
+        together(self._writes(result.region or region, result))
+        return result.summary
+
+    def _read(self, name: str, index: Index) -> np.ndarray:
+        return read(name, self.task.blocks.arrays[name], index)
+
+    def _writes(self, region: Region, written: Written) -> Iterator[Write]:
+        for (key, variable, like, *_), target in self.targets:
+            name, index, values = variable.name, variable.index(region), written.arrays.get(key)
+            if values is None or key in written.changed:
+                source = self.task.blocks.arrays[like]
+                yield from rewrites(name, source, target, index, values, written.changed.get(key))
+            else:
+                yield partial(write, name, target, index, values)
+
+
+@dataclass(frozen=True)
+class CopyTask:
+    inputs: Arrays
+    outputs: Arrays
+
+    def __call__(self, item: tuple[str, Index]) -> None:
+        name, index = item
+        source = self.inputs[name]
+        together(rewrites(name, source, self.outputs[name], index, read(name, source, index)))
+
+
+def after_preflight(preflight: Preflight, work: Callable[[Any], Any], item: Any) -> Any:
+    preflight.check_sight()
+    return work(item)

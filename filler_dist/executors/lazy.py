@@ -17,29 +17,30 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.chunks import Index
 from filler_dist.blocks.executor import Create, Executor
 from filler_dist.blocks.passes import (
     ArraySpec,
+    Block,
     Blocks,
     Later,
     Pass,
+    Ready,
     Work,
-    Written,
     merge_all,
     merge_tree,
 )
-from filler_dist.blocks.plan import Plan
+from filler_dist.blocks.plan import Index, Plan
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.serial import Serial
 from filler_dist.io.containers.frames import ColumnArrays
 from filler_dist.methods.base import Progress
-from filler_dist.source import Arrays, Region, Values, Variable
+from filler_dist.source import Arrays, Region, Variable
 
 T = TypeVar("T")
 U = TypeVar("U")
 Chunks = dict[str, tuple[int, ...]]
+
+_called = dask.delayed(operator.call)
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,37 @@ class Deferred(Later[T]):
         return self.delayed.compute()
 
 
+@dataclass(frozen=True)
+class _Call:
+    """A pass's work as a task, which the graph hands a block's position and values."""
+
+    blocks: Blocks  # without their arrays
+    hint: tuple[Any, ...]
+    check: Callable[[Any], None] | None
+    work: Work
+
+    @classmethod
+    def of(cls, task: Pass) -> Delayed:
+        """A node of its own, so that the model is in the graph once."""
+        hint = (task.hint(None),) if task.hint else ()
+        call = task.work.then(partial(cls, replace(task.blocks, arrays={}), hint, task.check))
+        if isinstance(call, Deferred):
+            return call.delayed
+        return dask.delayed(call.result(), traverse=False)
+
+    def __call__(self, index: Index, *arrays: Any) -> Any:
+        variables = self.blocks.variables
+        if isinstance(arrays[0], pd.DataFrame):
+            columns = ColumnArrays(arrays[0], variables)
+            arrays = tuple(columns[variable.name] for variable in variables)
+        block = self.blocks.at(dict(zip(self.blocks.plan.dims, index, strict=True)))
+        values = {v.name: np.asarray(x) for v, x in zip(variables, arrays, strict=True)}
+        result = self.work(block, values, *self.hint)
+        if self.check:
+            self.check(result.summary)
+        return result
+
+
 class Lazy(Serial):
     def suited_to(self, arrays: Iterable[Any]) -> Executor:
         """Data in memory stays in this process, whatever client is active."""
@@ -64,15 +96,13 @@ class Lazy(Serial):
 
     def reduce(self, task: Pass) -> Later[Any]:
         """It is computed now, and stays where it was made."""
-        total = _merged(self._parts(task)).persist()
+        total = _merged(self._results(task)).persist()
         return Deferred(lambda: total)
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
     ) -> tuple[dict[Any, Any], Later[Any]]:
-        if task.check:
-            task = replace(task, work=task.work.then(partial(partial, _checked, task.check)))
-        results = _results(task)
+        results = _chunked(task)
 
         def total() -> Delayed:
             blocks = results.to_delayed(optimize_graph=False).ravel()
@@ -82,24 +112,25 @@ class Lazy(Serial):
 
     def sample(self, blocks: Blocks, work: Work, regions: Sequence[Region]) -> Later[list[Any]]:
         """Only the chunks that the regions lie in are computed."""
-        arrays = {name: _lazy(array) for name, array in blocks.arrays.items()}
-
-        def cut(block: Block) -> Delayed:
-            values: Arrays = block.gather(blocks.variables, lambda name, index: arrays[name][index])
-            whole = (x.rechunk(-1, method="tasks") for x in values.values())
-            chunks = (x.to_delayed(optimize_graph=False).item() for x in whole)
-            return dask.delayed(partial(_named, work, block, [*values]))(*chunks)
-
-        return Deferred(lambda: dask.delayed(list)([cut(blocks.at(x)) for x in regions]))
+        call = _Call.of(Pass("sample", 0, blocks, Ready(work)))
+        blocks = replace(blocks, arrays={name: _lazy(x) for name, x in blocks.arrays.items()})
+        cuts = [self._on_block(call, blocks, blocks.at(region)) for region in regions]
+        return Deferred(lambda: dask.delayed(list)(cuts))
 
     def train(self, number: int, work: Callable[[Any, Progress], T], sample: Later[Any]) -> T:
         """The fit runs where the sample is."""
         if isinstance(sample, Deferred):
-            return sample.then(partial(_unwatched, work)).result()
+            return sample.then(lambda rows: work(rows, lambda done, total: None)).result()
         return super().train(number, work, sample)
 
-    def _parts(self, task: Pass) -> Iterable[Delayed]:
-        return _results(task).to_delayed().ravel()
+    def _results(self, task: Pass) -> Iterable[Delayed]:
+        return _chunked(task).to_delayed().ravel()
+
+    def _on_block(self, call: Delayed, blocks: Blocks, block: Block) -> Delayed:
+        values: Arrays = block.gather(blocks.variables, lambda name, at: blocks.arrays[name][at])
+        whole = (x.rechunk(-1, method="tasks") for x in values.values())
+        chunks = (x.to_delayed(optimize_graph=False).item() for x in whole)
+        return _called(call, (*block.region.values(),), *chunks)
 
 
 class Partitions(Lazy):
@@ -107,34 +138,26 @@ class Partitions(Lazy):
 
     def __init__(self, reporter: Reporter, pieces: list[Delayed], lengths: list[int]) -> None:
         super().__init__(reporter)
-        ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-        self.pieces = [(x, range(*span)) for x, span in zip(pieces, ends, strict=True)]
+        self.pieces = list(zip(pieces, _spans(lengths), strict=True))
 
     def suited_to(self, arrays: Iterable[Any]) -> Executor:
         return self
 
-    def sample(self, blocks: Blocks, work: Work, regions: Sequence[Region]) -> Later[list[Any]]:
-        def cut(region: Region) -> Delayed:
-            (rows,) = region.values()
-            parts = [
-                piece.iloc[max(0, rows.start - own.start) : rows.stop - own.start]
-                for piece, own in self.pieces
-                if own.start < rows.stop and rows.start < own.stop
-            ]
-            return shared(region, dask.delayed(pd.concat)(parts))
+    def _results(self, task: Pass) -> Iterable[Delayed]:
+        call = _Call.of(task)
+        return [_called(call, (own,), piece) for piece, own in self.pieces if own.stop > own.start]
 
-        shared = dask.delayed(partial(_on_frame, work, blocks.at, blocks.variables, ()))
-        return Deferred(lambda: dask.delayed(list)([*map(cut, regions)]))
-
-    def _parts(self, task: Pass) -> Iterable[Delayed]:
-        blocks, hint = task.blocks, (task.hint(None),) if task.hint else ()
-        work = partial(_on_frame, task.work.result(), blocks.at, blocks.variables, hint)
-        shared, (dim,) = dask.delayed(work, traverse=False), blocks.plan.dims
-        call = dask.delayed(operator.call)
-        return [call(shared, {dim: slice(n.start, n.stop)}, x) for x, n in self.pieces if n]
+    def _on_block(self, call: Delayed, blocks: Blocks, block: Block) -> Delayed:
+        (rows,) = block.region.values()
+        parts = [
+            piece.iloc[max(0, rows.start - own.start) : rows.stop - own.start]
+            for piece, own in self.pieces
+            if own.start < rows.stop and rows.start < own.stop
+        ]
+        return _called(call, (rows,), dask.delayed(pd.concat)(parts))
 
 
-def _results(task: Pass) -> da.Array:
+def _chunked(task: Pass) -> da.Array:
     """An array whose every chunk is the result for one block."""
     plan, fold = task.blocks.plan, task.fold
     if not fold:
@@ -148,24 +171,19 @@ def _results(task: Pass) -> da.Array:
         results.append(finish(_merged(parts[place] for place in places)))
     name, numbers = f"filler-fold-{uuid.uuid4().hex}", np.ndindex(plan.grid.counts)
     layer: Any = {(name, *place): x.key for place, x in zip(numbers, results, strict=True)}
-    graph, chunks = (
-        HighLevelGraph.from_collections(name, layer, results),
-        _chunks(plan, plan.chunks),
-    )
+    graph = HighLevelGraph.from_collections(name, layer, results)
+    chunks = _chunks(plan, plan.chunks)
     return da.Array(graph, name, (*chunks.values(),), meta=np.empty((0,) * len(chunks), object))
 
 
 def _over(task: Pass, chunks: Chunks) -> da.Array:
-    blocks, dims, hint = task.blocks, tuple(chunks), (task.hint(None),) if task.hint else ()
-    runs = {dim: _runs(blocks, dim, lengths) for dim, lengths in chunks.items()}
-    names = [variable.name for variable in blocks.variables]
+    blocks, dims = task.blocks, tuple(chunks)
+    runs = {dim: [blocks.at({dim: x}).runs(dim) for x in _spans(chunks[dim])] for dim in dims}
     arrays = ((_with_halo(v, _lazy(blocks.arrays[v.name]), runs), v.dims) for v in blocks.variables)
-    work = task.work.then(partial(partial, _on_arrays, blocks.at, dims, names, hint))
-    shared = work.delayed if isinstance(work, Deferred) else dask.delayed(work.result())
     return da.blockwise(
         operator.call,
         dims,
-        *(shared, None),  # a node of its own: the model is there once
+        *(_Call.of(task), None),
         *(ArraySliceDep((*chunks.values(),)), dims),
         *itertools.chain(*arrays),
         adjust_chunks=chunks,
@@ -191,10 +209,8 @@ def _chunks(plan: Plan, steps: dict[str, int]) -> Chunks:
     return dict(zip(plan.dims, lengths, strict=True))
 
 
-def _runs(blocks: Blocks, dim: str, lengths: tuple[int, ...]) -> list[list[slice]]:
-    """What each block reads along a dimension."""
-    ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [blocks.at({dim: slice(*span)}).runs(dim) for span in ends]
+def _spans(lengths: Iterable[int]) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
 
 
 def _with_halo(variable: Variable, array: da.Array, runs: dict[str, list[list[slice]]]) -> da.Array:
@@ -222,8 +238,7 @@ def _picked(results: da.Array, blocks: Blocks, spec: ArraySpec) -> da.Array:
         meta=np.empty((0,) * len(sizes), spec.variable.dtype),
         token="filler-output",
     )
-    is_alike = isinstance(given, da.Array) and not spec.chunks
-    return array.rechunk(given.chunks) if given is not None and is_alike else array
+    return array.rechunk(given.chunks) if isinstance(given, da.Array) and not spec.chunks else array
 
 
 def _lazy(array: Any) -> da.Array:
@@ -234,44 +249,6 @@ def _merged(parts: Iterable[Delayed]) -> Delayed:
     return merge_tree(parts, dask.delayed(merge_all))
 
 
-def _on_arrays(
-    at: Callable[[Region], Block],
-    dims: tuple[str, ...],
-    names: list[str],
-    hint: tuple[Any, ...],
-    work: Work,
-    index: Index,
-    *arrays: Any,
-) -> Any:
-    values = dict(zip(names, map(np.asarray, arrays), strict=True))
-    return work(at(dict(zip(dims, index, strict=True))), values, *hint)
-
-
-def _on_frame(
-    work: Work,
-    at: Callable[[Region], Block],
-    variables: Sequence[Variable],
-    hint: tuple[Any, ...],
-    region: Region,
-    frame: pd.DataFrame,
-) -> Any:
-    columns = ColumnArrays(frame, variables)
-    return work(at(region), {v.name: columns[v.name] for v in variables}, *hint)
-
-
-def _named(work: Work, block: Block, names: list[str], *arrays: Any) -> Any:
-    return work(block, dict(zip(names, map(np.asarray, arrays), strict=True)))
-
-
-def _checked(check: Callable[[Any], None], work: Work, block: Block, values: Values) -> Written:
-    check((written := work(block, values)).summary)
-    return written
-
-
 def _pick(key: Hashable, written: Any) -> np.ndarray:
     """Dask wraps the result in a list for each dimension that the array lacks."""
     return _pick(key, written[0]) if isinstance(written, list) else written.arrays[key]
-
-
-def _unwatched(work: Callable[[Any, Progress], T], sample: Any) -> T:
-    return work(sample, lambda done, total: None)

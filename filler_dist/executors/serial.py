@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from filler_dist.blocks.block import Read
 from filler_dist.blocks.executor import Create, Executor
-from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Ready, Work, merge_tree
+from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Read, Ready, Work, merge_tree
 from filler_dist.methods.base import Progress
 from filler_dist.methods.nn.devices import side_by_side
 from filler_dist.source import Region

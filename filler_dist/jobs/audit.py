@@ -5,18 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 from filler_dist.checkpoint import locking
-from filler_dist.checkpoint.journal import Journal
-from filler_dist.checkpoint.stages import stage_progress
-from filler_dist.errors import InputError
+from filler_dist.checkpoint.journal import Journal, stage_progress
+from filler_dist.errors import InputError, listing
 from filler_dist.io import model_file
 from filler_dist.io.base import Opening, suffix_of
-from filler_dist.io.crosscheck.terms import Discrepancies
-from filler_dist.io.formats import open_input
-from filler_dist.io.inputs import Inputs
+from filler_dist.io.crosscheck import Discrepancies
+from filler_dist.io.formats import Inputs, open_input
+from filler_dist.io.zarr.writer import lost_chunks
 from filler_dist.jobs.crosscheck import CrossCheck
-from filler_dist.jobs.file_sink import FileSink, sink_for
 from filler_dist.jobs.run import Run
-from filler_dist.jobs.sink import Sink
+from filler_dist.jobs.sinks import FileSink, Sink, sink_for
 from filler_dist.layouts.arrange import arrange_as_recorded
 from filler_dist.model.stored import read_settings
 from filler_dist.pipeline.fit import fit_model
@@ -27,10 +25,11 @@ from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath, PathLike
 from filler_dist.storage.scratch import Scratch
+from filler_dist.storage.zarr_store import can_list
 
 
 def run_status(run: Run, target: PathLike) -> Status:
-    objects.check_reach(path := run.place(target, "out"))
+    objects.check_reach(path := run.resolve(target, "out"))
     sink: Sink = sink_for(path)
     if sink.is_in_place and (objects.describe(path) or objects.exists(FileSink(path).folder)):
         sink = FileSink(path)  # a model
@@ -43,7 +42,7 @@ def run_status(run: Run, target: PathLike) -> Status:
 
 
 def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Verification:
-    sink = sink_for(run.place(target, "out"))
+    sink = sink_for(run.resolve(target, "out"))
     objects.check_reach(sink.path)
     if "filler_settings" not in (provenance := sink.provenance(maybe_edited=True)):
         raise InputError(
@@ -65,13 +64,16 @@ def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Veri
         arrangement = arrange_as_recorded(data, settings, model, fits, is_given)
         with run.plan(data, arrangement, settings, scratch, runs_model=False) as work:
             dropped, findings, others = find_dropped(work, output), Findings(), Discrepancies()
-            if not (flaws := find_flaws(work, output, dropped) + sink.flaws(output)):
+            flaws = find_flaws(work, output, dropped)
+            if sink.is_in_place and can_list(sink.path) and (lost := lost_chunks(output.arrays)):
+                flaws.append(f"chunks of {listing(lost)} are gone")
+            if not flaws:
                 # A scan of the input gives as much of a model as is needed.
                 model = model or fit_model(work, trains=False)
                 findings = verify(work, model, output, dropped)
             if model and not flaws and not findings.faults:  # or it would only repeat them
-                paths = run.place(source, "in"), inputs.files, sink.path
-                others = CrossCheck(work, model, output, *paths).run(run.reading.decimal, dropped)
+                paths = run.resolve(source, "in"), inputs.files, sink.path
+                others = CrossCheck(work, model, output, *paths).run(run.text.decimal, dropped)
     flaws += others.faults
     return Verification.of(str(source), str(target), findings, flaws, others.unchecked, run.seconds)
 
@@ -80,7 +82,7 @@ def _open_output(
     run: Run, path: AnyPath, inputs: Inputs, data: Source, settings: Settings, scratch: Scratch
 ) -> Source:
     is_alike = suffix_of(inputs.files[0]) == suffix_of(path)
-    text = run.reading if is_alike else replace(run.reading, delimiter=None)
+    text = run.text if is_alike else replace(run.text, delimiter=None)
     is_text = {name: not variable.is_numeric for name, variable in data.variables.items()}
     bare = replace(settings, keep_missing=None, categorical=())
     if data.is_table:

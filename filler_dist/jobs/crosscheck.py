@@ -6,19 +6,17 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-from filler_dist.blocks.chunks import ChunkGrid, Index, grow
-from filler_dist.blocks.plan import COPY_COPIES
+from filler_dist.blocks.plan import COPY_COPIES, ChunkGrid, Index, grow
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.executors.distributed import Distributed
-from filler_dist.io.crosscheck import array_cells, arrays
+from filler_dist.io.crosscheck import Discrepancies, Terms, arrays
 from filler_dist.io.crosscheck.arrays import ArrayPiece, ArrayPieces
-from filler_dist.io.crosscheck.terms import Discrepancies, Terms
 from filler_dist.io.formats import by_suffix
-from filler_dist.io.netcdf.format import NetCdf
-from filler_dist.io.tables.format import Parquet
+from filler_dist.io.netcdf import NetCdf
+from filler_dist.io.tables import Parquet
 from filler_dist.model.model import Model
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.verify import Dropped
-from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import named_values
 from filler_dist.source import Source
 from filler_dist.storage import objects
@@ -70,40 +68,31 @@ class CrossCheck:
         except Exception as error:
             return Discrepancies.on_refusal(ALL, error)
         task = partial(_unless_refused, ALL)
-        comparison = table_cells.TableComparison(
-            ours, theirs, terms, decimal, dropped.bits if dropped else []
-        )
+        bits = dropped.bits if dropped else []
+        comparison = table_cells.TableComparison(ours, theirs, terms, decimal, bits)
         return self._run(task, [comparison], 1, [*self.files, target])
 
     def _run(
-        self,
-        task: Callable[[Any], Discrepancies],
-        items: Iterable[Any],
-        count: int,
-        read: list[AnyPath],
+        self, task: Callable[..., Any], items: Iterable[Any], count: int, read: list[AnyPath]
     ) -> Discrepancies:
         """A job stages a file that only the client reaches. Then the client has to compare it."""
-        run = self.work.run
-        files = Preflight(
-            tuple(x for x in {read[0], read[-1]} if isinstance(x, Path) and x.is_file())
-        )
-        is_unseen = any(run.workers.ask(files.unseen).values())
-        found = map(task, items) if is_unseen else run.map("compare", task, items, count)
+        executor = self.work.executor
+        files = tuple(x for x in {read[0], read[-1]} if isinstance(x, Path) and x.is_file())
+        is_unseen = any(executor.workers.ask(Preflight(files).unseen).values())
+        found = map(task, items) if is_unseen else executor.map("compare", task, items, count)
         return reduce(Discrepancies.merge, found, Discrepancies())
 
     def _at_hand(self, path: AnyPath) -> AnyPath:
         """The NetCDF library and zipfile read only local files."""
         if isinstance(path, Path) or not objects.describe(path):
             return path
-        return objects.fetch(path, self.work.run.space.local_folder())
+        return objects.fetch(path, self.work.executor.space.local_folder())
 
     def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
+        most = min(tuning().block_cells, self.work.executor.budget.task_bytes / (8 * COPY_COPIES))
         for name, pieces in ours.items():
             for number, piece in enumerate(pieces):
-                cells = min(
-                    tuning().block_cells, self.work.run.budget.task_bytes / (8 * COPY_COPIES)
-                )
-                cells /= 1 if piece.array.dtype.kind in "biuf" else 32
+                cells = most if piece.array.dtype.kind in "biuf" else most / 32
                 grid = ChunkGrid(piece.shape, grow(piece.shape, piece.chunks, cells))
                 yield from ((name, number, index) for index in grid)
 
@@ -138,9 +127,7 @@ class _ArrayTask:
     def __call__(self, item: tuple[str, int, Index]) -> Discrepancies:
         name, number, index = item
         pair = self.ours[name][number], self.theirs[name]
-        return _unless_refused(
-            name, partial(array_cells.compare, name, *pair, index, self.terms[name])
-        )
+        return _unless_refused(name, partial(arrays.compare, name, *pair, index, self.terms[name]))
 
 
 def _unless_refused(what: str, compare: Callable[[], Discrepancies]) -> Discrepancies:

@@ -1,8 +1,6 @@
 """An evaluation: of a path on a cluster, or of data that the caller holds."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from upath import UPath
@@ -17,8 +15,7 @@ from filler_dist.evaluation.summary import Evaluation
 from filler_dist.io.containers.dispatch import validated
 from filler_dist.jobs.in_memory import open_object
 from filler_dist.jobs.run import Run
-from filler_dist.layouts.arrange import arrange
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
 from filler_dist.storage.paths import PathLike
 
@@ -33,31 +30,23 @@ def run_evaluate(
 ) -> Evaluation:
     page, is_path = None, isinstance(data, str | os.PathLike | UPath)
     if report is not None:
-        taken = [run.place(data, "in"), *run.locate(data, settings).all] if is_path else []
-        page = Page.at(run.place(report, "out"), taken)
-    opening = _on_cluster if is_path else _in_memory
-    with opening(run, data, most_demanding(candidates, settings)) as work:
+        taken = [run.resolve(data, "in"), *run.locate(data, settings).all] if is_path else []
+        page = Page.at(run.resolve(report, "out"), taken)
+    demanding = most_demanding(candidates, settings)
+    work: Workload
+    if is_path:
+        with run.workload(run.locate(data, demanding), demanding) as work:
+            found = compare(work, candidates, design, settings)
+    elif run.cluster == Cluster():
+        work = open_object(validated(data), demanding, run.reporter)
         found = compare(work, candidates, design, settings)
+    else:
+        raise InputError(
+            "Only a path is evaluated on a cluster; lazy data is read by Dask's active "
+            "scheduler. Leave out client, scheduler, workers and memory_limit."
+        )
     name = str(data) if is_path else f"{type(data).__name__} in memory"
     evaluation = Evaluation(name, *found, work.arrangement.copied, run.seconds)
     if page:
         page.write(evaluation)
     return evaluation
-
-
-@contextmanager
-def _on_cluster(run: Run, path: Any, settings: Settings) -> Iterator[Workload]:
-    with run.scratch() as scratch:
-        source = run.open(run.locate(path, settings), settings, scratch)
-        with run.plan(source, arrange(source, settings), settings, scratch) as work:
-            yield work
-
-
-@contextmanager
-def _in_memory(run: Run, data: Any, settings: Settings) -> Iterator[Workload]:
-    if run.cluster != Cluster():
-        raise InputError(
-            "Only a path is evaluated on a cluster; lazy data is read by Dask's active "
-            "scheduler. Leave out client, scheduler, workers and memory_limit."
-        )
-    yield open_object(validated(data), settings, run.reporter)

@@ -1,37 +1,33 @@
 """Jobs from file to file, on a cluster: open, plan, scan, fit, fill and commit."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 from filler_dist import __version__
 from filler_dist.blocks.executor import Create
+from filler_dist.checkpoint.identity import request_for
 from filler_dist.checkpoint.journal import MODEL
-from filler_dist.checkpoint.requests import request_for
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError
 from filler_dist.evaluation.page import Page
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
-from filler_dist.io.formats import open_input
-from filler_dist.io.inputs import Inputs
-from filler_dist.io.zarr.metadata import copied_spec, without_implicit_markers
-from filler_dist.jobs.file_sink import FileSink, sink_for
+from filler_dist.io.formats import Inputs, open_input
+from filler_dist.io.zarr.writer import copied_spec, without_implicit_markers
 from filler_dist.jobs.run import Run
-from filler_dist.jobs.sink import DataSink, Finished, Result, Sink
+from filler_dist.jobs.sinks import DataSink, FileSink, Finished, FinishedFill, Sink, sink_for
 from filler_dist.jobs.state import JobSpec, JobState, open_job
-from filler_dist.layouts.arrange import arrange, arrange_like
+from filler_dist.layouts.arrange import arrange
 from filler_dist.methods import MEAN
 from filler_dist.model.model import Model
 from filler_dist.model.stored import write_settings
-from filler_dist.outputs import outputs_of, possible_names
+from filler_dist.outputs import outputs_of
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import FillCounts, fill
 from filler_dist.pipeline.fit import fit_model, scan
-from filler_dist.pipeline.workload import Workload
 from filler_dist.results.inspection import Inspection
 from filler_dist.results.summary import (
     FitSummary,
@@ -39,7 +35,6 @@ from filler_dist.results.summary import (
     describe_devices,
     describe_fill,
     describe_model,
-    gap_rules,
 )
 from filler_dist.settings import Settings
 from filler_dist.storage.guards import check_apart
@@ -60,22 +55,21 @@ def run_impute(
     drop_discarded: bool,
     report: PathLike | None,
 ) -> Summary:
-    sink = sink_for(run.place(target, "out"), indicator, drop_discarded)
+    sink = sink_for(run.resolve(target, "out"), indicator, drop_discarded)
     given = None if model is None else run.model(model, sink.path)
     settings = given.settings.for_model(options) if given else Settings.of(options)
     shape = {"indicator": indicator, "drop_discarded": drop_discarded}
     spec, inputs = _specify(run, source, sink, settings, overwrite, given, shape)
-    taken = [run.place(source, "in"), *inputs.all, sink.path]
-    page = Page.at(run.place(report, "out"), taken) if report else None
+    taken = [run.resolve(source, "in"), *inputs.all, sink.path]
+    page = Page.at(run.resolve(report, "out"), taken) if report else None
 
     with open_job(spec, run.reporter) as job:
         if isinstance(job, JobState):
-            with _planned(run, inputs, settings, given, job) as work:
+            with run.workload(inputs, settings, given, job) as work:
                 fitted = _obtain_model(work, job, given)
                 fields = _fill_and_commit(work, job, sink, fitted, bool(given))
-                workers = len(work.run.workers.info)
+                workers = len(work.executor.workers.info)
                 summary = Summary.of(fields, source, target, run.seconds, workers)
-                sink.keep_model(fitted, bool(given), job.lease)
                 if page:
                     _report(page, run, work, fitted, summary, bool(given), sink.path)
             return summary
@@ -83,7 +77,7 @@ def run_impute(
     summary = Summary.of(job.summary, source, target, run.seconds)
     if page:
         known = given or _kept_model(sink, summary.model_sha256)
-        with _planned(run, inputs, settings, known) as work:
+        with run.workload(inputs, settings, known) as work:
             fitted = known or _same_model(work, sink, summary.model_sha256)
             _report(page, run, work, fitted, summary, bool(given), sink.path)
     return summary
@@ -92,19 +86,19 @@ def run_impute(
 def run_fit(
     run: Run, source: PathLike, target: PathLike, settings: Settings, overwrite: bool
 ) -> FitSummary:
-    sink = FileSink(run.place(target, "model"))
+    sink = FileSink(run.resolve(target, "model"))
     spec, inputs = _specify(run, source, sink, settings, overwrite, None, {})
     with open_job(spec, run.reporter) as job:
         if isinstance(job, Finished):
             return FitSummary.of(job.summary, source, target, run.seconds)
-        with _planned(run, inputs, settings, None, job) as work:
+        with run.workload(inputs, settings, None, job) as work:
             model = fit_model(work)
         summary = describe_model(work.arrangement, model)
         summary["devices"] = describe_devices(model.fits)
         record = sink.record(spec.request, job.check_input(), summary)
         job.begin()
         job.lease.write(sink.path, model_file.dumps(model, record))
-    return FitSummary.of(summary, source, target, run.seconds, len(work.run.workers.info))
+    return FitSummary.of(summary, source, target, run.seconds, len(work.executor.workers.info))
 
 
 def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
@@ -134,28 +128,13 @@ def _specify(
     given: Model | None,
     shape: dict[str, bool],
 ) -> tuple[JobSpec, Inputs]:
-    inputs, origin = run.locate(source, settings), run.place(source, "in")
+    inputs, origin = run.locate(source, settings), run.resolve(source, "in")
     digest = given.digest if given else None
-    request = request_for(origin, settings, digest, **shape, **asdict(run.reading))
+    request = request_for(origin, settings, digest, **shape, **asdict(run.text))
     check_apart(sink.path, [origin, *inputs.all])
     if run.scratch_folder:
         check_apart(run.scratch_folder / PREFIX, inputs.all)
     return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder), inputs
-
-
-@contextmanager
-def _planned(
-    run: Run, inputs: Inputs, settings: Settings, model: Model | None, job: JobState | None = None
-) -> Iterator[Job]:
-    with nullcontext(job.scratch) if job else run.scratch() as scratch:
-        data = run.open(inputs, settings, scratch, model)
-        arrangement = arrange_like(data, settings, model) if model else arrange(data, settings)
-        if job and isinstance(job.spec.sink, DataSink):
-            job.spec.sink.check_source(data, outputs_of(*arrangement.layouts.values()))
-            names = possible_names(gap_rules(arrangement), arrangement.copied, asdict(settings))
-            job.nodes = names | {*data.groups}
-        with run.plan(data, arrangement, settings, scratch, job.journal if job else None) as work:
-            yield work
 
 
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
@@ -194,8 +173,7 @@ def _fill_and_commit(
         "filler_fits": json.dumps(summary["fits"]),
     }
     log_stage("Commit")
-    sink.commit(job, Result(work, writer, fingerprint, summary, provenance))
-    job.is_committed = True
+    sink.commit(job, FinishedFill(work, model, writer, fingerprint, summary, provenance))
     return summary
 
 
@@ -209,7 +187,7 @@ def _write(work: Job, model: Model, saved: AnyPath, create: Create) -> dict[int,
             if not has_gaps and (plain := without_implicit_markers(spec)):
                 create(plain)
     copies = [copied_spec(source.variables[x], work.settings) for x in work.arrangement.copied]
-    work.run.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
+    work.executor.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
     return counts
 
 
@@ -234,6 +212,6 @@ def _report(
 ) -> None:
     from filler_dist.evaluation.groups import judge_fill  # a slow import
 
-    opening = Opening(Settings(), TextOptions(), work.run.space, run.reporter)
+    opening = Opening(Settings(), TextOptions(), work.executor.space, run.reporter)
     found = judge_fill(work, model, summary, is_given, partial(open_input, [output], [], opening))
     page.write(found, summary)

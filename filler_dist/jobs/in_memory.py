@@ -1,6 +1,7 @@
 """The pipeline on data that the caller holds, in memory or lazily."""
 
 from dataclasses import replace
+from functools import partial
 from operator import getitem
 from typing import Any
 
@@ -17,8 +18,8 @@ from filler_dist.layouts.arrange import arrange, arrange_like
 from filler_dist.model.model import Model
 from filler_dist.outputs import check_names_are_free
 from filler_dist.outputs.extras import Discarded
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import fill
-from filler_dist.pipeline.workload import Workload
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 
@@ -46,9 +47,8 @@ def fill_object(data: Any, model: Model, uncertainty: bool) -> tuple[Any, Any]:
         filled, std = _fill_frame(data._meta, model, settings)
         shared = (dask.delayed(one, traverse=False) for one in (model, settings))
         both = data.map_partitions(_fill_frame, *shared, meta=filled, enforce_metadata=False)
-        return both.map_partitions(getitem, 0, meta=filled), both.map_partitions(
-            getitem, 1, meta=std
-        )
+        pick = partial(both.map_partitions, getitem)
+        return pick(0, meta=filled), pick(1, meta=std)
     work = _plan(labelled.as_source(labelled.as_dataset(data), ()), model, settings)
     outputs = work.outputs
     # The other outputs do not come back among the data, so they take none of its names.
@@ -60,12 +60,8 @@ def fill_object(data: Any, model: Model, uncertainty: bool) -> tuple[Any, Any]:
 
 def _fill_frame(frame: pd.DataFrame, model: Model, settings: Settings) -> tuple[Any, Any]:
     work = _plan(frames.for_model(frame, model.text_columns), model, settings)
-    outputs = work.outputs
-    if not len(frame):
-        return frames.restore(
-            frame, outputs, {x.key: np.empty(0, x.variable.dtype) for x in outputs}
-        )
-    return frames.restore(frame, outputs, fill(work, model).arrays)
+    empty = {x.key: np.empty(0, x.variable.dtype) for x in work.outputs}
+    return frames.restore(frame, work.outputs, fill(work, model).arrays if len(frame) else empty)
 
 
 def _plan(source: Source, model: Model, settings: Settings) -> Workload:

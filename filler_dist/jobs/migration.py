@@ -10,15 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
-from filler_dist.checkpoint.journal import MODEL, Journal, fit_name
-from filler_dist.checkpoint.stages import FOLDER, saved_results
+from filler_dist.blocks.passes import Block
+from filler_dist.checkpoint.journal import FOLDER, MODEL, Journal, fit_name, saved_results
 from filler_dist.display.progress import Reporter
 from filler_dist.io import model_file
 from filler_dist.jobs.state import DAMAGED, FINGERPRINT
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.model.fit import Fit
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.source import Values
 from filler_dist.storage import objects
 
@@ -50,10 +49,8 @@ def migrate(
 
 def _fits(journal: Journal, layouts: dict[int, Layout]) -> dict[int, Fit]:
     if not journal.has(MODEL):
-        done = (number for number in layouts if journal.has(fit_name(number)))
-        return {
-            number: model_file.read(journal.folder / fit_name(number)).fits[0] for number in done
-        }
+        done = {n: fit_name(n) for n in layouts if journal.has(fit_name(n))}
+        return {n: model_file.read(journal.folder / name).fits[0] for n, name in done.items()}
     fits = dict(enumerate(model_file.read(journal.folder / MODEL).fits))
     # A given model may be for more variables than the input has.
     return {n: fit for n, fit in fits.items() if n in layouts or not journal.request["model"]}
@@ -82,7 +79,9 @@ def _counted(journal: Journal, number: int) -> Counted:
 def _gaps(group: PlannedGroup, blocks: list[int] | None) -> int:
     regions = list(group.plan.regions())
     regions = regions if blocks is None else [regions[block] for block in blocks]
-    return sum(group.run.sample(group.blocks, partial(_count_gaps, group.layout), regions).result())
+    return sum(
+        group.executor.sample(group.blocks, partial(_count_gaps, group.layout), regions).result()
+    )
 
 
 def _count_gaps(layout: Layout, block: Block, values: Values) -> int:

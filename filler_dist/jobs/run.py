@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -13,12 +13,12 @@ from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io import model_file
 from filler_dist.io.base import Opening, TextOptions
-from filler_dist.io.formats import open_input
-from filler_dist.io.inputs import Inputs, find_inputs
+from filler_dist.io.formats import Inputs, find_inputs, open_input
 from filler_dist.jobs.migration import migrate
-from filler_dist.layouts.arrange import Arrangement
+from filler_dist.jobs.state import JobState
+from filler_dist.layouts.arrange import Arrangement, arrange, arrange_like
 from filler_dist.model.model import Model
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage.guards import check_apart
@@ -29,9 +29,9 @@ from filler_dist.storage.scratch import Scratch
 @dataclass(frozen=True)
 class Run:
     cluster: Cluster
-    reading: TextOptions
+    text: TextOptions
     reporter: Reporter
-    place: PathResolver  # called with a path or URL, and its role
+    resolve: PathResolver  # a path or URL, for its role
     scratch_folder: AnyPath | None
     started: float
 
@@ -54,13 +54,13 @@ class Run:
         return round(time.monotonic() - self.started, 2)
 
     def locate(self, source: PathLike, settings: Settings) -> Inputs:
-        return find_inputs(source, settings.keep_missing, self.place)
+        return find_inputs(source, settings.keep_missing, self.resolve)
 
     def model(self, given: Any, target: AnyPath | None = None) -> Model:
         """From a path or an `Imputer`."""
         if hasattr(given, "fitted_model"):
             return given.fitted_model()
-        path = self.place(given, "model")
+        path = self.resolve(given, "model")
         if target and str(path) != str(target):  # an output may be filled again from its own model
             check_apart(target, [path])
         return model_file.load(path)
@@ -74,8 +74,26 @@ class Run:
     ) -> Source:
         self.cluster.check_device(settings.model_device)
         is_text = model.text_columns if model else {}
-        opening = Opening(settings, self.reading, scratch, self.reporter, is_text, inputs.folders)
+        opening = Opening(settings, self.text, scratch, self.reporter, is_text, inputs.folders)
         return open_input(inputs.files, inputs.mask, opening)
+
+    @contextmanager
+    def workload(
+        self,
+        inputs: Inputs,
+        settings: Settings,
+        model: Model | None = None,
+        job: JobState | None = None,
+    ) -> Iterator[Workload[Distributed]]:
+        """Open an input, lay it out, for any model, and plan it."""
+        with nullcontext(job.scratch) if job else self.scratch() as scratch:
+            source = self.open(inputs, settings, scratch, model)
+            laid_out = arrange_like(source, settings, model) if model else arrange(source, settings)
+            if job:
+                job.expect(source, laid_out, settings)
+            journal = job.journal if job else None
+            with self.plan(source, laid_out, settings, scratch, journal) as work:
+                yield work
 
     @contextmanager
     def plan(
@@ -94,8 +112,8 @@ class Run:
 
             def plan() -> Workload[Distributed]:
                 with_torch = runs_model and settings.abilities.uses_torch
-                run = Distributed(source, workers, scratch, journal, with_torch)
-                return Workload.plan(source, arrangement, settings, run)
+                executor = Distributed(source, workers, scratch, journal, with_torch)
+                return Workload.plan(source, arrangement, settings, executor)
 
             if journal and journal.format < FORMAT:
                 migrate(journal, arrangement.layouts, plan, self.reporter)

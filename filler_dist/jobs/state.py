@@ -5,20 +5,22 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filler_dist.checkpoint import locking
-from filler_dist.checkpoint.fingerprint import Fingerprint
-from filler_dist.checkpoint.journal import Journal, Request
-from filler_dist.checkpoint.requests import differences
-from filler_dist.checkpoint.stages import stage_progress
+from filler_dist.checkpoint.identity import Fingerprint, differences
+from filler_dist.checkpoint.journal import Journal, Request, stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
-from filler_dist.jobs.sink import Finished, Sink
+from filler_dist.jobs.sinks import DataSink, Finished, Sink
+from filler_dist.layouts.arrange import Arrangement
+from filler_dist.outputs import check_names_are_free, outputs_of, possible_names
+from filler_dist.settings import Settings
+from filler_dist.source import Source
 from filler_dist.storage import access, objects
 from filler_dist.storage.lease import TRUST_SECONDS, Lease
-from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.paths import AnyPath, check_literal
 from filler_dist.storage.scratch import PREFIX, Scratch
 
 # A journal's own objects. It has BEGUN once its job has started to replace what was at OUT.
@@ -89,6 +91,18 @@ class JobState:
         if self.has_begun or not self.spec.sink.is_in_place:
             return False
         return bool(self.spec.sink.finished() or self._others())
+
+    def expect(self, source: Source, arrangement: Arrangement, settings: Settings) -> None:
+        """Refuse now what the output could not hold, and note what it will."""
+        if not isinstance(sink := self.spec.sink, DataSink):
+            return
+        layouts, copied = arrangement
+        check_names_are_free(source, outputs := outputs_of(*layouts.values()))
+        if not isinstance(sink.path, Path):  # a file, too, is first written as a store beside it
+            check_literal("/".join(source.variables))
+        sink.format.check(source, outputs)
+        filled = {output.part.variable.name for output in outputs}
+        self.nodes = possible_names(filled, copied, asdict(settings)) | {*source.groups}
 
     def begin(self, model: bytes = b"") -> None:
         """The point of no return for whatever was at OUT."""

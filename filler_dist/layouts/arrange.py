@@ -21,10 +21,9 @@ from filler_dist.encoding.numeric import (
 )
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import Choice, Layout
+from filler_dist.layouts.base import Choice, Layout, Part, titles_of
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.layouts.parts import Part, titles_of
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.methods.base import Method
 from filler_dist.model.fit import Fit
@@ -194,9 +193,8 @@ class _Builder:
                 columns = replace(fitted[number], name=variable.name)
             span = slice(start, start := start + columns.size)
             encoding = self._encoding(variable, columns)
-            keep = fitting_mask(
-                self.settings.keep_missing, self.source, "--keep-missing", variable.sizes
-            )
+            masks = self.settings.keep_missing
+            keep = fitting_mask(masks, self.source, "--keep-missing", variable.sizes)
             yield Part(variable, columns, encoding, group.sample_dims, span, order, keep)
 
     def _encoding(self, variable: Variable, columns: Columns) -> Encoding:
@@ -207,10 +205,7 @@ class _Builder:
                 elif found.any():
                     yield MissingValueSpec(text, found)
 
-        missing, cleared = (
-            list(specs(self.settings.missing)),
-            list(specs(self.settings.not_missing)),
-        )
+        missing, cleared = [*specs(self.settings.missing)], [*specs(self.settings.not_missing)]
         if columns.categories is None:
             return NumericEncoding.of(variable, missing, cleared)
         return CategoricalEncoding.of(variable, columns.categories, missing, cleared)
@@ -241,9 +236,8 @@ class _Builder:
             if sizes.items() <= variable.sizes.items():
                 columns = Columns.of(variable, tuple(sizes), self.source)
                 encoding, span = self._encoding(variable, columns), slice(0, columns.size)
-                return Part(variable, columns, encoding, tuple(sizes), span), np.ones(
-                    columns.size, bool
-                )
+                label = Part(variable, columns, encoding, tuple(sizes), span)
+                return label, np.ones(columns.size, bool)
         return None, None
 
     def check(self, layouts: list[Layout], excused: Settings) -> None:

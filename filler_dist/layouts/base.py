@@ -2,33 +2,78 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.chunks import Shape
 from filler_dist.blocks.executor import Executor
-from filler_dist.blocks.passes import ArraySpec, Blocks, Later
-from filler_dist.blocks.plan import Budget, Plan
-from filler_dist.encoding.axes import is_time_name
+from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later
+from filler_dist.blocks.plan import Budget, Plan, Shape
+from filler_dist.encoding.categorical import Encoding
+from filler_dist.encoding.columns import Columns
+from filler_dist.encoding.conventions import is_time_name
+from filler_dist.encoding.directions import Directions
+from filler_dist.encoding.masks import Mask
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.layouts.parts import Part, Rows, titles_of
 from filler_dist.methods.base import Training
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.settings import Settings
-from filler_dist.source import Arrays, Source
+from filler_dist.source import Arrays, Region, Source, Values, Variable
 
 if TYPE_CHECKING:
     from filler_dist.layouts.scan import ColumnStats
 
-from filler_dist.encoding.directions import Directions
-from filler_dist.encoding.masks import Mask
-from filler_dist.source import Region, Values, Variable
+
+@dataclass(frozen=True)
+class Part:
+    """One variable's place in the rows."""
+
+    variable: Variable
+    columns: Columns
+    encoding: Encoding
+    sample_dims: tuple[str, ...]
+    span: slice
+    order: np.ndarray | None = None  # puts the stored columns in a model's order
+    keep: Mask | None = None  # cells that are never filled
+    written_as: Encoding | None = None  # of values that are decoded already, their file's
+
+    @property
+    def _axes(self) -> list[int]:
+        dims = self.variable.dims
+        rows = [dims.index(dim) for dim in self.sample_dims]
+        return rows + [axis for axis in range(len(dims)) if axis not in rows]
+
+    def flatten(self, values: np.ndarray) -> np.ndarray:
+        matrix = values.transpose(self._axes).reshape(-1, self.columns.size)
+        return matrix if self.order is None else matrix[:, self.order]
+
+    def unflatten(self, matrix: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if self.order is not None:
+            matrix = matrix[:, np.argsort(self.order)]
+        axes = self._axes
+        return matrix.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
+
+
+class Rows(NamedTuple):
+    """A block as rows. The arrays may share memory with the block, so none is changed in place."""
+
+    stored: Values  # each part's matrix
+    values: np.ndarray  # (n, d) physical values; NaN in gaps and in columns that are not used
+    gaps: np.ndarray  # (n, d)
+    kept: np.ndarray | None  # (n, d) cells under --keep-missing
+    discarded: np.ndarray  # (n,)
+    sizes: dict[str, int]  # the block's extent along each sample dimension
+
+
+def titles_of(parts: Sequence[Part], columns: Iterable[int]) -> list[str]:
+    starts = [part.span.start for part in parts]
+    places = ((parts[bisect(starts, c) - 1], c) for c in columns)
+    return [part.columns.title(column - part.span.start) for part, column in places]
 
 
 @dataclass(frozen=True)
@@ -36,7 +81,7 @@ class Layout(ABC):
     """How a group of variables is cut into blocks, scanned, learned from and estimated."""
 
     kind: ClassVar[str]  # stored in a model
-    rescans: ClassVar[bool] = False  # its fills rest on statistics that each input gives anew
+    rescans: ClassVar[bool] = False  # fills rest on each input's own statistics, kept in scratch
 
     parts: tuple[Part, ...]
     used: np.ndarray  # (d,) false for a label and for ignored columns
@@ -66,11 +111,6 @@ class Layout(ABC):
     @abstractmethod
     def match(cls, fit: Fit, source: Source, settings: Settings) -> "Choice | None":
         """An input's variables for a fit that was made with this layout, if it has them."""
-
-    @classmethod
-    @abstractmethod
-    def outline(cls, fit: Fit) -> tuple[str, str]:
-        """A title, and a phrase for what the fit takes."""
 
     @abstractmethod
     def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
@@ -108,10 +148,6 @@ class Layout(ABC):
     def describe(self) -> dict[str, Any] | None:
         """A summary's `tiles`."""
         return None
-
-    @property
-    def uses_scratch(self) -> bool:
-        return False
 
     @property
     def record_count(self) -> int:
@@ -190,10 +226,9 @@ class Layout(ABC):
 
     def positions(self, region: Region) -> np.ndarray:
         """The numbers of a region's rows in the whole data."""
-        axes = [
-            np.arange(*region.get(dim, slice(None)).indices(n)) for dim, n in self.sizes.items()
-        ]
-        return np.ravel_multi_index(np.ix_(*axes), tuple(self.sizes.values())).ravel()
+        sizes = self.sizes
+        axes = [np.arange(*region.get(dim, slice(None)).indices(n)) for dim, n in sizes.items()]
+        return np.ravel_multi_index(np.ix_(*axes), tuple(sizes.values())).ravel()
 
     def to_rows(self, values: Values) -> Rows:
         lead = self.parts[0].variable
@@ -223,10 +258,8 @@ class Layout(ABC):
         matrices = []
         for part in self.parts:
             sizes = dict(zip(part.variable.dims, values[part.variable.name].shape, strict=True))
-            cells = (
-                part.keep.spread(values, sizes) if part.keep else np.zeros([*sizes.values()], bool)
-            )
-            matrices.append(part.flatten(cells))
+            none = np.zeros([*sizes.values()], bool)
+            matrices.append(part.flatten(part.keep.spread(values, sizes) if part.keep else none))
         return _join(matrices)
 
     def _discarded(self, values: Values, gaps: np.ndarray, kept: np.ndarray | None) -> np.ndarray:
@@ -256,17 +289,17 @@ class PlannedGroup:
     plan: Plan
     source: Source
     settings: Settings
-    executor: Executor
+    offered: Executor
     intact: frozenset[int] | None = None  # as in `ColumnStats`, once this run has scanned it
 
     @cached_property
-    def run(self) -> Executor:
-        return self.executor.suited_to(self._arrays.values())
+    def executor(self) -> Executor:
+        return self.offered.suited_to(self._arrays.values())
 
     @cached_property
     def blocks(self) -> Blocks:
         specs = [ArraySpec(v.name, replace(v, attrs={}), v.name) for v in self.layout.inputs]
-        arrays = self.run.staged(f"input-{self.number}", self.plan, specs, self._arrays)
+        arrays = self.executor.staged(f"input-{self.number}", self.plan, specs, self._arrays)
         return self.layout.blocks(self.plan, arrays)
 
     @cached_property

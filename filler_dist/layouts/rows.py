@@ -11,14 +11,12 @@ from typing import Any, Self
 import numpy as np
 from dask.utils import format_bytes
 
-from filler_dist.blocks.chunks import ChunkGrid, Shape, grow
 from filler_dist.blocks.passes import Blocks, Later, Pass, Ready
-from filler_dist.blocks.plan import FILL_COPIES, Budget, Plan, plan_copy
-from filler_dist.display.text import count
-from filler_dist.encoding.axes import Axes
+from filler_dist.blocks.plan import FILL_COPIES, Budget, ChunkGrid, Plan, Shape, grow, plan_copy
+from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.masks import Mask, fitting_mask
 from filler_dist.encoding.roles import MAX_CATEGORIES
-from filler_dist.errors import InputError, listing
+from filler_dist.errors import InputError
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import (
     BlockImputer,
@@ -26,14 +24,18 @@ from filler_dist.layouts.base import (
     Estimated,
     Layout,
     MakeImputer,
+    Part,
     PlannedGroup,
+    Rows,
 )
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.layouts.parts import Part, Rows
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
-from filler_dist.methods.base import StdPredictor, Training
-from filler_dist.model.fit import ROWS, Fit
-from filler_dist.model.training import train_rows
+from filler_dist.methods import circular
+from filler_dist.methods.base import Loading, Method, StdPredictor, Training
+from filler_dist.methods.validation.calibration import calibrate
+from filler_dist.methods.validation.holdout import hold_out
+from filler_dist.methods.validation.scoring import score
+from filler_dist.model.fit import ROWS, STD_FACTORS, Fit
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source, Variable
 from filler_dist.stats.sampling import Quota, Sample
@@ -67,11 +69,6 @@ class RowLayout(Layout):
             time_dim=next((dim for dim in dims if dim in times), None),
             fit_rows=_fit_rows(layout, source, settings),
         )
-
-    @classmethod
-    def outline(cls, fit: Fit) -> tuple[str, str]:
-        features = f"{count(len(fit.whole), 'feature')} of {listing(c.name for c in fit.columns)}"
-        return "Rows", f"along {listing(fit.sample_dims)}, each with {features}"
 
     def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
         dims, shape, sizes = tuple(self.sizes), tuple(self.sizes.values()), tuning()
@@ -131,7 +128,7 @@ class RowLayout(Layout):
             hint=lambda total: total.reservoir.quota if total else quota,
             result_columns=None if sample_size else columns,
         )
-        return group.run.reduce(task)
+        return group.executor.reduce(task)
 
     def sample(
         self, group: PlannedGroup, scan: Later[ColumnStats], fit: Fit, size: int
@@ -211,3 +208,22 @@ def _staged_chunks(variable: Variable, unit: Shape, steps: dict[str, int], budge
     written = tuple(steps.get(dim, length) for dim, length in zip(variable.dims, unit, strict=True))
     tile = plan_copy(variable, unit, written, budget).chunks
     return tuple(steps.get(dim, length) for dim, length in zip(variable.dims, tile, strict=True))
+
+
+def train_rows(fit: Fit, method: Method, sample: Sample, training: Training, search: str) -> Fit:
+    schema, own = fit.schema, training.own
+    coded = replace(sample, rows=fit.to_codes(sample.rows))
+    rows, holdout = hold_out(coded, schema, training.seed)
+    if own:  # it gives angles as they are
+        weights = method.train(rows, holdout, schema, training)
+    else:
+        expanded = replace(holdout, truth=fit.expand(holdout.truth))
+        weights = method.train(fit.expand(rows), expanded, circular.expand_schema(schema), training)
+    fit = replace(fit, method=method.name, weights=weights, training_rows=len(rows))
+    predictor = fit.load(Loading(training.device, search, own and own.decoder))
+    validation = score(predictor, rows, holdout, schema)
+    if isinstance(predictor, StdPredictor):
+        factors, coverage = calibrate(predictor, rows, holdout, schema)
+        weights = replace(weights, tensors=weights.tensors | {STD_FACTORS: factors})
+        validation = validation and replace(validation, coverage=coverage)
+    return replace(fit, weights=weights, validation=validation)

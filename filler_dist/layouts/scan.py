@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
+from filler_dist.blocks.passes import Block
 from filler_dist.blocks.records import Fields, Record
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError

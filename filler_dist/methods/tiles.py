@@ -75,7 +75,7 @@ class Window:
     layer: Moments  # each (v,): of the first feature, over the whole layer
     # Smooth and without gaps, these are all that is known where nothing in the halo was observed.
     coarse_mean: np.ndarray  # (v, h / stride, w / stride): the first feature's mean over the steps
-    backdrop: np.ndarray  # (t, v, h / stride, w / stride): the coarse anomaly from that
+    coarse_anomaly: np.ndarray  # (t, v, h / stride, w / stride): the coarse anomaly from that
 
 
 class TilePredictor(Protocol):

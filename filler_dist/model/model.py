@@ -10,8 +10,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from filler_dist.methods.base import Loading
-from filler_dist.methods.nn.devices import resolve_device
-from filler_dist.methods.nn.gpus import device_label
+from filler_dist.methods.nn.devices import device_label, resolve_device
 from filler_dist.model import stored
 from filler_dist.model.fit import Fit
 from filler_dist.model.stored import Header, Tensors

@@ -26,6 +26,8 @@ from filler_dist.stats.support import Resolution, Support
 Header = dict[str, Any]
 Tensors = dict[str, np.ndarray]
 
+TILED = {ROWS: False, TILES: True}  # these layouts are stored as a flag, and any other by its kind
+
 VALIDATION_KEYS = ("cells", "error", "mean_error", "unit", "columns", "drift", "coverage")
 
 
@@ -55,14 +57,14 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "check": fit.validation and {key: getattr(fit.validation, key) for key in VALIDATION_KEYS},
         "training_rows": fit.training_rows,
         "device": fit.device,
-        "tiled": fit.layout == TILES,
+        "tiled": TILED.get(fit.layout, False),
     }
     since_format_2 = {
         "angles": fit.angles.turns,
         "values": fit.support.values,
         "resolutions": fit.support.resolutions,
         "skips": fit.skips,
-        "layout": fit.layout not in (ROWS, TILES) and fit.layout,
+        "layout": fit.layout not in TILED and fit.layout,
     }
     tensors = {
         "whole": fit.whole,

@@ -4,10 +4,8 @@ import numpy as np
 
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.plan import Plan
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.parts import Part
-from filler_dist.outputs.base import FilledBlock, OutputVar
-from filler_dist.outputs.comparing import differing
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.outputs.base import FilledBlock, OutputVar, differing
 from filler_dist.outputs.values import Filled
 from filler_dist.source import Variable
 from filler_dist.stats.kernels import blend
@@ -47,9 +45,8 @@ class Std(OutputVar):
         values, dtype = Filled(self.layout, self.part).variable, self.part.variable.dtype
         attrs = {"long_name": f"standard deviation of the fill of {values.name}"}
         attrs |= {"units": values.attrs["units"]} if "units" in values.attrs else {}
-        return self.like_part(
-            "f8" if dtype.kind == "f" and dtype.itemsize > 4 else "f4", attrs, np.nan
-        )
+        is_double = dtype.kind == "f" and dtype.itemsize > 4
+        return self.like_part("f8" if is_double else "f4", attrs, np.nan)
 
     def compute(self, filled: FilledBlock) -> np.ndarray:
         assert filled.estimates.std is not None
@@ -62,9 +59,8 @@ class Std(OutputVar):
     def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
         if found.dtype.kind not in "fiu":  # an edited table
             return {MISJUDGED: np.ones(found.shape, bool)}
-        in_gaps = np.where(
-            self._numbers(filled), np.isfinite(found) & (found >= 0), np.isnan(found)
-        )
+        is_possible = np.isfinite(found) & (found >= 0)
+        in_gaps = np.where(self._numbers(filled), is_possible, np.isnan(found))
         return {MISJUDGED: ~np.where(filled.rows.gaps[:, self.part.span], in_gaps, found == 0)}
 
     def _numbers(self, filled: FilledBlock) -> np.ndarray:

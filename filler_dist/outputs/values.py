@@ -10,9 +10,8 @@ from filler_dist.blocks.plan import Plan
 from filler_dist.encoding.categorical import round_trip
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.encoding.ranges import RANGE_ATTRIBUTES
-from filler_dist.layouts.parts import Part
-from filler_dist.outputs.base import FilledBlock, OutputVar
-from filler_dist.outputs.comparing import differing
+from filler_dist.layouts.base import Part
+from filler_dist.outputs.base import FilledBlock, OutputVar, differing
 from filler_dist.source import Variable
 from filler_dist.stats.kernels import blend, clamp
 from filler_dist.stats.support import Resolution

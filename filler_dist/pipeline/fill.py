@@ -8,17 +8,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
 from filler_dist.blocks.executor import Create
-from filler_dist.blocks.passes import Later, Pass, Ready, Written
+from filler_dist.blocks.passes import Block, Later, Pass, Ready, Written
 from filler_dist.blocks.records import Fields, Record
-from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer
-from filler_dist.layouts.parts import Rows
+from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, Rows
 from filler_dist.layouts.screening import Screening
 from filler_dist.model.model import Fitted, Model
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import FilledBlock, OutputVar
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
@@ -96,7 +94,7 @@ def fill(
             result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
         )
         specs = [output.spec(group.plan) for output in outputs]
-        arrays, result.counts[group.number] = group.run.write(task, specs, create)
+        arrays, result.counts[group.number] = group.executor.write(task, specs, create)
         result.arrays.update(arrays)
     return result
 

@@ -13,12 +13,11 @@ from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods.base import OwnDecoder, Progress, Training
-from filler_dist.methods.nn.devices import resolve_device
-from filler_dist.methods.nn.gpus import device_label, kind_of
+from filler_dist.methods.nn.devices import device_label, kind_of, resolve_device
 from filler_dist.methods.validation.holdout import TABLE_WIDTH
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
-from filler_dist.pipeline.workload import Workload
+from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
 from filler_dist.stats.support import Support
 
@@ -44,21 +43,21 @@ def fit_model(
     def fit(group: PlannedGroup) -> Model:
         return Model(work.settings, (_fit(group, learns, only_for_gaps, own),))
 
-    fits = (work.run.keep(group.number, partial(fit, group)).fits[0] for group in work.groups)
+    fits = (work.executor.keep(group.number, partial(fit, group)).fits[0] for group in work.groups)
     return Model(work.settings, tuple(fits), work.source.table_columns, own and own.decoder)
 
 
 def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder | None) -> Fit:
-    layout, settings, run = group.layout, group.settings, group.run
-    choose = partial(layout.sample_size, settings, run.sample_room)
-    size = run.decide(f"sample-{group.number}", choose) if learns else 0
+    layout, settings, executor = group.layout, group.settings, group.executor
+    choose = partial(layout.sample_size, settings, executor.sample_room)
+    size = executor.decide(f"sample-{group.number}", choose) if learns else 0
     found = scan(group, size)
     fit, has_work, can_learn = found.then(partial(_start, layout, learns, bool(own))).result()
     if not (learns and can_learn) or (only_for_gaps and not has_work):
         return fit
     sample = layout.sample(group, found, fit, size)
     del found  # its rows would double the client's memory for as long as the fit runs
-    return run.train(group.number, partial(_train, layout, fit, settings, own), sample)
+    return executor.train(group.number, partial(_train, layout, fit, settings, own), sample)
 
 
 def _start(

@@ -8,10 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.chunks import Index
-from filler_dist.blocks.passes import Pass, Ready, merge_all
-from filler_dist.blocks.plan import plan_copy
+from filler_dist.blocks.passes import Block, Pass, Ready, merge_all
+from filler_dist.blocks.plan import Index, plan_copy
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.layouts.base import Layout, PlannedGroup
@@ -19,12 +17,11 @@ from filler_dist.methods import MEAN
 from filler_dist.methods.base import Weights
 from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
-from filler_dist.outputs.base import OutputVar
-from filler_dist.outputs.comparing import differing
+from filler_dist.outputs.base import OutputVar, differing
 from filler_dist.outputs.extras import Discarded
 from filler_dist.outputs.values import CHANGED
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import Filling, estimate
-from filler_dist.pipeline.workload import Workload
 from filler_dist.source import Arrays, Region, Source, Values, Variable
 
 
@@ -48,10 +45,7 @@ class Findings:
     def note(self, fault: str, cells: np.ndarray, variable: Variable, region: Region) -> None:
         if cells.any():
             inside = np.unravel_index(cells.argmax(), cells.shape)
-            at = (
-                n + (span.start or 0)
-                for n, span in zip(inside, variable.index(region), strict=True)
-            )
+            at = np.add(inside, [span.start or 0 for span in variable.index(region)])
             self.faults[fault] += int(cells.sum())
             self.first.setdefault(fault, f"{variable.name}[{', '.join(map(str, at))}]")
 
@@ -71,7 +65,7 @@ def find_dropped(work: Workload, output: Source) -> Dropped | None:
     if not (output.is_table and group.layout.discards) or "discarded" in output.variables:
         return None
     regions, bits, starts, kept = list(group.plan.regions()), [], {}, 0
-    found = group.run.sample(group.blocks, partial(_discarded, group.layout), regions).result()
+    found = group.executor.sample(group.blocks, partial(_discarded, group.layout), regions).result()
     for start, packed, rows, own in found:
         bits.append((rows, packed))
         starts[start], kept = kept, kept + own
@@ -106,20 +100,17 @@ def _verify(
     outputs, specs, found = _expected(outputs_of(group.layout), output, dropped), [], {}
     for one in outputs:
         key = _key(work, output, one.name)
-        variable, found[one.name] = (
-            replace(output.variables[key], name=one.name),
-            output.arrays[key],
-        )
+        found[one.name] = output.arrays[key]
+        variable = replace(output.variables[key], name=one.name)
         specs.append(one.spec(group.plan)._replace(variable=variable, encoding=None))
     if not dropped:
-        found = group.run.staged(f"output-{group.number}", group.plan, specs, found)
-    blocks, context = group.layout.context(group, model.fits[group.number])
-    filling = partial(
-        Filling, group.layout, outputs, Ready(model).result, group.number, work.settings
-    )
+        found = group.executor.staged(f"output-{group.number}", group.plan, specs, found)
+    layout, number = group.layout, group.number
+    blocks, context = layout.context(group, model.fits[number])
+    filling = partial(Filling, layout, outputs, Ready(model).result, number, work.settings)
     compare = partial(partial, _compare, found, dropped.starts if dropped else None)
-    task = Pass("verify", group.number, blocks, context.then(filling).then(compare))
-    return group.run.reduce(task).result()
+    task = Pass("verify", number, blocks, context.then(filling).then(compare))
+    return group.executor.reduce(task).result()
 
 
 def _compare(
@@ -136,10 +127,8 @@ def _compare(
     filled = estimate(filling.imputer(block, gathered), stored, layout.to_rows(stored))
     findings = Findings(int((~filled.rows.gaps).sum()), int(filled.todo.sum()), filled.left)
     for output in filling.outputs:
-        matrix = output.to_matrix(
-            read(output.name, found[output.name], output.variable.index(region))
-        )
-        for fault, cells in output.faults(matrix, filled).items():
+        array = read(output.name, found[output.name], output.variable.index(region))
+        for fault, cells in output.faults(output.to_matrix(array), filled).items():
             named = replace(output.variable, name=output.name.removesuffix(output.suffix))
             findings.note(fault, output.to_array(cells, filled), named, region)
     return findings
@@ -148,25 +137,22 @@ def _compare(
 def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> Findings:
     # Left to the cross-check: rows that have moved, and a column of dates, say, which is not
     # staged alike from text and from Parquet.
-    source, names = work.source, () if dropped else work.arrangement.copied
+    source = work.source
+    copied = [] if dropped else [source.variables[name] for name in work.arrangement.copied]
     is_converted = output.is_table and type(output.origin) is not type(source.origin)
-    variables = [
-        v for v in map(source.variables.__getitem__, names) if v.is_numeric or not is_converted
-    ]
+    variables = [v for v in copied if v.is_numeric or not is_converted]
 
     def items() -> Iterator[tuple[Variable, Index]]:
         for variable in variables:
             unit = storage_unit(source.template(variable.name))
-            yield from ((variable, x) for x in plan_copy(variable, unit, unit, work.run.budget))
+            yield from (
+                (variable, x) for x in plan_copy(variable, unit, unit, work.executor.budget)
+            )
 
-    pairs = {
-        v.name: (source.arrays[v.name], output.arrays[_key(work, output, v.name)])
-        for v in variables
-    }
-    results = work.run.map(
-        "verify", partial(_compare_copied, pairs), items(), sum(1 for _ in items())
-    )
-    return reduce(Findings.merge, results, Findings())
+    names = [variable.name for variable in variables]
+    pairs = {name: (source.arrays[name], output.arrays[_key(work, output, name)]) for name in names}
+    compare, count = partial(_compare_copied, pairs), sum(1 for _ in items())
+    return reduce(Findings.merge, work.executor.map("verify", compare, items(), count), Findings())
 
 
 def _compare_copied(pairs: Arrays, item: tuple[Variable, Index]) -> Findings:

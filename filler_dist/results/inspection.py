@@ -12,11 +12,10 @@ from filler_dist.display.text import count, facts, figure, printable, table
 from filler_dist.errors import listing
 from filler_dist.layouts.base import Layout
 from filler_dist.layouts.scan import ColumnStats
+from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fit import fit_means
-from filler_dist.pipeline.workload import Workload
-from filler_dist.results.fits import tile_text
 from filler_dist.results.summary import gap_facts, gap_rules
-from filler_dist.results.views import Result
+from filler_dist.results.views import Result, tile_text
 from filler_dist.source import CATEGORY, NUMBER
 
 SHOWN_COLUMNS = 60  # of more, the text shows the first few

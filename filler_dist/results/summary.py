@@ -12,12 +12,11 @@ from filler_dist.display.text import count, figure
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.layouts.base import Layout
-from filler_dist.methods.nn.gpus import count_kinds, kind_of
+from filler_dist.methods.nn.devices import count_kinds, kind_of
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fill import FillCounts
-from filler_dist.results.fits import FitReport, tile_text
-from filler_dist.results.views import ERRORS, Result
+from filler_dist.results.views import ERRORS, FitReport, Result, tile_text
 from filler_dist.stats.skips import Skip
 
 

@@ -1,16 +1,103 @@
-"""How results and imputers show themselves, as text and in a notebook."""
+"""How results, fits and imputers show themselves, as text and in a notebook."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from filler_dist.display import html
-from filler_dist.display.text import Printed, facts, figure, printable
+from filler_dist.display.text import Printed, count, facts, figure, printable
 from filler_dist.encoding.columns import Columns
+from filler_dist.errors import listing
 from filler_dist.layouts.arrange import layout_of
+from filler_dist.layouts.base import Layout
+from filler_dist.methods import METHODS
+from filler_dist.methods.validation.calibration import Z
+from filler_dist.methods.validation.scoring import Validation
 from filler_dist.model.fit import Fit
-from filler_dist.results.fits import FitReport, describe_validation
+from filler_dist.outputs.extras import Std
 
+NOTABLE_DRIFT = 1.25
 ERRORS = ("error on validation cells", "the mean's error")
+
+
+@dataclass(frozen=True)
+class FitReport:
+    """One group of variables, and how well its fit did in validation."""
+
+    variables: list[str]
+    method: str
+    sample_dims: list[str]
+    features: int
+    training_rows: int
+    check: dict[str, Any] | None  # the validation, under the name that outputs store
+    uncertainty: bool = False  # whether standard deviations were asked for
+    tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
+
+    @classmethod
+    def of(cls, layout: Layout, fit: Fit) -> Self:
+        found = describe_validation(fit.validation, layout.titles) if fit.validation else None
+        variables, dims = [part.variable.name for part in layout.parts], [*layout.sizes]
+        has_std = any(Std.applies(layout, part) for part in layout.parts)
+        tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
+        sizes = dims, layout.width, fit.training_rows
+        return cls(variables, fit.method, *sizes, found, has_std, tiles)
+
+    def __str__(self) -> str:
+        return ". ".join(self._sentences()) if METHODS[self.method].learns else ""
+
+    def _sentences(self) -> Iterator[str]:
+        side = self.tiles and self.tiles["side"]
+        material = f"tiles of {side} x {side}" if side else count(self.training_rows, "row")
+        trained = f"{self.method} on {material}"
+        if not (check := self.check):
+            yield f"{trained}, too few to hold any cells out for validation"
+        else:
+            yield (
+                f"{trained}. Its error on {count(check['cells'], 'validation cell')} is "
+                f"{check['error']:.3g}, the mean's {check['mean_error']:.3g} "
+                f"(RMSE, in {check['unit']})"
+            )
+            if side and len(self.variables) > 1:
+                errors = ((name, *pair.values()) for name, pair in check["columns"].items())
+                own = (f"{name} {ours:.3g} (the mean: {mean:.3g})" for name, ours, mean in errors)
+                yield f"In their own units: {listing(own, most=6)}"
+            worst = sorted(check["drift"].items(), key=lambda pair: -pair[1])
+            if drifted := [f"{name} ({x:.1f} times)" for name, x in worst if x >= NOTABLE_DRIFT]:
+                yield (
+                    "Long runs of gaps lie in rows unlike the observed ones, so the error is a "
+                    f"cautious guess, raised for {listing(drifted, most=4)}"
+                )
+            elif check["error"] >= check["mean_error"]:
+                yield "It is no better than the mean"
+        if self.uncertainty:
+            yield (
+                f"Fill ± {Z} std covers {check['coverage']:.1%} of the validation cells"
+                if check and check["coverage"] is not None
+                else "Too little was held out to measure what std covers"
+            )
+
+
+def describe_validation(
+    found: Validation, titles: Callable[[Iterable[int]], list[str]]
+) -> dict[str, Any]:
+    """With its columns by their titles."""
+
+    def by_title(by_column: dict[int, Any]) -> dict[str, Any]:
+        return dict(zip(titles(by_column), by_column.values(), strict=True))
+
+    errors = by_title(found.columns).items()
+    columns = {name: {"error": ours, "mean_error": mean} for name, (ours, mean) in errors}
+    return asdict(found) | {"columns": columns, "drift": by_title(found.drift)}
+
+
+def tile_text(tiles: dict[str, Any]) -> str:
+    """How a cube was understood, and why it is not filled as rows."""
+    parts = [
+        f"over {listing(tiles['plane'])}" + " (around the globe)" * tiles["wraps"],
+        f"with steps along {tiles['steps']}" if tiles["steps"] else "as a single scene",
+        f"for each {listing(tiles['layers'])}" if tiles["layers"] else "",
+    ]
+    return f"{', '.join(filter(None, parts))}: {tiles['reason']}"
 
 
 class Result(Printed):
@@ -45,10 +132,12 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     def titles(numbers: Iterable[int]) -> list[str]:
         return [columns.title(i) for columns, i in map(positions.__getitem__, numbers)]
 
-    layout, positions = layout_of(fit), [*_positions(fit)] if fit.validation else []
-    yield layout.outline(fit)
+    positions = [*_positions(fit)] if fit.validation else []
     validation = describe_validation(fit.validation, titles) if fit.validation else None
-    names, tiles = [columns.name for columns in fit.columns], {"side": layout.tile_side(fit)}
+    names = [columns.name for columns in fit.columns]
+    tiles = {"side": layout_of(fit).tile_side(fit)}
+    features = f"{count(len(fit.whole), 'feature')} of {listing(names)}"
+    yield fit.layout.capitalize(), f"along {listing(fit.sample_dims)}, with {features}"
     sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
     report = FitReport(names, fit.method, *sizes, validation, fit.abilities.has_std, tiles)
     yield "Fit", str(report) or "each column's mean"

@@ -21,12 +21,12 @@ class Lease:
     _seen: float = field(default=0.0, compare=False)
 
     @property
-    def place(self) -> AnyPath:
+    def path(self) -> AnyPath:
         return self.folder.with_name(f"{self.folder.name}.json")
 
     def check(self) -> None:
         now = time.time()
-        if objects.read(self.place) is None:
+        if objects.read(self.path) is None:
             raise JobError(
                 f"This job's lease in {self.folder.parent} is gone. Another job has taken the "
                 "output over, or this process sees another disk or bucket than the client."

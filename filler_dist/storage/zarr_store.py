@@ -39,7 +39,7 @@ class PathStore(Store):
         self, path: AnyPath, *, writable: bool = False, lease: Lease | None = None
     ) -> None:
         super().__init__(read_only=not writable)
-        self.place, self.lease = path, lease
+        self.path, self.lease = path, lease
         self._reader: Store
         if isinstance(path, Path):
             self._reader = LocalStore(path, read_only=True)
@@ -49,10 +49,10 @@ class PathStore(Store):
         self._reader._is_open = True  # opening a local store would need its folder to exist
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.path)
 
     def __repr__(self) -> str:
-        return f"PathStore({str(self.place)!r})"
+        return f"PathStore({str(self.path)!r})"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PathStore) and self._reader == other._reader
@@ -61,7 +61,7 @@ class PathStore(Store):
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         fetch = partial(self._reader.get, key, prototype, byte_range)
-        return await retried_async("read", f"{self.place}/{key}", fetch)
+        return await retried_async("read", f"{self.path}/{key}", fetch)
 
     async def get_partial_values(
         self, prototype: BufferPrototype, key_ranges: Iterable[tuple[str, ByteRequest | None]]
@@ -69,27 +69,27 @@ class PathStore(Store):
         return await asyncio.gather(*(self.get(key, prototype, part) for key, part in key_ranges))
 
     async def exists(self, key: str) -> bool:
-        if await asyncio.to_thread(objects.describe, self.place / key) is not None:
+        if await asyncio.to_thread(objects.describe, self.path / key) is not None:
             return True
         # Only a read tells a key that a web server denies from one that it lacks.
         prototype = default_buffer_prototype()
-        return web.is_web(self.place) and await self.get(key, prototype) is not None
+        return web.is_web(self.path) and await self.get(key, prototype) is not None
 
     def list(self) -> AsyncIterator[str]:
         return self.list_prefix("")
 
     async def list_prefix(self, prefix: str) -> AsyncIterator[str]:
         folder = prefix[: prefix.rfind("/") + 1]
-        for entry in await asyncio.to_thread(lambda: [*objects.walk(self.place / folder)]):
+        for entry in await asyncio.to_thread(lambda: [*objects.walk(self.path / folder)]):
             if (key := folder + entry.name).startswith(prefix):
                 yield key
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        for name in await asyncio.to_thread(objects.children, self.place / prefix):
+        for name in await asyncio.to_thread(objects.children, self.path / prefix):
             yield name
 
     async def set(self, key: str, value: Buffer) -> None:
-        await asyncio.to_thread(self.write, self.place / key, value.as_numpy_array().data)
+        await asyncio.to_thread(self.write, self.path / key, value.as_numpy_array().data)
 
     async def set_partial_values(self, key_start_values: object) -> None:
         raise NotImplementedError("An object is written whole.")  # abstract in early Zarr 3.1
@@ -101,7 +101,7 @@ class PathStore(Store):
     async def delete(self, key: str) -> None:
         self._check_writable()
         checks = [self.lease.check_lately] if self.lease else []
-        await asyncio.to_thread(objects.remove, self.place, [key], *checks)
+        await asyncio.to_thread(objects.remove, self.path, [key], *checks)
 
 
 def is_store(path: AnyPath) -> bool:

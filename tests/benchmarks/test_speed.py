@@ -13,7 +13,7 @@ from tests.support.helpers import curve, hide, write_array
 @pytest.mark.parametrize(("task", "expected"), [(0.0001, "1,000 s"), (0.002, "4,000 s")])
 def test_a_projection_takes_the_slower_of_workers_and_scheduler(task, expected, monkeypatch):
     monkeypatch.setattr("benchmarks.speed.projection.BYTES", 1e6 * CHUNK_BYTES)
-    monkeypatch.setattr("filler_dist.cluster.batches.MOST_BLOCKS", 1)
+    monkeypatch.setattr("filler_dist.cluster.payloads.MOST_BLOCKS", 1)
     costs = {n: Cost(7 + n * 0.1 / 2, 3 + n * 2 * task) for n in (6, 60)}
     assert projection("mean", costs, passes=2).measured == expected
 

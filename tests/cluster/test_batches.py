@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import JobError
-from filler_dist.cluster.batches import batched, most_blocks
+from filler_dist.cluster.payloads import batched, most_blocks
 from filler_dist.cluster.stragglers import Task
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
@@ -45,7 +45,7 @@ def test_a_job_takes_fewer_tasks_and_ends_the_same(impute, gappy, source, tmp_pa
     impute(source, tmp_path / "batched")
     assert len(tasks) < 40
     tasks.clear()
-    monkeypatch.setattr("filler_dist.cluster.batches.MOST_BLOCKS", 1)
+    monkeypatch.setattr("filler_dist.cluster.payloads.MOST_BLOCKS", 1)
     impute(source, tmp_path / "single")
     assert len(tasks) == 60
     assert contents(tmp_path / "batched") == contents(tmp_path / "single")

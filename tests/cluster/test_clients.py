@@ -94,6 +94,6 @@ def test_the_default_sample_shrinks_to_the_workers_and_a_chosen_one_is_refused(
     with pytest.raises(InputError, match="Lower `sample_size`"):
         fit(source, tmp_path / "other", method="filler", sample_size="1MB")
     monkeypatch.undo()
-    monkeypatch.setattr("filler_dist.cluster.memory.TRAINING_BYTES", 2 * 10**9)
+    monkeypatch.setattr("filler_dist.cluster.pool.TRAINING_BYTES", 2 * 10**9)
     with pytest.raises(InputError, match="too little memory to train"):
         fit(source, tmp_path / "other", method="filler")

@@ -14,7 +14,7 @@ import filler_dist
 from filler_dist.cluster import pool, stragglers
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
-from filler_dist.executors.tasks import BlockTask
+from filler_dist.executors.distributed import BlockTask
 from tests.support.helpers import curve, hide, mean_filled, snapshot, stored, write_array
 from tests.support.interrupts import times
 

@@ -15,10 +15,10 @@ import filler_dist
 from filler_dist import InputError, JobError
 from filler_dist.cluster import local, pool
 from filler_dist.cluster.clients import Cluster
-from filler_dist.cluster.memory import WorkerMemory
+from filler_dist.cluster.pool import WorkerMemory
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
-from filler_dist.methods.nn import gpus
+from filler_dist.methods.nn import devices
 from tests.support.helpers import curve, hide, rmse, stored, write_array
 from tests.support.spoiling import spoiled
 
@@ -26,8 +26,8 @@ GB = 10**9
 GAPPY = hide(curve())
 PRETEND = """
 import os
-from filler_dist.methods.nn import gpus
-gpus.own_gpu = lambda: (number := os.environ[gpus.VISIBLE]) and f"Pretend (GPU-{number})"
+from filler_dist.methods.nn import devices
+devices.own_gpu = lambda: (number := os.environ[devices.VISIBLE]) and f"Pretend (GPU-{number})"
 """
 
 
@@ -42,7 +42,7 @@ class Listener(Reporter):
 
 def pretending(gpu, **options):
     defaults = {"nthreads": 1, "memory_limit": 4 * GB, "preload": [PRETEND]}
-    return defaults | {"env": {gpus.VISIBLE: gpu}} | options
+    return defaults | {"env": {devices.VISIBLE: gpu}} | options
 
 
 @pytest.fixture(scope="module")
@@ -64,13 +64,13 @@ def gpus_of(workers, count, runs_model=True, before=lambda number: None):
 
     def where(number):
         before(number)
-        return os.environ[gpus.VISIBLE]
+        return os.environ[devices.VISIBLE]
 
     return workers.map("test", where, range(count), count, runs_model=runs_model)
 
 
 def with_gpu(client):
-    return sorted(a for a, gpu in client.run(os.getenv, gpus.VISIBLE).items() if gpu)
+    return sorted(a for a, gpu in client.run(os.getenv, devices.VISIBLE).items() if gpu)
 
 
 def test_the_model_goes_to_every_gpu_and_other_work_to_any_worker(mixed):
@@ -97,7 +97,7 @@ def test_budgets_are_those_of_the_workers_that_get_the_work(mixed):
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to pin a process")
 def test_a_fit_gets_the_cores_that_its_own_worker_is_pinned_to(mixed):
     def pin(cores, on_gpu):
-        if bool(os.environ[gpus.VISIBLE]) == on_gpu:
+        if bool(os.environ[devices.VISIBLE]) == on_gpu:
             os.sched_setaffinity(0, cores)
 
     workers, every = Workers(mixed, Reporter(False), "auto"), os.sched_getaffinity(0)
@@ -159,14 +159,14 @@ def test_gpu_workers_that_die_leave_and_come_late(mixed, tmp_path, monkeypatch, 
 
 
 def given_a_gpu(client, find=lambda: "Pretend H1 (GPU-0123abcd)"):
-    return spoiled(client, lambda patch: patch.setattr(gpus, "own_gpu", find))
+    return spoiled(client, lambda patch: patch.setattr(devices, "own_gpu", find))
 
 
 def test_a_job_fits_and_fills_on_the_gpu_and_says_so(
     client, impute, fit, source, out, monkeypatch, tune
 ):
     monkeypatch.setattr(pool, "LEAST_GPU_WORKER_BYTES", 0)
-    monkeypatch.setattr("filler_dist.cluster.memory.CUDA_BYTES", 0)
+    monkeypatch.setattr("filler_dist.cluster.pool.CUDA_BYTES", 0)
     tune(block_rows=50)
     write_array(source, np.vstack([curve(50), GAPPY]), chunks=(50, 8))  # a block has no gaps
     with given_a_gpu(client):
@@ -202,9 +202,9 @@ def test_a_gpu_that_cannot_be_used_is_named(client, impute, source, out):
     ],
 )
 def test_the_visible_gpus(monkeypatch, listed, counted, found):
-    monkeypatch.setattr(gpus, "_count", lambda listed: counted)
-    monkeypatch.setattr(os, "environ", {} if listed is None else {gpus.VISIBLE: listed})
-    assert gpus.visible_gpus() == found
+    monkeypatch.setattr(devices, "_count", lambda listed: counted)
+    monkeypatch.setattr(os, "environ", {} if listed is None else {devices.VISIBLE: listed})
+    assert devices.visible_gpus() == found
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_the_visible_gpus(monkeypatch, listed, counted, found):
 )
 def test_eight_cores_are_shared_out(count, limit, cards, memory, shares):
     workers = local.share_out(count, limit, cards, cores=8, memory=memory * GB)
-    assert [(x["nthreads"], x["env"].get(gpus.VISIBLE)) for x in workers] == shares
+    assert [(x["nthreads"], x["env"].get(devices.VISIBLE)) for x in workers] == shares
 
 
 @given(st.integers(0, 16), st.integers(1, 256), st.integers(4, 2000))
@@ -240,20 +240,20 @@ def test_only_a_model_that_may_use_gpus_shapes_the_local_cluster(source, out, mo
     def stop(workers):
         raise SystemExit([worker["env"] for worker in workers])
 
-    monkeypatch.setattr(gpus, "visible_gpus", lambda: ["5", "7"])
+    monkeypatch.setattr(devices, "visible_gpus", lambda: ["5", "7"])
     monkeypatch.setattr("filler_dist.cluster.clients.local_cluster", stop)
     write_array(source, GAPPY)
     for options, cards in [({}, "575"), ({"device": "cpu"}, ""), ({"method": "mean"}, "")]:
         with pytest.raises(SystemExit) as stopped:
             filler_dist.impute(source, out, workers=3, progress=False, **options)
-        assert "".join(env.get(gpus.VISIBLE, "") for env in stopped.value.code) == cards
+        assert "".join(env.get(devices.VISIBLE, "") for env in stopped.value.code) == cards
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_each_real_gpu_gets_a_worker_and_fills(source, out):
     write_array(source, GAPPY)
     with Cluster().connect(device="cuda") as client:
-        labels = client.run(lambda: gpus.own_gpu()).values()
+        labels = client.run(lambda: devices.own_gpu()).values()
         summary = filler_dist.impute(source, out, client=client, steps=200, device="cuda")
     assert len(set(labels)) == len(labels) > 0
     assert set(summary.devices) <= set(labels)

@@ -14,10 +14,10 @@ import json, os, time
 {prologue}
 from distributed import Client
 from filler_dist.cluster import local
-from filler_dist.methods.nn import gpus
+from filler_dist.methods.nn import devices
 
-AT_IMPORT = os.environ[gpus.VISIBLE]
-gpus.own_gpu = lambda: "Pretend (GPU-" + AT_IMPORT.split(",")[0] + ")"
+AT_IMPORT = os.environ[devices.VISIBLE]
+devices.own_gpu = lambda: "Pretend (GPU-" + AT_IMPORT.split(",")[0] + ")"
 
 def report(dask_worker):
     import __main__

@@ -12,8 +12,7 @@ from sklearn.impute import IterativeImputer, SimpleImputer
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.evaluation import holdouts, page, plots
-from filler_dist.evaluation.grid import sampling
+from filler_dist.evaluation import grid_sample, holdouts, page, plots
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.report import render
 from filler_dist.layouts.grid.layout import GridLayout
@@ -243,7 +242,7 @@ def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
 ):
     found = []
     monkeypatch.setattr(page.Page, "write", lambda _, evaluation, job: found.append(evaluation))
-    monkeypatch.setattr(sampling, "DEFAULT_CELLS", 5000)
+    monkeypatch.setattr(grid_sample, "DEFAULT_CELLS", 5000)
     values, report = clouded(waves(SHAPE)), tmp_path / "report.html"
     write(source, labelled(values))
     for _ in range(2):  # the second time, the output is finished

@@ -8,7 +8,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from filler_dist import InputError
-from filler_dist.io.inputs import find_inputs, locate
+from filler_dist.io.formats import find_inputs, locate
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import PathResolver, absolute

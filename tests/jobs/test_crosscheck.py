@@ -16,7 +16,7 @@ import xarray as xr
 import zarr
 
 from filler_dist.cluster.preflight import Preflight
-from filler_dist.io import inputs
+from filler_dist.io import formats
 from filler_dist.io.tables import staging
 from filler_dist.io.zarr.reader import open_store
 from filler_dist.jobs import crosscheck
@@ -91,7 +91,7 @@ def test_a_file_that_the_job_overlooks_is_found(impute, verify, tmp_path, monkey
     (folder := tmp_path / "parts").mkdir()
     for name in ("1.parquet", "2.parquet"):
         pq.write_table(pa.table(NUMBERS), folder / name)
-    monkeypatch.setattr(inputs, "locate", lambda path: [folder / "1.parquet"])
+    monkeypatch.setattr(formats, "locate", lambda path: [folder / "1.parquet"])
     impute(folder, out := tmp_path / "out.parquet")
     assert verify(folder, out).faults == ["in the cross-check, it has 40 rows, and the input 80"]
 
@@ -101,7 +101,7 @@ def test_a_variable_that_the_job_overlooks_is_found(impute, verify, source, out,
         found = open_store(path)
         return replace(found, variables={n: x for n, x in found.variables.items() if n != "id"})
 
-    monkeypatch.setattr("filler_dist.io.zarr.format.open_store", short_sighted)
+    monkeypatch.setattr("filler_dist.io.zarr.reader.open_store", short_sighted)
     impute(write_dataset(source, {"x": (("n", "d"), GAPPY)}, {"id": ("n", range(40))}), out)
     assert verify(source, out).faults == ["in the cross-check, there is no id"]
 

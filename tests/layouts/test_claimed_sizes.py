@@ -9,7 +9,7 @@ import zarr
 
 import filler_dist
 from filler_dist import Imputer, InputError
-from filler_dist.blocks.chunks import ChunkGrid
+from filler_dist.blocks.plan import ChunkGrid
 from filler_dist.io.zarr.reader import open_store
 from filler_dist.layouts.arrange import arrange
 from filler_dist.settings import Settings

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods.nn import gpus, hardware
+from filler_dist.methods.nn import devices, hardware
 from filler_dist.methods.nn.devices import resolve_device
 from filler_dist.methods.nn.soap import Soap
 from tests.support.fake_gpu import Watch, fake_gpu
@@ -32,15 +32,15 @@ def failures(monkeypatch):
 
     monkeypatch.setattr(torch, "ones", kernel)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(gpus, "_may_have_one", lambda: True)
+    monkeypatch.setattr(devices, "_may_have_one", lambda: True)
     for name in ("own_gpu", "runs_kernels"):
-        monkeypatch.setattr(gpus, name, cache(getattr(gpus, name).__wrapped__))
+        monkeypatch.setattr(devices, name, cache(getattr(devices, name).__wrapped__))
     return messages
 
 
 def test_a_gpu_that_torch_has_no_kernels_for_counts_as_none(failures):
     failures.append(NO_KERNELS)
-    assert (gpus.own_gpu(), resolve_device("auto")) == ("", "cpu")
+    assert (devices.own_gpu(), resolve_device("auto")) == ("", "cpu")
     gappy = hide(curve(40))
     with pytest.raises(InputError, match="none that it has kernels for"):
         Imputer(steps=2, device="cuda").fit(gappy)

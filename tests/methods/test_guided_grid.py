@@ -15,9 +15,8 @@ from filler_dist.layouts.grid.coarse import CoarseField
 from filler_dist.methods.base import Training
 from filler_dist.methods.guided.grid import model, scenes
 from filler_dist.methods.guided.grid import tiling as tilings
-from filler_dist.methods.guided.grid.batches import TileSampler
+from filler_dist.methods.guided.grid.batches import TileSample, TileSampler
 from filler_dist.methods.guided.grid.predictor import GridPredictor
-from filler_dist.methods.guided.grid.sample import TileSample
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.nn import hardware
 from filler_dist.methods.tiles import Moments, Window
@@ -63,7 +62,7 @@ def part_of(window, top, left, height, width):
         values=box.of(window.values),
         cells=Moments(*map(box.of, vars(window.cells).values())),
         coarse_mean=box.of(window.coarse_mean, 8),
-        backdrop=box.of(window.backdrop, 8),
+        coarse_anomaly=box.of(window.coarse_anomaly, 8),
     )
 
 

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist import Imputer
-from filler_dist.blocks.chunks import ChunkGrid
+from filler_dist.blocks.plan import ChunkGrid
 from filler_dist.errors import JobError
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Field, Holdout, Loading, Method, Schema, Training

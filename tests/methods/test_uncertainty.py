@@ -13,7 +13,7 @@ from filler_dist.methods.validation import drift
 from filler_dist.methods.validation.calibration import calibrate
 from filler_dist.methods.validation.holdout import hold_out
 from filler_dist.methods.validation.scoring import score
-from filler_dist.results.fits import FitReport
+from filler_dist.results.views import FitReport
 from filler_dist.stats.sampling import Sample
 from filler_dist.stats.statistics import Statistics
 from tests.support.helpers import hide, rmse

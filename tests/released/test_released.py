@@ -130,8 +130,7 @@ def test_all_that_holds_in_a_release_with_another_option(tmp_path):
             '"dummy": ("old", "new"),',
         ),
         ("settings.py", "    seed: int = 0", f"; {option}"),
-        ("api/imputer.py", "        standardize: bool = False,", 'dummy: str = "new",'),
-        ("api/imputer.py", "        self.method = method", "; self.dummy = dummy"),
+        ("api/imputer.py", "    standardize: bool = False", '; dummy: str = "new"'),
     ]:
         source = (path := tmp_path / "filler_dist" / name).read_text()
         assert source.count(anchor) == 1

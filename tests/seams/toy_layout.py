@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.passes import Ready
+from filler_dist.blocks.passes import Block, Ready
 from filler_dist.layouts.base import Estimated
 from filler_dist.layouts.rows import RowImputer, RowLayout
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import InputError, JobError, status
-from filler_dist.checkpoint.fingerprint import Fingerprint
+from filler_dist.checkpoint.identity import Fingerprint
 from filler_dist.errors import StorageError
 from filler_dist.storage import retry
 from filler_dist.storage.paths import PathResolver, parse_storage_options

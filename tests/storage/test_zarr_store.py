@@ -20,13 +20,13 @@ PIPELINES = [
 @pytest.mark.parametrize("pipeline", PIPELINES)
 def test_every_write_goes_through_the_lease(tmp_path, out, pipeline, shards):
     (lease := Lease(tmp_path / "lease")).folder.mkdir()
-    lease.place.touch()
+    lease.path.touch()
     with zarr.config.set({"codec_pipeline.path": f"{codec_pipeline.__name__}.{pipeline}"}):
         store = PathStore(out, writable=True, lease=lease)
         array = zarr.create_array(store, shape=(6, 4), dtype="f8", chunks=(2, 2), shards=shards)
         array[:3], array[3:] = VALUES[:3], VALUES[3:]
         np.testing.assert_array_equal(zarr.open_array(PathStore(out), mode="r")[1:], VALUES[1:])
-        lease.place.unlink()
+        lease.path.unlink()
         objects.remove_tree(lease.folder)
         with pytest.raises(JobError, match="lease"):
             array[:] = -1

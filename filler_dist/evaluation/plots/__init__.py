@@ -6,9 +6,8 @@ that pyplot knows nothing of. Given an evaluation, they show its first group.
 
 from filler_dist.evaluation.plots.curves import downstream, error_by_rate
 from filler_dist.evaluation.plots.gaps import gap_map
-from filler_dist.evaluation.plots.grids import maps, real_maps
-from filler_dist.evaluation.plots.images import pictures, real_pictures
 from filler_dist.evaluation.plots.latent import latent_map
+from filler_dist.evaluation.plots.pictures import maps, pictures, real_maps, real_pictures
 from filler_dist.evaluation.plots.values import distributions
 
 __all__ = [

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from filler_dist.errors import InputError
-from filler_dist.evaluation import phrases
+from filler_dist.evaluation import summary
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
 from filler_dist.evaluation.results import GroupResult, Score
@@ -17,8 +17,8 @@ HEADLINE_SCORES = {"accuracy": "accuracy", "ami": "AMI"}  # of a classifier; of 
 
 def error_by_rate(result: Result, score: str = "error") -> Figure:
     """A panel for each pattern. Other scores: rmse, mae, accuracy, psnr, ssim or coverage."""
-    group, titles = canvas.group_of(result), {"error": "error"} | phrases.SCORES
-    if score not in titles or not phrases.has_score(group.lead, score):
+    group, titles = canvas.group_of(result), {"error": "error"} | summary.SCORES
+    if score not in titles or not summary.has_score(group.lead, score):
         raise InputError(f"This evaluation has no score {score!r}.")
     figure, (row,) = _panels(group, rows=1, height=3)
     lines = _draw(row, group, lambda marks: getattr(marks, score))
@@ -68,7 +68,7 @@ def _draw(row: list[Axes], group: GroupResult, pick: Callable[[Score], float]) -
             values = [pick(trial.scores[name]) for trial in trials]
             (lines[name],) = axes.plot(rates, values, "o-", color=colour, ms=4, label=name)
         ticks = rates[:: -(-len(rates) // 4)]
-        axes.set_xticks(ticks, map(phrases.percent, ticks))
+        axes.set_xticks(ticks, map(summary.percent, ticks))
         axes.set(title="the data's own" if pattern == "own" else pattern, xlabel="cells hidden")
         axes.margins(0.1)
         axes.grid(axis="y", color=canvas.STAYS)

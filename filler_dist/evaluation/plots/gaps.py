@@ -8,8 +8,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from filler_dist.evaluation import phrases
-from filler_dist.evaluation.plots import canvas, grids
+from filler_dist.evaluation import summary
+from filler_dist.evaluation.plots import canvas, pictures
 from filler_dist.evaluation.plots.canvas import Result
 from filler_dist.evaluation.sample import EvaluationSample
 
@@ -37,14 +37,14 @@ def _by_pixel(sample: EvaluationSample) -> tuple[Figure, Axes]:
         shares = _share(sample.to_fill[rows].sum(axis=0), sample.may_hide[rows].sum(axis=0))
         image = sample.picture(part, rows[0], shares)[..., 0]
         maps.append((part.variable.name, sample.chart_at(part, rows[0]), image))
-    aspect, across = grids.aspect_of(maps[0][1]), min(ACROSS, len(maps) + 1)
+    aspect, across = pictures.aspect_of(maps[0][1]), min(ACROSS, len(maps) + 1)
     down, height = len(maps) // across + 1, min(MAP_HEIGHT, aspect * (canvas.WIDTH / across - 0.7))
     figure, grid = canvas.panels(down, across, down * (max(height, 1) + 0.5) + 0.25)
 
     top = max(np.nan_to_num(image).max() for *_, image in maps) or 1
     palette = SHARES.with_extremes(bad=canvas.LAND)
     for axes, (name, chart, image) in zip(grid.flat, maps, strict=False):
-        shown = grids.show(axes, chart, image, cmap=palette, vmin=0, vmax=top)
+        shown = pictures.show(axes, chart, image, cmap=palette, vmin=0, vmax=top)
         axes.set_title(canvas.short(name), size="medium")
     figure.colorbar(shown, ax=grid[:, 0], location="left", format=_percent(), label="gaps")
 
@@ -96,7 +96,7 @@ def _binned(sample: EvaluationSample, columns: np.ndarray, columns_shown: int) -
 
 
 def _percent() -> FuncFormatter:
-    return FuncFormatter(lambda share, _: phrases.percent(share))
+    return FuncFormatter(lambda share, _: summary.percent(share))
 
 
 def _ticks(length: int, count: int) -> np.ndarray:
@@ -104,4 +104,4 @@ def _ticks(length: int, count: int) -> np.ndarray:
 
 
 def _with_share(name: str, share: float) -> str:
-    return canvas.short(name) + (f" ({phrases.percent(share)})" if share > 0 else "")
+    return canvas.short(name) + (f" ({summary.percent(share)})" if share > 0 else "")

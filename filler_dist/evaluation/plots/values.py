@@ -11,7 +11,7 @@ from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
 from filler_dist.evaluation.results import BASELINE
-from filler_dist.evaluation.scorecard import columns_of
+from filler_dist.evaluation.scores import columns_of
 
 MOST_PANELS, ACROSS = 12, 4
 BINS, MOST_LEVELS = 30, 8

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from filler_dist.io.crosscheck import Discrepancies, Terms, numbers_in, off_the_line
 from filler_dist.io.crosscheck.tables import FOLDER, ORIGIN, TEXT, TablePart, unpadded
-from filler_dist.io.crosscheck.terms import Discrepancies, Terms, numbers_in, off_the_line
 
 GAP_SPELLINGS = ("na", "n/a", "nan", "null", "?", "#n/a", "<na>")
 NUMBER = r"^-?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|(?i:inf|infinity))$"

@@ -18,9 +18,8 @@ import pyarrow.parquet as pq
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from filler_dist.io.crosscheck.array_cells import decode
-from filler_dist.io.crosscheck.arrays import ArrayPiece
-from filler_dist.io.crosscheck.terms import Terms
+from filler_dist.io.crosscheck import Terms
+from filler_dist.io.crosscheck.arrays import ArrayPiece, decode
 from filler_dist.io.tables import int96
 from filler_dist.storage.paths import AnyPath
 

@@ -15,12 +15,12 @@ from uuid import uuid4
 import netCDF4
 import numpy as np
 
-from filler_dist.blocks.chunks import ChunkGrid, grow
+from filler_dist.blocks.plan import ChunkGrid, grow
 from filler_dist.encoding.numeric import cast_marker
 from filler_dist.errors import InputError, JobError, StorageError
 from filler_dist.io.attributes import as_json
 from filler_dist.io.netcdf import user_types
-from filler_dist.io.zarr.metadata import enum_attrs
+from filler_dist.io.zarr.writer import enum_attrs
 from filler_dist.methods.base import Progress
 from filler_dist.source import Source, Variable
 

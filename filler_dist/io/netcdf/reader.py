@@ -10,7 +10,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 
-from filler_dist.blocks.chunks import Index
+from filler_dist.blocks.plan import Index
 from filler_dist.encoding.conventions import assign_roles, resolve
 from filler_dist.encoding.numeric import (
     VALID_RANGE,
@@ -23,7 +23,7 @@ from filler_dist.errors import InputError, listing
 from filler_dist.io.netcdf.classic import check_length
 from filler_dist.io.netcdf.handles import UnreadableType, open_groups
 from filler_dist.io.netcdf.user_types import Carried, carried_dtype, types_of
-from filler_dist.io.zarr.format import template
+from filler_dist.io.zarr.reader import template
 from filler_dist.outputs.values import STORAGE_ATTRIBUTES
 from filler_dist.source import Source, UserType, Variable
 

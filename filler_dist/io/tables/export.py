@@ -15,8 +15,7 @@ import pyarrow.parquet as pq
 
 from filler_dist.encoding.categorical import null_of
 from filler_dist.io.base import Export
-from filler_dist.io.tables.arrow_types import as_text, is_opaque, is_string
-from filler_dist.io.tables.parquet import BATCH_CELLS, ParquetTable
+from filler_dist.io.tables.parquet import BATCH_CELLS, ParquetTable, as_text, is_opaque, is_string
 from filler_dist.methods.base import Progress
 from filler_dist.outputs.extras import Discarded, Imputed
 from filler_dist.source import Variable

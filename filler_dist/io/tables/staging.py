@@ -14,8 +14,7 @@ from filler_dist.encoding.categorical import null_of
 from filler_dist.encoding.roles import INDEX, Profile, table_variables
 from filler_dist.errors import InputError
 from filler_dist.io.base import Opening, TextOptions, Verbatim
-from filler_dist.io.tables.delimited import TextTable
-from filler_dist.io.tables.spellings import GAP_SPELLINGS
+from filler_dist.io.tables.delimited import GAP_SPELLINGS, TextTable
 from filler_dist.settings import Settings
 from filler_dist.source import CATEGORY, Source, Variable
 from filler_dist.storage.zarr_store import PathStore

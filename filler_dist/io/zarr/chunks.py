@@ -13,7 +13,7 @@ import numpy as np
 import zarr
 from zarr.codecs import ShardingCodec
 
-from filler_dist.blocks.chunks import ChunkGrid, Index, Shape
+from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, JobError, StorageError
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
@@ -151,13 +151,13 @@ def _copy_raw(source: zarr.Array, target: zarr.Array, numbers: Shape, unit: Inde
     assert isinstance(source.store, PathStore)
     assert isinstance(target.store, PathStore)
     old, new = (array.metadata.encode_chunk_key(numbers) for array in (source, target))
-    if (data := objects.read(source.store.place / source.path / old)) is None:
+    if (data := objects.read(source.store.path / source.path / old)) is None:
         return False
     if source.shards:  # the last may have room for chunks beyond the array's end
         inside = ChunkGrid(tuple(span.stop - span.start for span in unit), source.chunks).counts
         if not ShardIndex.of(source).stored(data)[tuple(map(slice, inside))].all():
             return False
-    target.store.write(target.store.place / target.path / new, data)
+    target.store.write(target.store.path / target.path / new, data)
     return True
 
 
@@ -193,7 +193,7 @@ def _damaged(array: Any, index: Index) -> Iterator[tuple[Index, str, Exception]]
             array[own]
         except Exception as cause:
             key = array.metadata.encode_chunk_key(numbers)
-            yield own, str(array.store.place / array.path / key), cause
+            yield own, str(array.store.path / array.path / key), cause
 
 
 def _cells(name: str, index: Index) -> str:

@@ -1,27 +1,33 @@
-"""Opening a Zarr store as a source. Values are read raw: `encoding` does all the decoding."""
+"""Zarr stores as sources. Values are read raw: `encoding` does all the decoding."""
 
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import zarr
 from zarr.errors import GroupNotFoundError, ZarrUserWarning
 from zarr.storage import ZipStore
 
-from filler_dist.blocks.chunks import Shape
+from filler_dist.blocks.plan import ChunkGrid, Shape, grow
+from filler_dist.display.progress import Reporter
 from filler_dist.encoding.conventions import assign_roles
 from filler_dist.errors import InputError
 from filler_dist.io.attributes import from_json
+from filler_dist.io.base import Format, Opening
+from filler_dist.outputs.base import OutputVar
 from filler_dist.source import UNNAMED, Source, Variable
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import ROOT_FILES, PathStore, can_list
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
 CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")  # in either format, with either separator
+CHUNK_CELLS = 2**19
 
 
 @contextmanager
@@ -110,3 +116,50 @@ def _describe(name: str, array: zarr.Array, lengths: dict[str, int]) -> Variable
 def storage_unit(array: zarr.Array) -> Shape:
     """The smallest piece that can be written alone. Two writers in one shard would lose cells."""
     return array.shards or array.chunks
+
+
+class Zarr(Format):
+    name = "Zarr"
+
+    def open(self, files: list[Any], opening: Opening) -> Source:
+        return open_store(files[0])
+
+    def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
+        for name, variable in source.variables.items():
+            if variable.user_type and not variable.user_type.fits_zarr:
+                raise InputError(
+                    f"Zarr cannot hold {name}, which has the {variable.user_type.kind} type "
+                    f"{variable.user_type.name}. End the output in .nc."
+                )
+
+
+def template(variable: Variable, unit: Sequence[int] | None = None) -> zarr.Array:
+    """The empty Zarr array that would hold a variable, in chunks made of its file's own `unit`."""
+    chunks = grow(variable.shape, unit or (1,) * len(variable.shape), CHUNK_CELLS)
+    with quiet_zarr():
+        return zarr.create_array({}, shape=variable.shape, dtype=variable.dtype, chunks=chunks)
+
+
+def with_templates(source: Source) -> Source:
+    """With one for each array that is not Zarr, unless its format has chosen one."""
+    lacking = (x for x in source.variables if not isinstance(source.template(x), zarr.Array))
+    added = {name: template(source.variables[name]) for name in lacking}
+    return replace(source, templates=source.templates | added)
+
+
+def stage_arrays(source: Source, folder: AnyPath, reporter: Reporter) -> Source:
+    """Copy a file that only the client has into Zarr arrays that the workers can read."""
+    templates = {name: source.template(name) for name in source.variables}
+    total, done, arrays = sum(variable.size for variable in source.variables.values()), 0, {}
+    with reporter.stage("Stage", "cells") as advance, quiet_zarr():
+        for number, (name, like) in enumerate(templates.items()):
+            arrays[name] = zarr.create_array(
+                PathStore(folder / str(number), writable=True),
+                shape=like.shape,
+                chunks=like.chunks,
+                dtype=like.metadata.dtype,
+            )
+            for index in ChunkGrid(like.shape, like.chunks):
+                arrays[name][index] = values = np.asarray(source.arrays[name][index])
+                advance(done := done + values.size, total)
+    return replace(source, arrays=arrays, templates=templates, sentinels=())

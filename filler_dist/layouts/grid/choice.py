@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from filler_dist.encoding.axes import Axes
 from filler_dist.encoding.columns import other_columns
+from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.masks import find_masks, fitting_mask
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.grid.cube import Cube

@@ -9,10 +9,9 @@ import numpy as np
 
 from filler_dist.blocks.records import Fields
 from filler_dist.errors import InputError, listing
-from filler_dist.layouts.base import Layout
+from filler_dist.layouts.base import Layout, Rows
 from filler_dist.layouts.grid.coarse import CoarseField, patch_side
 from filler_dist.layouts.grid.cube import NO_HALO, Cube, GridBlock
-from filler_dist.layouts.parts import Rows
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.screening import Screening
 from filler_dist.methods.tiles import Halo, Moments, Tiling

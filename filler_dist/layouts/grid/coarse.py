@@ -90,10 +90,7 @@ def _bridge(planes: np.ndarray, known: np.ndarray, times: np.ndarray) -> None:
         return
     order = np.flatnonzero(known)[times[known].argsort()]
     place = np.interp(times[~known], times[order], np.arange(len(order)))
-    before, after = (
-        planes[order[np.floor(place).astype(int)]],
-        planes[order[np.ceil(place).astype(int)]],
-    )
+    before, after = (planes[order[end(place).astype(int)]] for end in (np.floor, np.ceil))
     planes[~known] = before + (place % 1)[:, None, None] * (after - before)
 
 

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.layouts.base import BlockImputer, Estimated, Layout
+from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats
 from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.layouts.grid.windows import Windows, layer_moments
-from filler_dist.layouts.parts import Part, Rows
 from filler_dist.methods.base import Loading
 from filler_dist.methods.tiles import Moments, TilePredictor, for_tiles
 from filler_dist.model.fit import Fit
@@ -58,11 +57,9 @@ class GridImputer(BlockImputer):
     @cached_property
     def fit(self) -> Fit:
         """With this input's statistics, but for angles: only their components were counted."""
-        fit = self.fitted.fit
+        fit, scanned = self.fitted.fit, self.context.statistics
         is_angle = np.isin(np.arange(self.layout.width), fit.angles.columns)
-        pairs = zip(
-            vars(fit.statistics).values(), vars(self.context.statistics).values(), strict=True
-        )
+        pairs = zip(vars(fit.statistics).values(), vars(scanned).values(), strict=True)
         known = Statistics(*(np.where(is_angle, old, new[: len(old)]) for old, new in pairs))
         return replace(fit, statistics=known)
 
@@ -88,9 +85,8 @@ class GridImputer(BlockImputer):
         block, windows, with_std = self.block, self.context.windows, self.layout.uncertainty
         if windows is None or not todo.any():
             means = np.where(self._cells.count > 0, self._cells.mean, self._layers.mean)
-            return Estimated(
-                block.as_rows(means), block.as_rows(self._cells.std) if with_std else None
-            )
+            std = block.as_rows(self._cells.std) if with_std else None
+            return Estimated(block.as_rows(means), std)
 
         predictor, halo = self.fitted.predictor(_load), windows.tiling.halo.cells
         y, x = (slice(span.start - halo, span.stop - halo) for span in block.inside[1:])

@@ -8,22 +8,28 @@ from typing import Any, Self
 import numpy as np
 from dask.utils import format_bytes
 
-from filler_dist.blocks.block import Block
-from filler_dist.blocks.chunks import ChunkGrid, Shape
-from filler_dist.blocks.passes import ArraySpec, Blocks, Fold, Later, Pass, Ready, Work, Written
-from filler_dist.blocks.plan import Budget, Plan
+from filler_dist.blocks.passes import (
+    ArraySpec,
+    Block,
+    Blocks,
+    Fold,
+    Later,
+    Pass,
+    Ready,
+    Work,
+    Written,
+)
+from filler_dist.blocks.plan import Budget, ChunkGrid, Plan, Shape
 from filler_dist.encoding.directions import Component, Directions
-from filler_dist.errors import InputError, listing
+from filler_dist.errors import InputError
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import Choice, Layout, MakeImputer, PlannedGroup
+from filler_dist.layouts.base import Choice, Layout, MakeImputer, Part, PlannedGroup
 from filler_dist.layouts.grid import choice, windows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, PartialStats
-from filler_dist.layouts.grid.cube import Cube, GridBlock
+from filler_dist.layouts.grid.cube import Cube, GridBlock, deepened, depth, plan_cube
 from filler_dist.layouts.grid.imputer import GridContext
-from filler_dist.layouts.grid.plan import deepened, depth, plan_cube
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
-from filler_dist.layouts.parts import Part
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import circular
 from filler_dist.methods.base import Training
@@ -60,11 +66,6 @@ class GridLayout(Layout):
         return Choice(variables, partial(cls, cube=cube))
 
     @classmethod
-    def outline(cls, fit: Fit) -> tuple[str, str]:
-        names = listing(columns.name for columns in fit.columns)
-        return "Tiles", f"of {names} over {listing(fit.sample_dims[-2:])}"
-
-    @classmethod
     def tile_side(cls, fit: Fit) -> int | None:
         return tiling.tile if (tiling := _tiling_of(fit)) else None
 
@@ -76,10 +77,6 @@ class GridLayout(Layout):
             "wraps": self.cube.period is not None,
             "reason": self.cube.reason,
         }
-
-    @property
-    def uses_scratch(self) -> bool:
-        return True
 
     @property
     def record_count(self) -> int:
@@ -105,21 +102,19 @@ class GridLayout(Layout):
         """In bytes."""
         most, chosen = room(TILED_WIDTH), settings.sample_size
         if most < (chosen or 1):
-            fix = (
-                f"Lower --sample-size to {format_bytes(int(most))}, or raise"
-                if most >= 1
-                else "Raise"
-            )
+            lower = f"Lower --sample-size to {format_bytes(int(most))}, or raise"
+            fix = lower if most >= 1 else "Raise"
             raise InputError(f"A worker has too little memory for this fit. {fix} --memory-limit.")
         return chosen or int(min(windows.SAMPLE_BYTES, most))
 
     def scan(self, group: PlannedGroup, sample_size: int) -> Later[ColumnStats]:
-        if group.run.remembers and not self.cube.has_halo:  # a fill with means needs this very pass
+        if (
+            group.executor.remembers and not self.cube.has_halo
+        ):  # a fill with means needs this very pass
             return self._climatology(group, None, Angles())[1]
         climatology = Climatology(self, self.cube, None)
-        return group.run.reduce(
-            self._pass("survey", group.number, group, climatology, climatology.stats)
-        )
+        task = self._pass("survey", group.number, group, climatology, climatology.stats)
+        return group.executor.reduce(task)
 
     def sample(
         self, group: PlannedGroup, scan: Later[ColumnStats], fit: Fit, size: int
@@ -128,7 +123,7 @@ class GridLayout(Layout):
         climatology, later, blocks = self._climatology(group, tiling, fit.angles)
         cutter = Windows.of(climatology, stats := later.result(), for_training=True)
         regions = windows.choose_regions(cutter, stats, size, group.settings.seed)
-        return group.run.sample(blocks, cutter.cut, regions)
+        return group.executor.sample(blocks, cutter.cut, regions)
 
     def train(
         self, fit: Fit, settings: Settings, sample: list[list[Window]], training: Training
@@ -148,38 +143,37 @@ class GridLayout(Layout):
         self, group: PlannedGroup, tiling: Tiling | None, angles: Angles
     ) -> tuple[Climatology, Later[Any], Blocks]:
         """Store each cell's statistics. The blocks read them with the input, and a fill's halo."""
-        climatology, run = Climatology(self._expanded(angles), self.cube, tiling), group.run
+        climatology, executor = (
+            Climatology(self._expanded(angles), self.cube, tiling),
+            group.executor,
+        )
         label = f"{group.number}-angles" if angles else group.number
         cells, places = climatology.variable, deepened(self.cube, group.plan)
         final = first = ArraySpec(CELLS, cells, CELLS, self._chunks(cells, group.plan))
-        span = depth(self.cube, deepened(self.cube, group.plan, run.span_cells))
+        span = depth(self.cube, deepened(self.cube, group.plan, executor.span_cells))
         if (spans := -(-len(self.cube.times) // span)) > 1:
             by_span = replace(cells, dims=(SPAN, *cells.dims), shape=(spans, *cells.shape))
             first = ArraySpec(CELLS, by_span, CELLS, (1, *self._chunks(cells, group.plan)))
         finish = partial(_store, climatology, span if spans > 1 else 0)
-        scratch = run.scratch(f"cells-{label}" + "-spans" * (spans > 1))
+        scratch = executor.scratch(f"cells-{label}" + "-spans" * (spans > 1))
         task = self._pass("statistics", label, group, climatology, finish)
-        stored, stats = run.write(task, [first], scratch)
+        stored, stats = executor.write(task, [first], scratch)
         if spans > 1:
             grid = ChunkGrid((spans, *places.grid.shape), (spans, *places.grid.chunks))
             plan = replace(places, dims=(SPAN, *places.dims), grid=grid)
             fold = Fold(SPAN, 1, partial(_store_merged, climatology))
-            parts = Blocks(
-                plan, [first.variable], stored, partial(Block.at, {SPAN: spans} | self.sizes)
-            )
+            sizes = {SPAN: spans} | self.sizes
+            parts = Blocks(plan, [first.variable], stored, partial(Block.at, sizes))
             task = Pass("merge", label, parts, Ready(partial(_read_span, climatology)), fold)
-            stored, _ = run.write(task, [final], run.scratch(f"cells-{label}"))
+            stored, _ = executor.write(task, [final], executor.scratch(f"cells-{label}"))
         at = partial(self.cube.block, halo=climatology.halo)
-        return (
-            climatology,
-            stats,
-            Blocks(group.plan, climatology.inputs, group.blocks.arrays | stored, at),
-        )
+        arrays = group.blocks.arrays | stored
+        return climatology, stats, Blocks(group.plan, climatology.inputs, arrays, at)
 
     def _pass(
         self, kind: str, label: object, group: PlannedGroup, climatology: Climatology, finish: Work
     ) -> Pass:
-        spans = deepened(self.cube, group.plan, group.run.span_cells)
+        spans = deepened(self.cube, group.plan, group.executor.span_cells)
         fold = Fold(self.cube.step_dim, depth(self.cube, group.plan), finish)
         blocks = replace(group.blocks, plan=spans, at=climatology.block)
         return Pass(kind, label, blocks, Ready(climatology.count), fold)
@@ -224,9 +218,8 @@ def _store(climatology: Climatology, span: int, block: GridBlock, total: Partial
     if not span:
         return Written({CELLS: stored}, stats)
     number = block.axes[0].start // span
-    return Written(
-        {CELLS: stored[None]}, stats, region=block.region | {SPAN: slice(number, number + 1)}
-    )
+    region = block.region | {SPAN: slice(number, number + 1)}
+    return Written({CELLS: stored[None]}, stats, region=region)
 
 
 def _read_span(climatology: Climatology, block: Block, gathered: Values) -> Statistics:

@@ -10,8 +10,7 @@ from filler_dist.blocks.records import Fields
 from filler_dist.encoding.numeric import NumericEncoding, doubted_range
 from filler_dist.encoding.ranges import UNLIMITED
 from filler_dist.errors import InputError, listing
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.parts import Rows
+from filler_dist.layouts.base import Layout, Rows
 from filler_dist.layouts.screening import markers, versions
 from filler_dist.layouts.screening.markers import Counts
 from filler_dist.stats.kernels import column_range
@@ -123,7 +122,5 @@ def _doubted_ranges(layout: Layout, counts: Counts) -> Iterator[str]:
     for part in layout.parts:
         accepted, rejected = (counts[what, part.span.start] for what in (ACCEPTED, REJECTED))
         if rejected > accepted and rejected >= FEWEST_REJECTED:
-            share = rejected / (rejected + accepted)
-            yield doubted_range(
-                part.variable.name, f"rejects {share:.0%} of its values"
-            ).for_command
+            why = f"rejects {rejected / (rejected + accepted):.0%} of its values"
+            yield doubted_range(part.variable.name, why).for_command

@@ -8,9 +8,8 @@ from shlex import quote
 
 import numpy as np
 
-from filler_dist.encoding.axes import may_hold_versions
-from filler_dist.layouts.base import Layout
-from filler_dist.layouts.parts import Part, Rows
+from filler_dist.encoding.conventions import may_hold_versions
+from filler_dist.layouts.base import Layout, Part, Rows
 from filler_dist.layouts.screening.markers import Counts
 
 FEWEST_STEPS = 4
@@ -23,11 +22,8 @@ def suspected_dims(layout: Layout, part: Part) -> list[str]:
         return []
     sizes, dims = part.variable.sizes, layout.layer_dims(part)
     left_alone = part.sample_dims if layout.keeps_empty_rows else ()
-    return [
-        dim
-        for dim in dims
-        if dim in sizes and dim not in left_alone and may_hold_versions(dim, sizes)
-    ]
+    open_dims = (dim for dim in dims if dim in sizes and dim not in left_alone)
+    return [dim for dim in open_dims if may_hold_versions(dim, sizes)]
 
 
 def count_turns(layout: Layout, rows: Rows) -> Counts:

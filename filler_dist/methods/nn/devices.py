@@ -1,16 +1,114 @@
-"""The device and the threads that a process gives to torch."""
+"""The GPUs and threads that a process has for torch. Only one that uses a GPU imports torch."""
 
+import ctypes
+import os
+import runpy
+import subprocess
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from filler_dist.errors import InputError
-from filler_dist.methods.nn import gpus
 
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+# A process that has started CUDA cannot fork or choose other GPUs, so another does the counting.
+COUNT = """
+import ctypes, sys
+driver, count = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
+print(0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value)
+"""
+DRIVER_SECONDS = 120
+NO_KERNELS = ("no kernel image", "invalid device function")  # CUDA's words, for another GPU's build
 MOST_AT_ONCE = 8  # blocks, each with its working memory
 _sharing = threading.Lock()
+
+
+def visible_gpus() -> list[str]:
+    """For each GPU that torch could use here, the value of CUDA_VISIBLE_DEVICES that picks it."""
+    listed = os.environ.get(VISIBLE)
+    count = _count(listed)
+    if listed is None:
+        return list(map(str, range(count)))
+    names = [name.strip() for name in listed.split(",")]
+    if count and names[0].startswith("MIG-"):  # one process is not shown all of these
+        return [name for name in names if name.startswith("MIG-")]
+    return names[:count]  # CUDA stops at the first name that is not a GPU's
+
+
+@cache
+def own_gpu() -> str:
+    """The GPU that this process would compute on, as "NAME (GPU-1a2b3c4d)". Empty without one."""
+    if not (_may_have_one() and runs_kernels()):
+        return ""
+    import torch
+
+    found = torch.cuda.get_device_properties(0)
+    # Its number would not do: SLURM, Kubernetes and dask-cuda make every worker's the first.
+    return f"{found.name} (GPU-{str(found.uuid)[:8]})"
+
+
+@cache
+def runs_kernels() -> bool:
+    """Whether torch computes on a GPU here. It calls one available that it has no kernels for.
+
+    Any other failure may pass, like a GPU that is busy or full, so it is raised and not kept.
+    """
+    import torch
+
+    if not torch.cuda.is_available():
+        return False
+    try:
+        torch.ones(1, device="cuda").item()
+    except RuntimeError as error:
+        if any(words in str(error) for words in NO_KERNELS):
+            return False  # torch has warned of it, and named the GPUs that it was built for
+        raise
+    return True
+
+
+def device_label(choice: str) -> str:
+    """What a summary calls the device that this process uses under --device `choice`."""
+    return (choice != "cpu" and own_gpu()) or "cpu"
+
+
+def kind_of(label: str) -> str:
+    return label.partition(" (GPU-")[0]
+
+
+def count_kinds(labels: Iterable[str]) -> list[str]:
+    """Such as ["4 x NVIDIA H100", "cpu"]."""
+    kinds = Counter(map(kind_of, labels))
+    return [kind if kind == "cpu" else f"{count} x {kind}" for kind, count in kinds.items()]
+
+
+@cache
+def _count(listed: str | None) -> int:
+    if listed == "" or not _may_have_one():
+        return 0
+    command = [sys.executable, "-I", "-S", "-c", COUNT, DRIVER]
+    try:
+        return int(subprocess.run(command, capture_output=True, timeout=DRIVER_SECONDS).stdout)
+    except (subprocess.TimeoutExpired, ValueError):  # the driver hangs, or crashes
+        return 0
+
+
+def _may_have_one() -> bool:
+    """Whether there is a driver, and a torch that was built for it. Neither is started."""
+    try:
+        ctypes.CDLL(DRIVER)
+    except OSError:
+        return False
+    torch = find_spec("torch")
+    assert torch
+    return bool(runpy.run_path(str(Path(str(torch.origin)).with_name("version.py")))["cuda"])
 
 
 def resolve_device(choice: str) -> str:
@@ -18,7 +116,7 @@ def resolve_device(choice: str) -> str:
     if choice == "cpu":
         return "cpu"
     try:
-        if gpus.runs_kernels():
+        if runs_kernels():
             return "cuda"
     except RuntimeError as error:
         cause = str(error).partition("\n")[0]  # the rest is advice on debugging kernels

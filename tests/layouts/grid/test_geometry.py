@@ -157,12 +157,12 @@ def test_a_plan_gives_each_chunk_one_writer_within_the_budget(store, budget):
         assert step == length or step % chunk == 0
 
 
-def test_the_backdrop_spans_a_wide_cloud_and_a_long_outage():
+def test_the_coarse_field_spans_a_wide_cloud_and_a_long_outage():
     ground, season = np.add.outer(np.arange(6.0), np.arange(8.0)), np.arange(7.0) - 3
     counts = np.full((1, 7, 1, 6, 8), 100.0)
     counts[:, 2:5] = counts[:, 0, :, 2:4, 3:5] = 0
     sums = counts * (ground + season[:, None, None, None])
     edges = np.arange(0, 61, 10), np.arange(0, 81, 10)
-    backdrop = CoarseField.of(sums, counts, np.arange(7.0), np.ones(7, bool), edges, None)
-    found = sum(backdrop.at(0, np.arange(7), np.array([29.5]), np.array([39.5])))
+    coarse = CoarseField.of(sums, counts, np.arange(7.0), np.ones(7, bool), edges, None)
+    found = sum(coarse.at(0, np.arange(7), np.array([29.5]), np.array([39.5])))
     np.testing.assert_allclose(found.ravel(), 2.5 + 3.5 + season, atol=1.01)

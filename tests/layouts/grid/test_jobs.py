@@ -152,7 +152,7 @@ def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch, tune)
         assert np.isfinite(first.values).any()
         np.testing.assert_array_equal(first.values, second.values)
         np.testing.assert_allclose(first.cells.mean, second.cells.mean, atol=1e-3)
-        np.testing.assert_allclose(first.backdrop, second.backdrop, atol=1e-3)
+        np.testing.assert_allclose(first.coarse_anomaly, second.coarse_anomaly, atol=1e-3)
 
 
 def test_lazy_and_plain_cubes_get_the_same_fill(model):

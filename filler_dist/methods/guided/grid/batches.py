@@ -1,20 +1,157 @@
-"""Tiles with hidden cells: some held out for good to validate a fit, the rest to learn from."""
+"""Tiles with hidden cells: some held out for good to validate a fit, the rest to train on."""
 
 from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
-from filler_dist.methods.guided.grid.masks import TileMaskGenerator
 from filler_dist.methods.guided.grid.network import FLIPS
-from filler_dist.methods.guided.grid.sample import TilePosition, TileSample
-from filler_dist.methods.guided.grid.scenes import OFFSETS, Scene, cut, interior
+from filler_dist.methods.guided.grid.scenes import OFFSETS, Box, Scene, cut, interior
+from filler_dist.methods.guided.grid.tiling import STRIDE, VALUE, GuidedTiling
+from filler_dist.methods.tiles import Window
 
+OVERHANG = 16
+NOISE_SIDE = 256  # the side of the fields that clouds are cut from, which wrap around
+CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0)  # of the blur; the first is the default
+DEFAULT_COVER = -0.524  # three tenths of a standard normal lie below it
+TRIES = 8
+LEAST_HIDDEN = 0.1  # of a tile
 TILE_HALO = 8  # around a training tile, for the interpolations alone
 HOLDOUT_SIDE, HOLDOUT_HALO = 64, 24  # of a tile with held-out cells
 HOLDOUT_CELLS = 2**19  # in all such tiles
 MOST_HOLDOUT = 0.25  # of the sample's observed cells
 OUTAGES = 0.04, 0.6  # the least and the greatest share of training tiles that hide a whole step
+
+
+class TilePosition(NamedTuple):
+    window: int
+    step: int
+    box: Box
+
+
+class TileSample:
+    """Only the counted steps of the windows' interiors are learned from."""
+
+    def __init__(self, windows: list[Window], tiling: GuidedTiling) -> None:
+        self.windows, self.tiling = windows, tiling
+        self.variables = windows[0].values.shape[1]
+        halo, boxes = tiling.halo.steps, [interior(window, tiling) for window in windows]
+        self.steps = [
+            TilePosition(number, step, boxes[number])
+            for number, window in enumerate(windows)
+            for step in range(halo, len(window.times) - halo)
+            if window.counted[step]
+        ]
+        # A training tile lies within every window, and is made of whole strides.
+        side = tiling.tile + -tiling.tile % STRIDE
+        self.size = min(side, *(x.height for x in boxes)), min(side, *(x.width for x in boxes))
+        # Running counts of the observed cells, by squares of a stride's side.
+        self._by_square = [_by_square(self.observed(step)).cumsum() for step in self.steps]
+        self._by_step = np.cumsum([0, *(counts[-1] for counts in self._by_square)])
+        self.cells = int(self._by_step[-1])
+
+    def observed(self, position: TilePosition) -> np.ndarray:
+        return ~np.isnan(position.box.of(self.windows[position.window].values[position.step]))
+
+    def ever_observed(self, position: TilePosition) -> np.ndarray:
+        return position.box.of(self.windows[position.window].cells.count[VALUE]) > 0
+
+    def has_neighbours(self, position: TilePosition) -> bool:
+        steps = position.step + np.array(OFFSETS[1:])
+        return not np.isnan(self.windows[position.window].times[steps]).all()
+
+    def draw(self, rng: np.random.Generator) -> TilePosition:
+        """A tile about an observed cell. It may overhang, so that a fit sees the cube's edges."""
+        cell = rng.integers(self.cells)
+        index = int(self._by_step.searchsorted(cell, "right")) - 1
+        square = int(self._by_square[index].searchsorted(cell - self._by_step[index], "right"))
+        window, step, box = self.steps[index]
+        centre = divmod(square, box.width // STRIDE)
+
+        def start(at: int, side: int, extent: int) -> int:
+            cells = (at - int(rng.integers(side // STRIDE))) * STRIDE
+            return min(max(cells, -OVERHANG), extent - side + OVERHANG)
+
+        top, left = map(start, centre, self.size, box[2:])
+        return TilePosition(window, step, Box(box.top + top, box.left + left, *self.size))
+
+    def cover(self, side: int) -> list[TilePosition]:
+        """Tiles of at most this side that hold every cell once."""
+        return [x._replace(box=part) for x in self.steps for part in x.box.split(side)]
+
+
+def _by_square(cells: np.ndarray) -> np.ndarray:
+    _, height, width = cells.shape
+    return cells.reshape(-1, height // STRIDE, STRIDE, width // STRIDE, STRIDE).sum(axis=(0, 2, 4))
+
+
+class TileMaskGenerator:
+    """Draws (v, h, w) masks."""
+
+    def __init__(self, sample: TileSample, rng: np.random.Generator) -> None:
+        self.sample, self.rng = sample, rng
+        noise = rng.standard_normal((NOISE_SIDE, NOISE_SIDE), np.float32)
+        fields = [ndimage.gaussian_filter(noise, size, mode="wrap") for size in CLOUD_SIZES]
+        self.fields = [field / field.std() for field in fields]
+
+        gaps = np.array([self._gaps(step).sum() for step in sample.steps])
+        is_lost = np.array([not sample.observed(step).any() for step in sample.steps], bool)
+        self.donors = [sample.steps[index] for index in np.flatnonzero((gaps > 0) & ~is_lost)]
+        self.outages = gaps[is_lost].sum() / max(gaps.sum(), 1)  # missing steps' share of the gaps
+
+    def like_real(self, height: int, width: int) -> np.ndarray:
+        """Real gaps, or default clouds where there are none."""
+        hidden = np.zeros((self.sample.variables, height, width), bool)
+        for _ in range(TRIES if self.donors else 0):
+            hidden |= self._borrow(self.donors[self.rng.integers(len(self.donors))], height, width)
+            if hidden.mean() > LEAST_HIDDEN:  # rare gaps are piled up, or little would be learned
+                break
+        return hidden if hidden.any() else self.clouds(height, width)
+
+    def varied(self, height: int, width: int) -> np.ndarray:
+        kind = self.rng.random()
+        if kind < 0.75:
+            return self.like_real(height, width)
+        if kind < 0.95:
+            size = int(self.rng.integers(len(CLOUD_SIZES)))
+            return self.clouds(height, width, size, self.rng.uniform(-0.9, 0.1))
+        shape = self.sample.variables, height, width
+        return self.rng.random(shape) < self.rng.uniform(0.05, 0.6)
+
+    def clouds(
+        self, height: int, width: int, size: int = 0, cover: float = DEFAULT_COVER
+    ) -> np.ndarray:
+        """The variables share them half of the time."""
+        variables = self.sample.variables
+        tops, lefts = self.rng.integers(NOISE_SIDE, size=(2, self.rng.choice([1, variables]), 1, 1))
+        rows, columns = tops + np.arange(height)[:, None], lefts + np.arange(width)
+        field = self.fields[size][rows % NOISE_SIDE, columns % NOISE_SIDE]
+        return np.broadcast_to(field < cover, (variables, height, width))
+
+    def everything(self, height: int, width: int) -> np.ndarray:
+        return np.ones((self.sample.variables, height, width), bool)
+
+    def half_of(self, gaps: np.ndarray) -> np.ndarray:
+        """Each gap stays whole, or goes."""
+        labels, count = ndimage.label(gaps.any(axis=0))
+        return gaps & (self.rng.random(count + 1) < 0.5)[labels]
+
+    def _borrow(self, donor: TilePosition, height: int, width: int) -> np.ndarray:
+        """Mirrored at random, so that a step can lend to itself, and at its ends if too small."""
+        box = donor.box
+        rows, columns = min(height, box.height), min(width, box.width)
+        top = box.top + int(self.rng.integers(box.height - rows + 1))
+        left = box.left + int(self.rng.integers(box.width - columns + 1))
+        gaps = self._gaps(donor._replace(box=Box(top, left, rows, columns)))
+        if (rows, columns) != (height, width):
+            above, before = self.rng.integers([height - rows + 1, width - columns + 1])
+            pads = (0, 0), (above, height - rows - above), (before, width - columns - before)
+            gaps = np.pad(gaps, pads, mode="symmetric")
+        return gaps[:, :: self.rng.choice([-1, 1]), :: self.rng.choice([-1, 1])]
+
+    def _gaps(self, position: TilePosition) -> np.ndarray:
+        return self.sample.ever_observed(position) & ~self.sample.observed(position)
 
 
 class TileHoldout(NamedTuple):

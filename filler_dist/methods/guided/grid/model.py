@@ -1,4 +1,4 @@
-"""From windows to weights."""
+"""From windows to weights, which are validated and calibrated on the holdout."""
 
 import itertools
 import math
@@ -9,18 +9,22 @@ import torch
 from torch import Tensor, nn
 
 from filler_dist.methods.base import Training, Weights
-from filler_dist.methods.guided.grid.batches import HOLDOUT_HALO, TILE_HALO, TileSampler
+from filler_dist.methods.guided.grid.batches import (
+    HOLDOUT_HALO,
+    TILE_HALO,
+    TileHoldout,
+    TileSample,
+    TileSampler,
+)
 from filler_dist.methods.guided.grid.features import by_scene, trim
 from filler_dist.methods.guided.grid.network import NARROWEST, TileArchitecture, TileNetwork
-from filler_dist.methods.guided.grid.sample import TileSample
-from filler_dist.methods.guided.grid.scenes import cut
-from filler_dist.methods.guided.grid.tiling import GuidedTiling
-from filler_dist.methods.guided.grid.validation import validate
+from filler_dist.methods.guided.grid.scenes import cut, mean_of_others, restore, units
+from filler_dist.methods.guided.grid.tiling import RAW, VALUE, GuidedTiling
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.training import TrainConfig, quantile_loss, train_loop
 from filler_dist.methods.tiles import Window
-from filler_dist.methods.validation.calibration import COVERAGE
-from filler_dist.methods.validation.scoring import Validation
+from filler_dist.methods.validation.calibration import COVERAGE, cross_calibrate
+from filler_dist.methods.validation.scoring import Validation, require_finite, unit_name
 from filler_dist.stats.statistics import Statistics
 
 CHANNELS = (24, 32, 48)  # wider networks were no more accurate, and fill more slowly
@@ -157,3 +161,56 @@ def _regress(changes: np.ndarray) -> np.ndarray:
     precision = axes / (powers.clip(0) + RIDGE) @ axes.T
     slopes = np.eye(len(std)) - precision / precision.diagonal()[:, None]
     return slopes * std[:, None] / std
+
+
+def validate(
+    network: TileNetwork, sampler: TileSampler, statistics: Statistics
+) -> tuple[np.ndarray, Validation | None]:
+    """Each variable's factor for the network's widths, and the validation if there is a holdout."""
+    count = sampler.sample.variables
+    if not sampler.holdout:
+        return np.ones(count), None
+    tiles = [_score_tile(network, sampler, tile, statistics) for tile in sampler.holdout]
+    variable, errors, mean_errors, widths = map(np.concatenate, zip(*tiles, strict=True))
+    require_finite(errors)
+    by_tile = np.array([tile.cells.sum() for tile in sampler.holdout])
+    factors, coverage = cross_calibrate(errors, widths, widths > 0, by_tile, variable, count)
+
+    std = np.where((statistics.std > 0) & (count > 1), statistics.std, 1.0)[variable]
+    return factors, Validation(
+        cells=len(errors),
+        error=_rms(errors / std),
+        mean_error=_rms(mean_errors / std),
+        unit=unit_name(count == 1),
+        columns={
+            number: (_rms(errors[own]), _rms(mean_errors[own]))
+            for number in range(count)
+            if (own := variable == number).any()
+        },
+        coverage=coverage,
+    )
+
+
+def _rms(errors: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(errors, dtype=np.float64))))
+
+
+@torch.no_grad()
+def _score_tile(
+    network: TileNetwork, sampler: TileSampler, holdout: TileHoldout, statistics: Statistics
+) -> tuple[np.ndarray, ...]:
+    """Each held-out cell's variable, error, mean's error and width, in the data's units."""
+    position, cells, _ = holdout
+    window, tiling = sampler.sample.windows[position.window], sampler.sample.tiling
+    outputs = network(network.features(sampler.holdout_tile(holdout)[0], (0, TILE_HALO)))
+    scaled = (trim(part, HOLDOUT_HALO - TILE_HALO)[:, 0].cpu().numpy() for part in outputs)
+    estimates, widths = restore(window, tiling, *scaled)
+    estimates = estimates.clip(statistics.minimum[:, None, None], statistics.maximum[:, None, None])
+
+    truth = position.box.of(window.values[position.step])
+    feature = RAW if any(tiling.asinh_scales) else VALUE
+    means, counts = mean_of_others(window, position.step, position.box, feature, truth)
+    overall = np.where(tiling.asinh_scales, statistics.mean, units(window)[0].ravel())
+    means = np.where(counts > 0, means, overall[:, None, None])
+    errors, mean_errors = (np.abs(guess - truth)[cells] for guess in (estimates, means))
+    return np.nonzero(cells)[0], errors, mean_errors, widths[cells]

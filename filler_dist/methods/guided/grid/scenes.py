@@ -102,7 +102,8 @@ def cut(
     values = tiling.compress(box.of(window.values)[steps])
     values -= origin
     values *= gain
-    mean, anomalies = box.of(window.coarse_mean, STRIDE), box.of(window.backdrop, STRIDE)[steps]
+    mean = box.of(window.coarse_mean, STRIDE)
+    anomalies = box.of(window.coarse_anomaly, STRIDE)[steps]
     lags = np.abs(window.times[steps] - window.times[step]).astype(np.float32)
     return Scene(
         values=values.swapaxes(0, 1),

@@ -1,9 +1,9 @@
-"""Telling what a job wrote into an output from what somebody has put there since."""
+"""What it takes to replace a store: telling our objects from others', and keeping its modes."""
 
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,17 @@ from filler_dist.errors import InputError, listing
 from filler_dist.io.zarr.reader import CHUNK_KEY
 from filler_dist.outputs import possible_names
 from filler_dist.storage import objects
+from filler_dist.storage.access import Access
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.zarr_store import JOB_FOLDER, METADATA_FILES
+from filler_dist.storage.zarr_store import JOB_FOLDER, METADATA_FILES, ROOT_FILES
 
 # What file browsers, Jupyter and network disks leave in any folder. Not all that is hidden: `.git`.
 LITTER = re.compile(
     r"\.DS_Store|\._.*|Thumbs\.db|[dD]esktop\.ini|\.directory|\.ipynb_checkpoints"
     r"|\.nfs[0-9a-f]+|\.fuse_hidden[0-9a-f]+"
 )
+# By array or group: the access of its folder, and that of its files.
+Permissions = dict[str, list[Access]]
 
 
 def variables_in(summary: dict[str, Any], options: dict[str, Any]) -> set[str]:
@@ -80,3 +83,41 @@ def _leaves(folder: AnyPath, prefix: str = "") -> Iterator[tuple[str, bool]]:
                 yield from _leaves(Path(entry.path), f"{prefix}{entry.name}/")
     if is_empty:
         yield prefix, False
+
+
+def note_modes(store: AnyPath, nodes: Iterable[str]) -> Permissions:
+    """Those of the top, and of each node that differs from its group."""
+    noted: Permissions = {}
+    if isinstance(store, Path):
+        for node in sorted({"", *nodes}):
+            if (own := _of(store / node)) and own != _nearest(noted, node):
+                noted[node] = own
+    return noted
+
+
+def restore_modes(store: AnyPath, noted: Permissions) -> None:
+    """A node that is new takes its group's."""
+    if not isinstance(store, Path) or "" not in noted:
+        return
+    for path, folders, files in os.walk(store):
+        node = Path(path).relative_to(store).as_posix().removeprefix(".")
+        of_folder, of_files = (Access(*access) for access in _nearest(noted, node))
+        if not node:
+            folders.remove(JOB_FOLDER)
+        elif Access.of(Path(path)) != of_folder:
+            of_folder.give(Path(path))
+        # The files of one folder were all made alike.
+        if files and Access.of(Path(path, files[0])) != of_files:
+            for name in files:
+                of_files.give(Path(path, name))
+
+
+def _of(node: Path) -> list[Access]:
+    folder, files = Access.of(node), [Access.of(node / name) for name in ROOT_FILES]
+    return [folder, *filter(None, files)][:2] if folder and any(files) else []
+
+
+def _nearest(noted: Permissions, node: str) -> list[Access]:
+    while node and node not in noted:
+        node = posixpath.dirname(node)
+    return noted.get(node, [])
