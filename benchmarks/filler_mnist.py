@@ -11,6 +11,7 @@ from benchmarks import datasets, peers
 from benchmarks.common import filler, parser, record, summary_of, timed
 from filler_dist import Imputer
 from filler_dist.evaluation.patterns import hide
+from filler_dist.methods.base import Loading
 
 COMPARED_ROWS = 2000  # for the slow searches
 
@@ -43,7 +44,7 @@ def searches(model: Path, truth: np.ndarray, rows: np.ndarray) -> None:
     """Each search's error, and the loss that it minimises."""
     fit, hidden = Imputer.load(model).model_.fits[0], np.isnan(rows)
     for name in ("paper", "atlas"):
-        predictor = fit.load("cpu", name)
+        predictor = fit.load(Loading("cpu", name))
         search, scaled = (
             predictor.search,
             torch.from_numpy((rows - predictor.low) / predictor.span).float(),

@@ -43,7 +43,7 @@ def linear_on_anomalies(cube: np.ndarray) -> np.ndarray:
 def dineof(cube: np.ndarray) -> np.ndarray:
     """Iterated truncated SVD (Beckers and Rixen 2003), adding one mode at a time.
 
-    The rank is the best on held-back cells, which are shaped like the gaps.
+    The rank is the best on validation cells, which are shaped like the gaps.
     """
     seen = ~np.isnan(cube).all(axis=0)
     matrix = cube[:, seen].astype(np.float64)

@@ -52,6 +52,7 @@ class Variable:
     blanks: tuple[str, ...] = ()  # how the table that it was staged from spells a gap
     default_fill: Any = None  # NetCDF's: what a cell holds that was never written
     user_type: UserType | None = None
+    is_integer: bool = False  # in its table's file, though nulls make it floats here
 
     @property
     def group(self) -> str:
@@ -135,11 +136,9 @@ class Source:
         return None
 
     def unknown(self, name: str, option: str) -> InputError:
-        kind = "column" if self.is_table else "variable"
-        return InputError(
-            f"{option} names {name!r}, but there is no such {kind}. "
-            f"Choose from: {listing(self.variables, most=40)}."
-        )
+        fault = f"there is no such {'column' if self.is_table else 'variable'}"
+        choices = listing(self.variables, most=40)
+        return InputError(f"{option} names {name!r}, but {fault}. Choose from: {choices}.")
 
 
 def enclosing(group: str) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The two pictures of docs/paper.md."""
+"""The two pictures of benchmarks/paper/README.md."""
 
 from collections.abc import Sequence
 from itertools import product

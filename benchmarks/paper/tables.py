@@ -1,4 +1,4 @@
-"""The tables of docs/paper.md, as Markdown."""
+"""The tables of benchmarks/paper/README.md, as Markdown."""
 
 from collections.abc import Callable
 

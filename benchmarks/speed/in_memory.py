@@ -18,6 +18,7 @@ from benchmarks.speed import data
 from benchmarks.speed.table import Line
 from filler_dist import Imputer
 from filler_dist.evaluation.patterns import hide
+from filler_dist.methods.base import Loading
 from filler_dist.methods.nn import hardware
 from filler_dist.methods.nn.devices import side_by_side
 
@@ -72,7 +73,7 @@ def _check(method: str, imputer: Imputer, device: str) -> Line:
     gappy = hide(truth, "random", data.GAP_RATE)
     fit, gaps = imputer.model_.fits[0], np.isnan(gappy)
     exact = replace(fit.weights, config=fit.weights.config | {"bfloat16": False, "batch_rows": 100})
-    reference = replace(fit, weights=exact).load("cpu", "atlas")(_flat(gappy)[::-1])[::-1]
+    reference = replace(fit, weights=exact).load(Loading("cpu", "atlas"))(_flat(gappy)[::-1])[::-1]
     filled = imputer.transform(gappy)
     ours, theirs, means = (
         _rmse((_flat(x) - _flat(truth))[_flat(gaps)]) for x in (filled, reference, fit.means)
@@ -155,7 +156,7 @@ def _product_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 def _operations(imputer: Imputer, rows: np.ndarray) -> float:
     """For each row, counted on one whole batch."""
-    predictor = imputer.model_.fits[0].load("cpu", "atlas")
+    predictor = imputer.model_.fits[0].load(Loading("cpu", "atlas"))
     batch = _flat(rows[: predictor.batches.size])
     with FlopCounterMode(display=False) as counter:
         predictor(batch)

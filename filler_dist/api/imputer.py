@@ -19,7 +19,7 @@ from filler_dist.api.options import SHARED, described
 from filler_dist.display.progress import Reporter, log_stage
 from filler_dist.errors import FillerError, InputError, listing
 from filler_dist.io import model_file
-from filler_dist.io.containers import arrow, dispatch
+from filler_dist.io.containers import dispatch
 from filler_dist.jobs.in_memory import fill_object, open_object
 from filler_dist.methods.base import Loading, OwnDecoder
 from filler_dist.methods.nn.devices import resolve_device
@@ -122,8 +122,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         of them has the numeric columns or variables that are filled, under their own names.
         """
         model = self.fitted_model()
-        data = arrow.to_pandas(X) if arrow.is_frame(X) else X
-        restore = (lambda result: result) if data is X else partial(arrow.like, X, before=data)
+        data = dispatch.to_pandas(X) if dispatch.is_arrow(X) else X
+        restore = (lambda result: result) if data is X else partial(dispatch.like, X, before=data)
         if self._relabels_output():  # the columns must be those of `get_feature_names_out`
             has_room = bool(model.table_columns)
         else:

@@ -73,8 +73,8 @@ def impute(
     23040
     """
     run, options = Run.split(locals())
-    output = overwrite, indicator, drop_discarded, report
-    return run_impute(run, source, target, options, model, *output)
+    shape = {"indicator": indicator, "drop_discarded": drop_discarded}
+    return run_impute(run, source, target, options, model, overwrite, report, **shape)
 
 
 @described(FIT)

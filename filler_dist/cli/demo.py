@@ -47,15 +47,14 @@ def demo(folder: str = "filler-demo", **options: Any) -> Demo:
     source = Path(folder).expanduser().resolve() / "digits.zarr"
     _write(gappy, source)
 
+    options["overwrite"] = True
     scores, pictures = {}, {"true": truth[0], "gappy": gappy[0]}
     cluster = Cluster(**{x: options.pop(x, None) for x in ("scheduler", "workers", "memory_limit")})
     with cluster.connect(device=options.get("device") or "auto") as client:
         for method in METHODS:
             Reporter(options.get("progress", True)).say(f"Filling with {method}.")
             target = source.with_name(f"{method}.zarr")
-            summary = impute(
-                source, target, method=method, client=client, overwrite=True, **options
-            )
+            summary = impute(source, target, method=method, client=client, **options)
             filled = xr.open_zarr(target, chunks=None)["pixels"].to_numpy()
             rmse = float(np.sqrt(np.mean((filled - truth)[hidden] ** 2)))
             scores[method], pictures[method] = {"rmse": rmse, "seconds": summary.seconds}, filled[0]

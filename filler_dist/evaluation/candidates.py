@@ -116,7 +116,7 @@ class Candidate(ABC):
         return True
 
     @abstractmethod
-    def fit(self, training: TrainingSet, run: Executor) -> Fill: ...
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill: ...
 
     def on_cube(self, sample: GridSample) -> "Candidate":
         """What takes its place where cells are filled in tiles."""
@@ -132,7 +132,7 @@ class Fixed(Candidate):
     fill: Fill
     learns = False
 
-    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         return self.fill
 
     def on_cube(self, sample: GridSample) -> Candidate:
@@ -164,11 +164,11 @@ class OwnMethod(Candidate):
     def learns(self) -> bool:
         return self.settings.abilities.learns
 
-    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         # --sample-size has been spent on the evaluation's sample. All its rows may be used.
         size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
         settings = replace(self.settings, sample_size=None if self.in_tiles else size)
-        return OwnFill(training.sample, training.data.fit(settings, run, self.own))
+        return OwnFill(training.sample, training.data.fit(settings, executor, self.own))
 
     def on_cube(self, sample: GridSample) -> Candidate:
         abilities, whole = self.settings.abilities, sample.whole
@@ -191,7 +191,7 @@ class OwnMethod(Candidate):
 class Interpolation(Candidate):
     learns = False
 
-    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         return lambda gappy, index: training.rounded(training.sample.interpolate(gappy, index))
 
     def on_cube(self, sample: GridSample) -> Candidate:
@@ -207,7 +207,7 @@ class SklearnImputer(Candidate):
     name: str
     imputer: Any
 
-    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         columns = SklearnColumns(training.start, standardize=not self._knows_units())
         imputer = clone(self.imputer)
         imputer.fit(columns.encode(training.rows))
@@ -247,12 +247,12 @@ class StepsAsRows(Candidate):
     candidate: Candidate
     sample: EvaluationSample
 
-    def fit(self, training: TrainingSet, run: Executor) -> Fill:
+    def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         runs, values, fills = self.sample.runs, training.values, {}
         has_cells = ~np.isnan(values).all(axis=1)
         for number in np.unique(runs[has_cells]):
             index = np.flatnonzero(has_cells & (runs == number))
-            fills[number] = self.candidate.fit(TrainingSet(self.sample, values, index), run)
+            fills[number] = self.candidate.fit(TrainingSet(self.sample, values, index), executor)
 
         def fill(gappy: np.ndarray, index: np.ndarray) -> Answer:
             filled = np.full_like(gappy[index], np.nan)

@@ -109,6 +109,7 @@ def as_written(estimates: np.ndarray, layout: Layout, fit: Fit | None = None) ->
     unbounded = np.array([-np.inf]), np.array([np.inf])
     for part in layout.parts:
         own, whole = written[:, part.span], fit is not None and bool(fit.whole[part.span].all())
+        whole |= part.variable.is_integer
         stored = round_trip(part.encoding, np.nan_to_num(own), *unbounded, whole)
         np.copyto(own, stored, where=~np.isnan(own))
     return written
@@ -139,6 +140,6 @@ def _plain(
 ) -> Part:
     """The part as floats with NaN in their gaps, whose fills are rounded as its own would be."""
     dims, shape = (*sizes, *columns.dims), (*sizes.values(), *columns.shape)
-    variable = Variable(part.variable.name, dims, shape, dtype)
+    variable = Variable(part.variable.name, dims, shape, dtype, is_integer=part.variable.is_integer)
     encoding = NumericEncoding.of(variable)
     return Part(variable, columns, encoding, tuple(sizes), span, written_as=part.encoding)

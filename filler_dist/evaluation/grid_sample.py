@@ -187,7 +187,7 @@ class GridSample(EvaluationSample):
         return list(self.layout.parts)
 
     @property
-    def is_grid(self) -> bool:
+    def has_maps(self) -> bool:
         return True
 
     @property

@@ -97,7 +97,7 @@ PATTERNS = {
     "own": Pattern(own, has_rate=False),
 }
 FOR_ROWS = "own", "random", "block", "grid", "dependent"  # the defaults
-FOR_GRIDS = "own", "clouds"
+FOR_MAPS = "own", "clouds"
 
 
 def draw(rows: np.ndarray, pattern: str, rate: float, seed: int | Generator = 0) -> np.ndarray:

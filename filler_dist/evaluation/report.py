@@ -65,7 +65,7 @@ def _figures(group: GroupResult) -> Iterator[Illustration]:
         caption = "The observed values, and what the job put in the real gaps."
     caption += " A fill is a best guess, so fills spread less than true values do."
     yield _figure("Observed and filled values", caption, plots.distributions(group))
-    if sample.is_grid:
+    if sample.has_maps:
         yield from _maps(group, setting)
     elif sample.images:
         caption = "One scored row for each pattern. Orange is hidden, and grey was never known."

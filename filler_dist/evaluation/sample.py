@@ -118,10 +118,8 @@ class EvaluationSample:
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
         layout = cast(RowLayout, group.layout)
         regions = choose_regions(layout, count_rows(layout, settings.sample_size), settings.seed)
-        pieces = group.executor.sample(
-            group.blocks, partial(SampledRows.of, layout), regions
-        ).result()
-        whole = SampledRows(*map(np.concatenate, zip(*pieces, strict=True)))
+        pieces = group.executor.sample(group.blocks, partial(SampledRows.of, layout), regions)
+        whole = SampledRows(*map(np.concatenate, zip(*pieces.result(), strict=True)))
         dims, shape = _dims_in_order(layout), tuple(layout.sizes.values())
         places = dict(zip(layout.sizes, np.unravel_index(whole.positions, shape), strict=True))
         keys = np.ravel_multi_index([places[d] for d in dims], [layout.sizes[d] for d in dims])
@@ -138,7 +136,7 @@ class EvaluationSample:
         return [part for part in self.layout.parts if is_image(part)]
 
     @property
-    def is_grid(self) -> bool:
+    def has_maps(self) -> bool:
         return any(self.chart_at(part, 0).is_map for part in self.images)
 
     @property

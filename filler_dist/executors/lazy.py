@@ -113,7 +113,6 @@ class Lazy(Serial):
     def sample(self, blocks: Blocks, work: Work, regions: Sequence[Region]) -> Later[list[Any]]:
         """Only the chunks that the regions lie in are computed."""
         call = _Call.of(Pass("sample", 0, blocks, Ready(work)))
-        blocks = replace(blocks, arrays={name: _lazy(x) for name, x in blocks.arrays.items()})
         cuts = [self._on_block(call, blocks, blocks.at(region)) for region in regions]
         return Deferred(lambda: dask.delayed(list)(cuts))
 
@@ -128,7 +127,7 @@ class Lazy(Serial):
 
     def _on_block(self, call: Delayed, blocks: Blocks, block: Block) -> Delayed:
         values: Arrays = block.gather(blocks.variables, lambda name, at: blocks.arrays[name][at])
-        whole = (x.rechunk(-1, method="tasks") for x in values.values())
+        whole = (_lazy(x).rechunk(-1, method="tasks") for x in values.values())
         chunks = (x.to_delayed(optimize_graph=False).item() for x in whole)
         return _called(call, (*block.region.values(),), *chunks)
 
@@ -242,7 +241,8 @@ def _picked(results: da.Array, blocks: Blocks, spec: ArraySpec) -> da.Array:
 
 
 def _lazy(array: Any) -> da.Array:
-    return array if isinstance(array, da.Array) else da.from_array(array, name=False)
+    chunks = -1 if array.dtype.hasobject else "auto"  # Dask cannot tell the size of objects
+    return array if isinstance(array, da.Array) else da.from_array(array, chunks, name=False)
 
 
 def _merged(parts: Iterable[Delayed]) -> Delayed:

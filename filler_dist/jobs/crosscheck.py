@@ -156,15 +156,4 @@ def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[A
 
     if isinstance(by_suffix(files[0]), Parquet):
         return tables.parquet_parts(files, given)
-    return [
-        tables.TextPart(
-            path,
-            file.encoding,
-            file.delimiter,
-            file.names,
-            file.header_line,
-            file.first_line,
-            file.totals_line is not None,
-        )
-        for path, file in zip(files, staged.origin.files, strict=True)
-    ]
+    return list(map(tables.TextPart, files, staged.origin.files))

@@ -51,14 +51,12 @@ def run_impute(
     options: dict[str, Any],
     model: Any,
     overwrite: bool,
-    indicator: bool,
-    drop_discarded: bool,
     report: PathLike | None,
+    **shape: bool,
 ) -> Summary:
-    sink = sink_for(run.resolve(target, "out"), indicator, drop_discarded)
+    sink = sink_for(run.resolve(target, "out"), **shape)
     given = None if model is None else run.model(model, sink.path)
     settings = given.settings.for_model(options) if given else Settings.of(options)
-    shape = {"indicator": indicator, "drop_discarded": drop_discarded}
     spec, inputs = _specify(run, source, sink, settings, overwrite, given, shape)
     taken = [run.resolve(source, "in"), *inputs.all, sink.path]
     page = Page.at(run.resolve(report, "out"), taken) if report else None

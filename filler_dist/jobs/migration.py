@@ -7,6 +7,7 @@ output must not follow two sets of rules.
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
@@ -59,11 +60,8 @@ def _fits(journal: Journal, layouts: dict[int, Layout]) -> dict[int, Fit]:
 def _has_columns(layout: Layout | None, fit: Fit) -> bool:
     if layout is None or layout.kind != fit.layout:
         return False
-    ours, theirs = (
-        [(columns.shape, columns.categories) for columns in each]
-        for each in ([part.columns for part in layout.parts], fit.columns)
-    )
-    return ours == theirs
+    form = attrgetter("shape", "categories")
+    return [form(part.columns) for part in layout.parts] == list(map(form, fit.columns))
 
 
 def _counted(journal: Journal, number: int) -> Counted:
@@ -79,9 +77,8 @@ def _counted(journal: Journal, number: int) -> Counted:
 def _gaps(group: PlannedGroup, blocks: list[int] | None) -> int:
     regions = list(group.plan.regions())
     regions = regions if blocks is None else [regions[block] for block in blocks]
-    return sum(
-        group.executor.sample(group.blocks, partial(_count_gaps, group.layout), regions).result()
-    )
+    count = partial(_count_gaps, group.layout)
+    return sum(group.executor.sample(group.blocks, count, regions).result())
 
 
 def _count_gaps(layout: Layout, block: Block, values: Values) -> int:

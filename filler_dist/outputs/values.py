@@ -76,22 +76,15 @@ class Filled(OutputVar):
         part, span = self.part, self.part.span
         if self.layout.is_scaled(part):
             return self._z_scores(filled), False
-        if (
-            filled.estimates.is_merged
-            and filled.todo is filled.rows.gaps
-            and self._is_plain(filled)
-        ):
+        is_complete = filled.estimates.is_merged and filled.todo is filled.rows.gaps
+        if is_complete and self._is_plain(filled):
             return filled.estimates.values[:, span], True
         matrix = self._merged(filled)
         if not filled.left or (blank := part.encoding.blank) is None:
             return matrix, True
         # The gaps that stay are written as the output declares them.
-        odd = (
-            filled.rows.gaps[:, span]
-            & ~filled.todo[:, span]
-            & (matrix != blank)
-            & ~np.isnan(matrix)
-        )
+        left = filled.rows.gaps[:, span] & ~filled.todo[:, span]
+        odd = left & (matrix != blank) & ~np.isnan(matrix)
         return (blend(odd, blank, matrix), False) if odd.any() else (matrix, True)
 
     def _stored(self, filled: FilledBlock) -> np.ndarray:
@@ -119,6 +112,7 @@ class Filled(OutputVar):
             estimates = _off_markers(part, estimates, resolution, high[0])
         whole = bool(fit.whole[part.span].all())
         if part.written_as:
+            whole |= part.variable.is_integer  # the export rounds them
             fills = round_trip(part.written_as, estimates, low, high, whole).astype(stored.dtype)
         else:
             fills = part.encoding.encode(estimates, low, high, whole)
@@ -141,9 +135,8 @@ def scaled_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
 def _off_markers(part: Part, fills: np.ndarray, resolution: Resolution, high: float) -> np.ndarray:
     """Encoding would move a float off a marker by its last bit, and so off its resolution."""
     rule = part.written_as or part.encoding
-    for marker in (
-        rule.markers if isinstance(rule, NumericEncoding) and not part.columns.shape else ()
-    ):
+    markers = rule.markers if isinstance(rule, NumericEncoding) and not part.columns.shape else ()
+    for marker in markers:
         if (is_on := fills == marker.value).any():
             fills = np.where(is_on, resolution.beside(float(marker.value), high), fills)
     return fills

@@ -31,11 +31,7 @@ def scan(group: PlannedGroup, sample_size: int = 0) -> Later[ColumnStats]:
 
 
 def fit_model(
-    work: Workload,
-    *,
-    trains: bool = True,
-    only_for_gaps: bool = False,
-    own: OwnDecoder | None = None,
+    work: Workload, trains: bool = True, only_for_gaps: bool = False, own: OwnDecoder | None = None
 ) -> Model:
     """Unless it `trains`, it has only statistics. With `only_for_gaps`, so has data without any."""
     learns = trains and work.settings.abilities.learns
@@ -86,11 +82,8 @@ def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:
 
     `mean` gives the mean itself. A fit that `rounds` gives only what each column can hold.
     """
-    levels = {
-        column: sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-        for column, counts in scan.levels.items()
-        if counts
-    }
+    counts = {column: found.items() for column, found in scan.levels.items() if found}
+    levels = {c: sorted(pairs, key=lambda x: (-x[1], x[0])) for c, pairs in counts.items()}
     columns, known = tuple(part.columns for part in layout.parts), scan.statistics
     fit = Fit(columns, tuple(layout.sizes), known, scan.whole & rounds, levels, layout=layout.kind)
     angles, components = layout.directions.confirm(scan.components, fit.bounds)

@@ -145,9 +145,8 @@ def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> F
     def items() -> Iterator[tuple[Variable, Index]]:
         for variable in variables:
             unit = storage_unit(source.template(variable.name))
-            yield from (
-                (variable, x) for x in plan_copy(variable, unit, unit, work.executor.budget)
-            )
+            for index in plan_copy(variable, unit, unit, work.executor.budget):
+                yield variable, index
 
     names = [variable.name for variable in variables]
     pairs = {name: (source.arrays[name], output.arrays[_key(work, output, name)]) for name in names}

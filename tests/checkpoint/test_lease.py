@@ -37,7 +37,7 @@ def test_a_second_job_is_refused_and_the_first_goes_on(impute, source, out):
 def test_a_silent_job_is_replaced_and_cannot_write_when_it_wakes(out, monkeypatch):
     monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
     (old := Lease(out / ".filler/leases/old")).folder.mkdir(parents=True)
-    old.place.write_text(json.dumps({"host": "node7", "pid": 1}))
+    old.path.write_text(json.dumps({"host": "node7", "pid": 1}))
     old.write(out / "chunk", b"old")  # so it has just looked at its lease, and trusts it
     with hold(out) as new:
         new.write(out / "chunk", b"new")

@@ -97,11 +97,6 @@ def test_a_cube_of_angles(scored, impute, tmp_path, method):
     check_store(scored, impute, tmp_path, data, ENCODINGS["float32"], method, "clouds", TILES)
 
 
-ROUNDED_ON_EXPORT = pytest.mark.xfail(
-    strict=True, reason="Integers with nulls are read as floats, and only the export rounds a mean."
-)
-
-
 @pytest.mark.parametrize(
     ("suffix", "missing_counts", "method"),
     [
@@ -110,7 +105,7 @@ ROUNDED_ON_EXPORT = pytest.mark.xfail(
         ("csv", 0.1, "guided"),
         ("parquet", 0, "mean"),
         ("parquet", 0.1, "guided"),
-        pytest.param("parquet", 0.1, "mean", marks=ROUNDED_ON_EXPORT),
+        ("parquet", 0.1, "mean"),
     ],
 )
 def test_a_table_with_categories_and_rounded_columns(

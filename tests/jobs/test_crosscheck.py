@@ -306,13 +306,13 @@ def test_the_workers_compare_unless_only_the_client_has_the_file(
         return "cannot see" if any(x.suffix == ".parquet" for x in self.sentinels) else ""
 
     pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
-    here, attempt = [], crosscheck._attempt
+    here, attempt = [], crosscheck._unless_refused
 
     def noted(*args):
         here.append(args[0])  # a worker appends to a copy
         return attempt(*args)
 
-    monkeypatch.setattr(crosscheck, "_attempt", noted)
+    monkeypatch.setattr(crosscheck, "_unless_refused", noted)
     passes(source, "out.zarr")
     assert here == []
     with spoiled(client, lambda patch: patch.setattr(Preflight, "unseen", local_only)):

@@ -204,7 +204,7 @@ def test_overwrite_keeps_an_unfinished_job_as_long(impute, source, out):
         impute(source, out)
     with interrupted("Survey", 2):
         impute(source, out, overwrite=True, standardize=True)
-    with pytest.raises(InputError, match="`standardize=True` was off"):
+    with pytest.raises(InputError, match="`standardize` was off"):
         impute(source, out, standardize=True)
     with counting() as counts:
         impute(source, out)

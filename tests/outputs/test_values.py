@@ -199,5 +199,5 @@ def test_a_notebook_shows_a_tiled_imputer_with_its_tiles():
     view = fitted(xr.DataArray(field, dims=("time", "lat", "lon")), "guided", steps=2, tile=16)
     html = view._repr_html_()
     assert "guided on tiles of 16 x 16" in html
-    assert "of data over lat, lon" in html
+    assert "along time, lat, lon, with 1 feature of data" in html
     assert "rows" not in html.partition("Tiles")[2].partition("SHA-256")[0]

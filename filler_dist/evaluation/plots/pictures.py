@@ -59,7 +59,7 @@ def pictures(result: Result, variable: str | None = None) -> Figure:
 def real_pictures(result: Result, variable: str | None = None) -> Figure:
     """Rows with gaps of their own, before and after a job filled them."""
     plot_data = canvas.group_of(result).plot_data
-    if plot_data.sample.is_grid:
+    if plot_data.sample.has_maps:
         raise InputError("A grid has maps in place of these pictures. Use real_maps.")
     if not (fills := plot_data.real):
         raise InputError("Only the report of an impute job has real gaps filled.")
@@ -94,9 +94,8 @@ def _sheet(sample: EvaluationSample, strips: list[Strip], variable: str | None) 
     aspect = float(np.clip(sample.chart_at(parts[0], 0).aspect, 0.25, 2))
     side = min((canvas.WIDTH - LABEL_WIDTH) / across, PANEL_HEIGHT / aspect)
     down = len(parts) * len(strips)
-    figure, grid = canvas.panels(
-        down, across, down * side * aspect + 0.4, across * side + LABEL_WIDTH
-    )
+    size = down * side * aspect + 0.4, across * side + LABEL_WIDTH
+    figure, grid = canvas.panels(down, across, *size)
 
     for part, lines in zip(parts, np.split(grid, len(parts)), strict=True):
         for line, (title, rows, gaps, known) in zip(lines, strips, strict=True):
@@ -104,7 +103,7 @@ def _sheet(sample: EvaluationSample, strips: list[Strip], variable: str | None) 
             each = np.broadcast_to(gaps, (len(rows), gaps.shape[-1]))
             for axes, row, cells in zip(line, rows.values(), each, strict=True):
                 image, is_gap = (sample.picture(part, 0, x) for x in (row, cells))
-                _show(axes, image, is_gap, scale, sample.is_grid)
+                _show(axes, image, is_gap, scale, sample.has_maps)
                 axes.set_box_aspect(aspect)
             name = canvas.short(part.variable.name)
             label = f"{name}\n{title}" if len(sample.images) > 1 else title

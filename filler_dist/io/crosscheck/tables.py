@@ -21,6 +21,7 @@ from fsspec.utils import infer_compression
 from filler_dist.io.crosscheck import Terms
 from filler_dist.io.crosscheck.arrays import ArrayPiece, decode
 from filler_dist.io.tables import int96
+from filler_dist.io.tables.records import TextFile
 from filler_dist.storage.paths import AnyPath
 
 BATCH_CELLS, BLOCK_BYTES = 2**20, 2**21
@@ -83,39 +84,35 @@ class TextPart:
     """pyarrow detects no dialect and no titles, so it is told what the job found."""
 
     path: AnyPath
-    encoding: str
-    delimiter: str
-    names: tuple[str, ...]  # for columns that the header pads, or leaves without their own name
-    header_line: int | None
-    first_line: int
-    has_totals: bool
+    found: TextFile  # its names serve for columns that the header pads, or leaves without their own
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(_text_field(name, TEXT) for name in self._names())
+        has_totals = self.found.totals_line is not None
         misfits: list[str] = []
 
         def skip(row: Any) -> str:
-            if row.text.replace(self.delimiter, "").strip():
+            if row.text.replace(self.found.delimiter, "").strip():
                 misfits.append(row.text)
-            return "skip" if len(misfits) <= self.has_totals else "error"
+            return "skip" if len(misfits) <= has_totals else "error"
 
         last = pa.RecordBatch.from_pylist([], schema)
-        with self._from_line(self.first_line) as file:
+        with self._from_line(self.found.first_line) as file:
             for batch in self._reader(file, schema.names, skip):
                 if len(batch := _without_blank_rows(batch)):
                     yield last
                     last = pa.record_batch(batch.columns, schema=schema)
-        yield last[:-1] if self.has_totals and not misfits else last
+        yield last[:-1] if has_totals and not misfits else last
 
     def _names(self) -> list[str]:
-        if self.header_line is None:
-            return list(self.names)
-        numbers = list(map(str, range(len(self.names))))
-        with self._from_line(self.header_line) as file:
+        if self.found.header_line is None:
+            return list(self.found.names)
+        numbers = list(map(str, range(len(self.found.names))))
+        with self._from_line(self.found.header_line) as file:
             start = io.BytesIO(file.read(BLOCK_BYTES // 2).decode(errors="ignore").encode())
         header = self._reader(start, numbers, lambda row: "skip").read_next_batch()
         cells = [unpadded(column[:1])[0].as_py() for column in header.columns]
-        times, pairs = Counter(cells), zip(cells, self.names, strict=True)
+        times, pairs = Counter(cells), zip(cells, self.found.names, strict=True)
         return [x if x and times[x] == 1 and x != y.strip() else y for x, y in pairs]
 
     @contextmanager
@@ -125,7 +122,7 @@ class TextPart:
             _opened(self.path) as raw,
             compr[infer_compression(self.path.name)](raw, mode="r") as file,
         ):
-            text = io.TextIOWrapper(file, self.encoding, newline="")
+            text = io.TextIOWrapper(file, self.found.encoding, newline="")
             for _ in range(line - 1):
                 text.readline()
             yield _Utf8(text)
@@ -135,7 +132,9 @@ class TextPart:
             file,
             pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, column_names=names),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_misfit
+                delimiter=self.found.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=on_misfit,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         )

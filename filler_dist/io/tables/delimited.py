@@ -110,6 +110,7 @@ class TextTable:
         self.attrs: dict[str, dict[str, Any]] = {name: {} for name in self.names}
         self.doubts: dict[str, str] = {}
         self.levels: set[str] = set()
+        self.integers: set[str] = set()
         self.styles: dict[str, Style] = {}
         self.dtypes: dict[str, np.dtype] = {}
         self.assumed_mark: str | None = None  # where nothing shows the decimal mark

@@ -103,6 +103,7 @@ class ParquetTable:
         self.roles |= {f.name: role for f in self.schema if (role := fixed_role(f))}
         kinds = {field.name: field.type for field in self.schema}
         self.levels = {n for n, x in kinds.items() if types.is_boolean(x) or types.is_dictionary(x)}
+        self.integers = {field.name for field in self.schema if types.is_integer(field.type)}
         self.attrs: dict[str, dict[str, Any]] = {}
         self.doubts: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
@@ -161,8 +162,9 @@ class ParquetTable:
 
         for field in self.schema:
             name, kind = field.name, field.type
-            is_whole = types.is_integer(kind) and name not in has_nulls
-            keeps_type = is_whole or types.is_floating(kind)
+            keeps_type = (name in self.integers and name not in has_nulls) or types.is_floating(
+                kind
+            )
             if name in is_large and not keeps_type:
                 self.roles[name] = "id"  # float64 would lose its digits
             holds_numbers = is_number(kind) or types.is_null(kind)

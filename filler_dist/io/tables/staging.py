@@ -31,6 +31,7 @@ class Table(Protocol):
     attrs: dict[str, dict[str, Any]]  # of the columns that have any
     doubts: dict[str, str]  # why a column can be copied as it is, but not used
     levels: set[str]  # the columns whose type says that they are categories
+    integers: set[str]  # and those whose type holds no fractions
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
         """Read it once, for the number of rows and each column's type. Text is `object`."""
@@ -69,7 +70,7 @@ def stage(table: Table, files: list[Path], opening: Opening) -> Source:
             variable = replace(variable, role=role, categories=categories)
         if name in table.doubts and _is_used(variable, opening.settings, opening.is_text):
             raise InputError(table.doubts[name])
-        variables[name] = replace(variable, blanks=table.blanks)
+        variables[name] = replace(variable, blanks=table.blanks, is_integer=name in table.integers)
     return Source(variables, arrays, is_table=True, origin=table)
 
 

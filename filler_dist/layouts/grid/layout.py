@@ -108,10 +108,8 @@ class GridLayout(Layout):
         return chosen or int(min(windows.SAMPLE_BYTES, most))
 
     def scan(self, group: PlannedGroup, sample_size: int) -> Later[ColumnStats]:
-        if (
-            group.executor.remembers and not self.cube.has_halo
-        ):  # a fill with means needs this very pass
-            return self._climatology(group, None, Angles())[1]
+        if group.executor.remembers and not self.cube.has_halo:
+            return self._climatology(group, None, Angles())[1]  # a fill with means needs this pass
         climatology = Climatology(self, self.cube, None)
         task = self._pass("survey", group.number, group, climatology, climatology.stats)
         return group.executor.reduce(task)
@@ -143,11 +141,8 @@ class GridLayout(Layout):
         self, group: PlannedGroup, tiling: Tiling | None, angles: Angles
     ) -> tuple[Climatology, Later[Any], Blocks]:
         """Store each cell's statistics. The blocks read them with the input, and a fill's halo."""
-        climatology, executor = (
-            Climatology(self._expanded(angles), self.cube, tiling),
-            group.executor,
-        )
-        label = f"{group.number}-angles" if angles else group.number
+        climatology = Climatology(self._expanded(angles), self.cube, tiling)
+        executor, label = group.executor, f"{group.number}-angles" if angles else group.number
         cells, places = climatology.variable, deepened(self.cube, group.plan)
         final = first = ArraySpec(CELLS, cells, CELLS, self._chunks(cells, group.plan))
         span = depth(self.cube, deepened(self.cube, group.plan, executor.span_cells))

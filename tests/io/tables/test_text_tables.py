@@ -118,7 +118,7 @@ def test_grouped_thousands(run):
 @pytest.mark.parametrize(("mark", "fill"), [(".", "2,062.5"), (",", "2,0625")])
 def test_an_open_decimal_mark_must_be_named(run, mark, fill):
     table = "a;b\n2,000;1\n2,125;2\n;3\n"
-    with pytest.raises(InputError, match=r"line 2: '2,000' in a .*`decimal`"):
+    with pytest.raises(InputError, match=r"line 2: '2,000' in a .*`decimal='.'`"):
         run(table)
     assert run(table, decimal=mark).endswith(f"\n{fill};3\n")
 

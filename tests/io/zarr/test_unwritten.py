@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 from filler_dist import Imputer, InputError
-from filler_dist.io.zarr.unwritten import Presence
+from filler_dist.io.zarr.unwritten import MOST_ASKED, Presence
 from tests.support.helpers import snapshot, stored
 
 RNG = np.random.default_rng(0)
@@ -95,4 +95,4 @@ def test_a_large_store_is_only_sampled(source):
     array[:10] = 1
     written, unwritten = Presence.of(array)
     assert written.tolist() == [[0]]
-    assert len(unwritten) < unwritten.MOST_ASKED
+    assert len(unwritten) < MOST_ASKED
