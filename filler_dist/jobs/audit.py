@@ -12,7 +12,6 @@ from filler_dist.io.base import Opening, suffix_of
 from filler_dist.io.crosscheck import Discrepancies
 from filler_dist.io.formats import Inputs, open_input
 from filler_dist.io.zarr.writer import lost_chunks
-from filler_dist.jobs.crosscheck import CrossCheck
 from filler_dist.jobs.run import Run
 from filler_dist.jobs.sinks import FileSink, Sink, sink_for
 from filler_dist.layouts.arrange import arrange_as_recorded
@@ -42,6 +41,8 @@ def run_status(run: Run, target: PathLike) -> Status:
 
 
 def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Verification:
+    from filler_dist.jobs.crosscheck import CrossCheck  # xarray would cost every job 70 MB
+
     sink = sink_for(run.resolve(target, "out"))
     objects.check_reach(sink.path)
     if "filler_settings" not in (provenance := sink.provenance(maybe_edited=True)):

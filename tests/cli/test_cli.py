@@ -151,12 +151,13 @@ def test_bad_input_gets_one_line_and_changes_nothing(filler, clutter, monkeypatc
     assert snapshot(clutter) == before
 
 
-def test_help_and_mean_do_without_torch():
+def test_help_and_jobs_import_only_what_they_need():
     script = """
 import sys, numpy
 import filler_dist.cli
 assert not {"torch", "dask", "distributed", "xarray", "sklearn"} & sys.modules.keys()
 import filler_dist.api.jobs
+assert not {"pandas", "pyarrow", "xarray", "sklearn"} & sys.modules.keys()
 filler_dist.Imputer("mean").fit_transform(numpy.array([[1], [numpy.nan]]))
 print("torch" in sys.modules)
 """
