@@ -221,12 +221,11 @@ def _await(job: Job, stage: str, dice: random.Random) -> None:
         time.sleep(0.02)
     if job.client.poll():  # it failed by itself
         job.finish()
+    # These two record no progress on the way, and the scan is soon over.
     if stage in ("survey", "fit"):
-        deadline = time.monotonic() + dice.uniform(0, 3)
-        while (
-            time.monotonic() < deadline and job.position()[0] == stage and job.position()[1] < 0.7
-        ):
-            time.sleep(0.1)
+        deadline = time.monotonic() + dice.uniform(0, 3 if stage == "fit" else 0.1)
+        while time.monotonic() < deadline and job.position()[0] == stage:
+            time.sleep(0.02)
 
 
 def _written(places: list[AnyPath]) -> dict[str, str]:
