@@ -119,7 +119,7 @@ class TextTable:
         missing, rows = self.settings.missing, 0
         evidence = {name: Evidence(whole_markers(missing, name)) for name in self.names}
         vocabularies = {name: Vocabulary() for name in self.names}
-        with reporter.stage("Scan", "rows") as advance:
+        with reporter.stage("Read", "rows") as advance:
             for file, records in self._batches():
                 places = [_place(file, record) for record in records]
                 for place, (name, cells, gaps) in enumerate(self._columns(file, records)):

@@ -149,7 +149,7 @@ class ParquetTable:
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
         rows, has_nulls, is_large = 0, set(), set()
-        with reporter.stage("Scan", "rows") as advance:
+        with reporter.stage("Read", "rows") as advance:
             for batch in self.batches():
                 for name, column in zip(self.names, batch.columns, strict=True):
                     if column.null_count:
