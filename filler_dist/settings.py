@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from datetime import timedelta
 from numbers import Integral, Real
 from typing import Any, Self
 
 from dask.utils import parse_bytes
 
+from filler_dist.encoding.durations import MaxGap
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method
@@ -29,8 +31,12 @@ FIT_OPTIONS = (
     "categorical",
     "tile",
     "circular",
+    "time",
+    "group",
+    "causal",
 )
 Names = str | int | Iterable[str | int] | None
+Duration = str | int | timedelta | None
 MissingValues = str | float | Iterable[str | float] | Mapping[Any, Any] | None
 # An option that came after the first release says in its metadata how jobs behaved before it.
 # Stored settings that lack it get that value.
@@ -62,6 +68,10 @@ class Settings:
     search: str = "atlas"
     device: str = "auto"
     circular: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
+    time: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
+    group: tuple[str, ...] = field(default=(), metadata={BEFORE: ()})
+    max_gap: str | None = field(default=None, metadata={BEFORE: None})
+    causal: bool = field(default=False, metadata={BEFORE: False})
 
     def __post_init__(self) -> None:
         if self.tile and not self.abilities.fills_tiles:
@@ -146,9 +156,9 @@ def _parse(options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _value(name: str, value: Any) -> Any:
     match name:
-        case "variables" | "categorical" | "ignore" | "circular":
+        case "variables" | "categorical" | "ignore" | "circular" | "group":
             return _texts(value)
-        case "sample_dims":
+        case "sample_dims" | "time":
             return tuple(dim.strip() for text in _texts(value) for dim in text.split(","))
         case "missing" | "not_missing" if isinstance(value, Mapping):
             return tuple(f"{key}={one}" for key, some in value.items() for one in _texts(some))
@@ -170,7 +180,11 @@ def _value(name: str, value: Any) -> Any:
             if not isinstance(value, Real) or not 0 <= float(value) <= 1:
                 raise InputError(f"--max-missing takes a fraction from 0 to 1, not {value!r}.")
             return float(value)
-        case "standardize" | "uncertainty":
+        case "max_gap":
+            text = f"{value.total_seconds():.3f}s" if isinstance(value, timedelta) else str(value)
+            MaxGap.parse(text)
+            return text
+        case "standardize" | "uncertainty" | "causal":
             return bool(value)
     if value not in tuple(CHOICES[name]):
         choices = listing(filter(None, CHOICES[name]))

@@ -28,7 +28,7 @@ from filler_dist.outputs.extras import Std
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
-from filler_dist.settings import FIT_OPTIONS, MissingValues, Names, Settings
+from filler_dist.settings import FIT_OPTIONS, Duration, MissingValues, Names, Settings
 from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
@@ -86,6 +86,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     keep_missing: str | None = None
     categorical: Names = None
     circular: Names = None
+    time: Names = None
+    group: Names = None
+    max_gap: Duration = None
+    causal: bool = False
     ignore: Names = None
     label: str | int | None = None
     max_missing: float | None = None

@@ -12,7 +12,7 @@ from filler_dist.methods import METHODS
 from filler_dist.results.audits import Status, Verification
 from filler_dist.results.inspection import Inspection
 from filler_dist.results.summary import FitSummary, Summary
-from filler_dist.settings import MissingValues, Names, Settings
+from filler_dist.settings import Duration, MissingValues, Names, Settings
 from filler_dist.storage.paths import PathLike
 
 if TYPE_CHECKING:
@@ -39,6 +39,10 @@ def impute(
     keep_missing: str | None = None,
     categorical: Names = None,
     circular: Names = None,
+    time: Names = None,
+    group: Names = None,
+    max_gap: Duration = None,
+    causal: bool | None = None,
     ignore: Names = None,
     label: str | int | None = None,
     max_missing: float | None = None,
@@ -92,6 +96,10 @@ def fit(
     keep_missing: str | None = None,
     categorical: Names = None,
     circular: Names = None,
+    time: Names = None,
+    group: Names = None,
+    max_gap: Duration = None,
+    causal: bool | None = None,
     ignore: Names = None,
     label: str | int | None = None,
     max_missing: float | None = None,
@@ -134,6 +142,10 @@ def inspect(
     keep_missing: str | None = None,
     categorical: Names = None,
     circular: Names = None,
+    time: Names = None,
+    group: Names = None,
+    max_gap: Duration = None,
+    causal: bool | None = None,
     ignore: Names = None,
     label: str | int | None = None,
     max_missing: float | None = None,
@@ -219,6 +231,10 @@ def evaluate(
     keep_missing: str | None = None,
     categorical: Names = None,
     circular: Names = None,
+    time: Names = None,
+    group: Names = None,
+    max_gap: Duration = None,
+    causal: bool | None = None,
     ignore: Names = None,
     label: str | int | None = None,
     max_missing: float | None = None,

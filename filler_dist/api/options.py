@@ -55,13 +55,21 @@ max_missing FRACTION: Discard rows with a larger share of gaps.
 empty_rows fill|keep: For rows with nothing observed. Default: fill, but keep with several sample
     dimensions.
 standardize: Write z-scores, in which a mean fill is exactly zero.
+[Series]
+time NAME[,NAME...]|rows|none: What orders the rows: a dimension, a column or the parts of a date;
+    their position; or nothing. NAME=dmy or NAME=mdy says how dates are written. Default: the time
+    that the data names, if neighbouring rows help.
+group NAME...: The columns that tell series apart; none makes the rows one series. Default: those
+    under which the times repeat.
+max_gap 6h|N: Leave gaps missing that last longer than this time, or this number of steps.
+causal: Let only the past inform a fill.
 [Delimited text]
 encoding NAME: The text's encoding. Default: utf-8.
 delimiter CHARACTER: What separates the cells. Default: detected among , ; tab and |.
 decimal .|,: The decimal mark. Default: detected.
 header: Whether the first row has the names. Default: detected.
 [Fit]
-method guided|filler|mean: How to fill. Default: guided.
+method guided|filler|linear|mean: How to fill. Default: guided.
 search atlas|paper: How filler searches its latent plane. Default: atlas.
 fit_rows A:B|VAR: The rows that statistics and training may see: a range of row numbers, or a
     variable that is true for them. In Python, also a slice.
@@ -103,7 +111,7 @@ def shared(*chosen: str) -> Options:
 # Each command's options. Where it words one in its own way, that entry wins.
 DEMO = shared("steps", "device", "scheduler", "workers", "memory_limit", "scratch")
 DEMO |= parse("folder [DIR]: Where to write. Default: filler-demo.")
-INSPECT = shared("source", "Data", "Delimited text", "Fit", "Cluster")
+INSPECT = shared("source", "Data", "Series", "Delimited text", "Fit", "Cluster")
 FIT = INSPECT | shared("overwrite") | parse("model MODEL: The .safetensors file to write.")
 IMPUTE = INSPECT | shared("Output")
 IMPUTE |= parse("""
