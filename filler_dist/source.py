@@ -19,6 +19,8 @@ Arrays = dict[str, Any]  # whole variables: Zarr, NetCDF, NumPy or Dask arrays
 MOST_CELLS = 10**13  # in a variable; metadata can declare any number at no cost
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY = "number", "category"  # the roles that get filled; any other is a reason not to
+INDEX = "index"  # the role of what labels a table's rows
+TIME_ZONE = "time_zone"  # the attribute of datetime64 values, which are then in UTC
 
 
 class UserType(NamedTuple):
@@ -53,6 +55,7 @@ class Variable:
     default_fill: Any = None  # NetCDF's: what a cell holds that was never written
     user_type: UserType | None = None
     is_integer: bool = False  # in its table's file, though nulls make it floats here
+    time_form: str | None = None  # how a table's column could spell a time; None is not yet known
 
     @property
     def group(self) -> str:
@@ -103,10 +106,11 @@ class Source:
     masks: dict[str, Any] = field(default_factory=dict)  # from other files; never copied
     origin: Any = None  # what an export to the input's own format needs
     sentinels: tuple[Any, ...] = ()  # files or objects that a worker must see to read it
+    index: tuple[str, ...] = ()  # the levels of a frame's index: variables, but not columns
 
     @property
     def table_columns(self) -> tuple[str, ...]:
-        return tuple(self.variables) if self.is_table else ()
+        return tuple(x for x in self.variables if x not in self.index) if self.is_table else ()
 
     def template(self, name: str) -> Any:
         return self.templates.get(name, self.arrays[name])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from filler_dist.encoding.categorical import null_of, spelling
+from filler_dist.encoding.times import forms
 from filler_dist.source import CATEGORY, MOST_CELLS, NUMBER, Source, Variable
 
 if TYPE_CHECKING:  # a slow import, which a store of numbers does without
@@ -27,8 +28,9 @@ DATE = re.compile(
 )
 # What a form or a spreadsheet puts in a box that is ticked. The blanks beside it mean no.
 TICK = re.compile(r"1(\.0)?|x|y|yes|t|true|on|checked|selected|ja|oui|s[ií]|[*✓✔☑✅√]\ufe0f?")
-INDEX, TICKS = "index", "tick marks"
+TICKS = "tick marks"
 PROBE = 1000  # how many leading values show whether a column's values repeat
+LONGEST_EXAMPLE = 80
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Profile:
     categories: frozenset[Any] | None = None  # None if there are too many, or for numbers
     head: tuple[float, ...] = ()  # a number column's first values
     only_ones: bool = False  # a number column has no other value
+    examples: tuple[str, ...] = ()  # any other column's first distinct values
 
     @classmethod
     def of(cls, column: "pd.Series") -> Self:
@@ -47,15 +50,15 @@ class Profile:
             head = tuple(map(float, values.iloc[:PROBE]))
             only_ones = set(head) <= {1} and bool((values == 1).all())
             return cls(kind, len(column), len(values), head=head, only_ones=only_ones)
-        categories = None
+        categories, distinct = None, () if kind == "other" else values.unique()
         if kind in ("text", "levels"):
-            distinct = values.unique()
             if len(distinct) <= MAX_CATEGORIES:
                 categories = frozenset(map(_plain, distinct))
             texts = [text for x in distinct[:PROBE] if (text := str(x))]
             if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
-        return cls(kind, len(column), len(values), categories)
+        examples = tuple(str(x)[:LONGEST_EXAMPLE] for x in distinct[: forms.EXAMPLES])
+        return cls(kind, len(column), len(values), categories, examples=examples)
 
     def merge(self, other: Self) -> Self:
         kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
@@ -68,7 +71,16 @@ class Profile:
             categories if categories is not None and len(categories) <= MAX_CATEGORIES else None,
             (self.head + other.head)[:PROBE],
             all(part.only_ones for part in (self, other) if part.present),
+            tuple(dict.fromkeys(self.examples + other.examples))[: forms.EXAMPLES],
         )
+
+    @property
+    def time_form(self) -> str | None:
+        if not self.present:
+            return None
+        if self.kind == NUMBER:
+            return forms.form_of_numbers(self.head)
+        return forms.form_of_cells(self.examples)
 
     @property
     def levels(self) -> tuple[Any, ...] | None:
@@ -139,6 +151,7 @@ def table_variables(
             dict(attrs.get(name, {})),
             role=profile.role(name, is_first=place == 0),
             categories=None if dtypes[name].kind in "iuf" else profile.levels,
+            time_form=profile.time_form,
         )
         for place, (name, profile) in enumerate(profiles.items())
     }

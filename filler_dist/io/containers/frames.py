@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
 from typing import Any
@@ -16,43 +17,48 @@ from filler_dist.errors import InputError, listing
 from filler_dist.outputs.base import OutputVar
 from filler_dist.outputs.extras import Imputed, Std
 from filler_dist.outputs.values import Filled
-from filler_dist.source import NUMBER, Source, Variable
+from filler_dist.source import INDEX, NUMBER, TIME_ZONE, Source, Variable
 
 
 class ColumnArrays(dict[str, np.ndarray]):
-    """A frame's columns, each converted when it is first asked for."""
+    """A frame's columns and the levels of its index, each converted when it is first asked for."""
 
     def __init__(self, frame: pd.DataFrame, variables: Iterable[Variable]) -> None:
+        self.frame = frame
         self.columns = {str(name): column for name, column in frame.items()}
         self.dtypes = {variable.name: variable.dtype for variable in variables}
 
     def __missing__(self, name: str) -> np.ndarray:
-        return _values(_dense(self.columns[name]), self.dtypes[name])
+        column = self.columns[name] if name in self.columns else _levels(self.frame)[name]
+        return _values(_dense(column), self.dtypes[name])
 
 
 def profiled(frame: Any, pieces: list[Any]) -> tuple[Source, list[int]]:
     """A frame to fit to, and the lengths of its pieces: itself, or its delayed partitions."""
     names, is_lazy = _names(frame), dask.is_dask_collection(frame)
     profiles = dask.compute(*map(dask.delayed(_profile), pieces)) if is_lazy else [_profile(frame)]
-    merged = {name: reduce(Profile.merge, (p[name] for p in profiles)) for name in names}
-    dtypes = {
-        name: _number_dtype(dtype) if merged[name].kind == NUMBER else np.dtype(object)
-        for name, dtype in zip(names, frame.dtypes, strict=True)
-    }
-    source = _source(frame._meta if is_lazy else frame, merged, dtypes)
-    return source, [profile[names[0]].rows for profile in profiles]
+    frame = frame._meta if is_lazy else frame
+    merged, dtypes = {}, {}
+    for name, column in _columns_and_levels(frame).items():
+        profile = reduce(Profile.merge, (p[name] for p in profiles if name in p))
+        if name in names or _is_named(frame.index) or profile.kind == "date":
+            merged[name], dtypes[name] = profile, _dtype(column, profile.kind == NUMBER)
+    return _source(frame, merged, dtypes), [profile[names[0]].rows for profile in profiles]
 
 
 def for_model(frame: pd.DataFrame, is_text: Mapping[str, bool]) -> Source:
     """A frame to fill. An empty one is described as having a row."""
-    profiles, dtypes = {}, {}
-    for place, name in enumerate(_names(frame)):
-        column = _dense(frame.iloc[:, place])
+    profiles, dtypes, names = {}, {}, set(_names(frame))
+    for name, column in _columns_and_levels(frame).items():
+        if name in is_text and name not in names:  # an index cannot take the model's fills
+            continue
         kind = kind_of(column)
         # A column with no values says nothing of its kind, so the model decides.
-        is_number = not is_text.get(name, True) if column.isna().all() else kind == NUMBER
+        is_number = not is_text[name] if name in is_text and column.isna().all() else kind == NUMBER
         profiles[name] = Profile(kind, rows=max(1, len(frame)), present=0)
-        dtypes[name] = _number_dtype(column.dtype) if is_number else np.dtype(object)
+        dtypes[name] = (
+            np.dtype(object) if name in is_text and not is_number else _dtype(column, is_number)
+        )
     return _source(frame, profiles, dtypes)
 
 
@@ -80,8 +86,35 @@ def _source(
 ) -> Source:
     """In a frame only a null is a gap, and empty text is a value."""
     attrs = {name: NULL_ATTRS for name, dtype in dtypes.items() if dtype.kind == "O"}
+    for name, column in _columns_and_levels(frame).items():
+        if name in dtypes and dtypes[name].kind == "M" and (zone := _zone(column.dtype)):
+            attrs[name] = {TIME_ZONE: zone}
     variables = table_variables(profiles, dtypes, attrs)
-    return Source(variables, ColumnArrays(frame, variables.values()), is_table=True)
+    index = tuple(variables)[len(frame.columns) :]
+    variables |= {name: replace(variables[name], role=INDEX) for name in index}
+    return Source(variables, ColumnArrays(frame, variables.values()), is_table=True, index=index)
+
+
+def _columns_and_levels(frame: pd.DataFrame) -> dict[str, pd.Series]:
+    columns = dict(zip(_names(frame), (column for _, column in frame.items()), strict=True))
+    if _is_named(frame.index) or frame.index.dtype.kind not in "iufb":
+        columns |= _levels(frame)
+    return {name: _dense(column) for name, column in columns.items()}
+
+
+def _levels(frame: pd.DataFrame) -> dict[str, pd.Series]:
+    """Named as by `reset_index`. A column that has a level's name stands for it."""
+    index, taken, levels = frame.index, set(map(str, frame.columns)), {}
+    for place, name in enumerate(index.names):
+        if name is None:
+            name = "index" if index.nlevels == 1 and "index" not in taken else f"level_{place}"
+        if str(name) not in taken:
+            levels[str(name)] = pd.Series(index.get_level_values(place))
+    return levels
+
+
+def _is_named(index: pd.Index) -> bool:
+    return index.nlevels > 1 or index.name is not None
 
 
 def _put(column: pd.Series, cells: np.ndarray, fills: np.ndarray, categories: Any) -> Any:
@@ -159,17 +192,42 @@ def _names(frame: Any) -> list[str]:
     return names
 
 
-def _number_dtype(dtype: Any) -> np.dtype:
+def _dtype(column: pd.Series, is_number: bool) -> np.dtype:
     """Nullable and sparse numbers are worked on as float64. Only the fills are taken from there."""
-    return dtype if isinstance(dtype, np.dtype) and dtype.kind in "iuf" else np.dtype(np.float64)
+    dtype: Any = column.dtype
+    if is_number:
+        return dtype if isinstance(dtype, np.dtype) and dtype.kind in "iuf" else np.dtype(float)
+    if isinstance(dtype, pd.PeriodDtype):
+        return np.dtype("M8[us]")
+    if dtype.kind in "mM":
+        # Not its own unit, which the partitions of a Dask frame need not share.
+        return np.dtype(f"{dtype.kind}8[us]")
+    return np.dtype(object)
+
+
+def _zone(dtype: Any) -> Any:
+    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
 
 
 def _profile(frame: pd.DataFrame) -> Mapping[str, Profile]:
-    return {str(name): Profile.of(_dense(column)) for name, column in frame.items()}
+    return {name: Profile.of(column) for name, column in _columns_and_levels(frame).items()}
 
 
 def _values(column: pd.Series, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f" and column.dtype != dtype:
         column = column.astype(object) if column.dtype.kind not in "iuf" else column
         return column.to_numpy(dtype, na_value=np.nan)
+    if dtype.kind in "mM":
+        return _times(column).to_numpy().astype(dtype, copy=False)
     return column.astype(dtype).to_numpy()
+
+
+def _times(column: pd.Series) -> pd.Series:
+    """In a type of NumPy's, and in UTC. A period is its start."""
+    if isinstance(column.dtype, pd.ArrowDtype):
+        import pyarrow as pa
+
+        column = pa.array(column.array).to_pandas(date_as_object=False)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    return column.dt.tz_convert(None) if _zone(column.dtype) else column

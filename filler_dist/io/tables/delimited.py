@@ -111,6 +111,7 @@ class TextTable:
         self.doubts: dict[str, str] = {}
         self.levels: set[str] = set()
         self.integers: set[str] = set()
+        self.time_forms: dict[str, str] = {}
         self.styles: dict[str, Style] = {}
         self.dtypes: dict[str, np.dtype] = {}
         self.assumed_mark: str | None = None  # where nothing shows the decimal mark

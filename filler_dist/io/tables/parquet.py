@@ -15,10 +15,11 @@ from pyarrow import types
 
 from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import NULL_ATTRS
-from filler_dist.encoding.roles import INDEX
+from filler_dist.encoding.times.forms import PERIODS
 from filler_dist.errors import InputError, listing
 from filler_dist.io.base import Opening
 from filler_dist.io.tables import int96
+from filler_dist.source import INDEX
 
 EXTENSION = b"ARROW:extension:name"  # of a type that no library has registered in this process
 BATCH_CELLS, BUFFER_BYTES = 2**20, 2**16
@@ -104,6 +105,7 @@ class ParquetTable:
         kinds = {field.name: field.type for field in self.schema}
         self.levels = {n for n, x in kinds.items() if types.is_boolean(x) or types.is_dictionary(x)}
         self.integers = {field.name for field in self.schema if types.is_integer(field.type)}
+        self.time_forms = _time_forms(self.schema)
         self.attrs: dict[str, dict[str, Any]] = {}
         self.doubts: dict[str, str] = {}
         self.dtypes: dict[str, np.dtype] = {}
@@ -236,6 +238,14 @@ def _typed(schema: pa.Schema, is_text: dict[str, bool]) -> pa.Schema:
         for f in schema
     ]
     return pa.schema(fields, schema.metadata)
+
+
+def _time_forms(schema: pa.Schema) -> dict[str, str]:
+    """Durations and pandas' periods are staged as the text of a count."""
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    recorded = {column.get("field_name"): str(column.get("numpy_type")) for column in columns}
+    periods = {name: kind for name, kind in recorded.items() if kind.startswith(PERIODS)}
+    return periods | {f.name: f.type.unit for f in schema if types.is_duration(f.type)}
 
 
 def _is_large(numbers: pa.Array) -> bool:

@@ -11,12 +11,12 @@ import zarr
 
 from filler_dist.display.progress import Reporter
 from filler_dist.encoding.categorical import null_of
-from filler_dist.encoding.roles import INDEX, Profile, table_variables
+from filler_dist.encoding.roles import Profile, table_variables
 from filler_dist.errors import InputError
 from filler_dist.io.base import Opening, TextOptions, Verbatim
 from filler_dist.io.tables.delimited import GAP_SPELLINGS, TextTable
 from filler_dist.settings import Settings
-from filler_dist.source import CATEGORY, Source, Variable
+from filler_dist.source import CATEGORY, INDEX, Source, Variable
 from filler_dist.storage.zarr_store import PathStore
 from filler_dist.tuning import tuning
 
@@ -32,6 +32,7 @@ class Table(Protocol):
     doubts: dict[str, str]  # why a column can be copied as it is, but not used
     levels: set[str]  # the columns whose type says that they are categories
     integers: set[str]  # and those whose type holds no fractions
+    time_forms: dict[str, str]  # of the columns whose cells do not show that they are times
 
     def scan(self, reporter: Reporter) -> tuple[int, dict[str, np.dtype]]:
         """Read it once, for the number of rows and each column's type. Text is `object`."""
@@ -68,6 +69,8 @@ def stage(table: Table, files: list[Path], opening: Opening) -> Source:
         if role := table.roles.get(name):
             categories = variable.categories if role == INDEX else None
             variable = replace(variable, role=role, categories=categories)
+        if form := table.time_forms.get(name):
+            variable = replace(variable, time_form=form)
         if name in table.doubts and _is_used(variable, opening.settings, opening.is_text):
             raise InputError(table.doubts[name])
         variables[name] = replace(variable, blanks=table.blanks, is_integer=name in table.integers)
