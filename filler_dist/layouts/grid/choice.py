@@ -10,6 +10,7 @@ from filler_dist.encoding.columns import other_columns
 from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.masks import find_masks, fitting_mask
 from filler_dist.errors import InputError, listing
+from filler_dist.layouts.grid import steps as stepping
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.settings import Settings
@@ -68,7 +69,7 @@ def _outline(
 ) -> Cube | None:
     """A variable's dimensions as those of a cube, if they can be."""
     axes, sizes = Axes(variable, source), variable.sizes
-    step_dim = axes.time
+    step_dim = stepping.named_dim(variable, source, settings) or axes.time
     is_raster = len(sizes) > 2 or variable.dims == ("y", "x")  # many a table is ("x", "y")
     plane = axes.plane(plain=is_raster or is_wanted or bool(settings.keep_missing))
     if plane is None and (len(sizes) > 2 or is_wanted):
@@ -127,12 +128,13 @@ def _has_levels(variable: Variable) -> bool:
 def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -> Cube:
     """With what takes reading the coordinates and masks."""
     _check_size(cube, lead)
+    stepping.check_options(lead, cube.reason, settings)
     axes = Axes(lead, source)
     mask = fitting_mask(settings.keep_missing, source, "--keep-missing", cube.sizes)
     is_decided = settings.empty_rows == "fill" or mask is not None
     return replace(
         cube,
-        times=axes.times(cube.step_dim) if cube.step_dim else np.zeros(1),
+        times=stepping.spaced(cube, lead, source, settings),
         counted=_counted(cube, source, settings),
         period=axes.period(cube.plane[1]),
         has_halo=settings.abilities.learns,

@@ -1,7 +1,7 @@
 """The geometry of a cube: its blocks, which are wide enough for their halos to cost little."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -123,7 +123,11 @@ class GridBlock(Block):
 
 
 def plan_cube(
-    layout: Layout, cube: Cube, units: Mapping[str, Shape] | None, budget: Budget
+    layout: Layout,
+    cube: Cube,
+    units: Mapping[str, Shape] | None,
+    budget: Budget,
+    extra_bytes: Callable[[Shape], int],
 ) -> Plan:
     """Blocks of whole storage units if those fit a task, and else of a staged copy's."""
     variables = [part.variable for part in layout.parts]
@@ -138,6 +142,7 @@ def plan_cube(
     most = tuning().grid_block_cells / layout.width
     for steps, staged_unit in _candidates(cube, unit, least, most):
         size = _cells_held(cube, steps) * layout.width * layout.precision.itemsize
+        size += extra_bytes(steps) // FILL_COPIES
         if size * FILL_COPIES > budget.task_bytes:
             continue
         if staged_unit is None or not units:

@@ -10,6 +10,7 @@ import numpy as np
 from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats
 from filler_dist.layouts.grid.cube import GridBlock
+from filler_dist.layouts.grid.long_gaps import LONG, TOO_LONG, marks_of
 from filler_dist.layouts.grid.windows import Windows, layer_moments
 from filler_dist.methods.base import Loading
 from filler_dist.methods.tiles import Moments, TilePredictor, for_tiles
@@ -110,6 +111,9 @@ class GridImputer(BlockImputer):
         else:
             way = WAYS_TO_FILL if self.block.cube.has_halo else ""
             yield f"{UNSEEN}, such as land{way}", self._unseen(self._cells)
+        if LONG in self.gathered:
+            marks = self.block.crop([marks_of(self.layout, self.block.cube)], self.gathered)[LONG]
+            yield TOO_LONG, marks.reshape(rows.gaps.shape) > 0
 
     def _unseen(self, moments: Moments) -> np.ndarray:
         return self.block.as_rows(moments.count[:, :, : self.layout.width] == 0)

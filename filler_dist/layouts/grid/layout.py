@@ -24,10 +24,11 @@ from filler_dist.encoding.directions import Component, Directions
 from filler_dist.errors import InputError
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import Choice, Layout, MakeImputer, Part, PlannedGroup
-from filler_dist.layouts.grid import choice, windows
+from filler_dist.layouts.grid import choice, long_gaps, steps, windows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, PartialStats
 from filler_dist.layouts.grid.cube import Cube, GridBlock, deepened, depth, plan_cube
 from filler_dist.layouts.grid.imputer import GridContext
+from filler_dist.layouts.grid.long_gaps import GapLimit
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.scan import ColumnStats
@@ -52,18 +53,25 @@ class GridLayout(Layout):
     rescans = True
 
     cube: Cube
+    gap_limit: GapLimit | None = None
 
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
         for variables, cube in choice.cubes_in(group, source, settings):
-            yield Choice(variables, partial(cls, cube=cube))
+            yield cls._choice(variables, cube, source, settings)
 
     @classmethod
     def match(cls, fit: Fit, source: Source, settings: Settings) -> Choice | None:
         if not (group := groups.match(source, settings, fit.columns, ())):
             return None
-        variables, cube = choice.for_model(group, source, settings)
-        return Choice(variables, partial(cls, cube=cube))
+        return cls._choice(*choice.for_model(group, source, settings), source, settings)
+
+    @classmethod
+    def _choice(
+        cls, group: VariableGroup, cube: Cube, source: Source, settings: Settings
+    ) -> Choice:
+        limit = steps.gap_limit(cube, group.variables[0], source, settings)
+        return Choice(group, partial(cls, cube=cube, gap_limit=limit))
 
     @classmethod
     def tile_side(cls, fit: Fit) -> int | None:
@@ -93,7 +101,10 @@ class GridLayout(Layout):
         return self.cube.step_dim
 
     def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
-        return plan_cube(self, self.cube, units, budget)
+        def for_gaps(block: Shape) -> int:
+            return self.gap_limit.task_bytes(self.cube, block, self.width) if self.gap_limit else 0
+
+        return plan_cube(self, self.cube, units, budget, for_gaps)
 
     def blocks(self, plan: Plan, arrays: Arrays) -> Blocks:
         return Blocks(plan, self.inputs, arrays, self.cube.block)
@@ -135,6 +146,13 @@ class GridLayout(Layout):
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         climatology, stats, blocks = self._climatology(group, _tiling_of(fit), fit.angles)
+        if self.gap_limit:
+            marks = long_gaps.marks_of(self, self.cube)
+            stored = long_gaps.mark(
+                self.gap_limit, self.cube, group, self._chunks(marks, group.plan)
+            )
+            variables = [*blocks.variables, marks]
+            blocks = replace(blocks, variables=variables, arrays=blocks.arrays | stored)
         return blocks, stats.then(partial(GridContext.of, climatology))
 
     def _climatology(
@@ -175,12 +193,12 @@ class GridLayout(Layout):
 
     def _chunks(self, cells: Variable, plan: Plan) -> Shape:
         """Chunks that no two regions share."""
-        steps = cells.sizes | plan.chunks
+        chunks = cells.sizes | plan.chunks
         for dim in self.cube.plane:
-            step, length = steps[dim], cells.sizes[dim]
+            step, length = chunks[dim], cells.sizes[dim]
             sides = (side for side in CHUNK_SIDES if step == length or step % side == 0)
-            steps[dim] = min(next(sides, step), length)
-        return tuple(steps[dim] for dim in cells.dims)
+            chunks[dim] = min(next(sides, step), length)
+        return tuple(chunks[dim] for dim in cells.dims)
 
     def _expanded(self, angles: Angles) -> Self:
         """It reads each angle as its two components, as `Angles.expand` does."""

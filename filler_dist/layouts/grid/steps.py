@@ -1,0 +1,92 @@
+"""A cube's steps in time, under --time and --max-gap."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from filler_dist.encoding.conventions import Axes
+from filler_dist.encoding.durations import MaxGap
+from filler_dist.encoding.times import Clock, find_clocks
+from filler_dist.errors import InputError, listing
+from filler_dist.layouts.grid.cube import Cube
+from filler_dist.layouts.grid.long_gaps import GapLimit
+from filler_dist.settings import Settings
+from filler_dist.source import Source, Variable
+
+EVEN, AS_FOUND = ("rows",), ((), ("none",))
+
+
+def named_dim(variable: Variable, source: Source, settings: Settings) -> str | None:
+    """The one of a variable's dimensions that --time means, if any."""
+    for name in (option.partition("=")[0] for option in settings.time[:1]):
+        along = (v.dims[0] for v in source.find(name) if len(v.dims) == 1)
+        return next((dim for dim in (name, *along) if dim in variable.dims), None)
+    return None
+
+
+def spaced(cube: Cube, lead: Variable, source: Source, settings: Settings) -> np.ndarray:
+    """The steps' times, in their median spacing."""
+    if cube.step_dim is None:
+        return np.zeros(1)
+    if settings.time in AS_FOUND:
+        return Axes(lead, source).times(cube.step_dim)
+    times = _read(_clock(cube.step_dim, lead, source, settings), lead, source)
+    spacings = np.abs(np.diff(times))
+    return (times - times[0]) / (np.median(spacings[spacings > 0]) if spacings.any() else 1)
+
+
+def gap_limit(cube: Cube, lead: Variable, source: Source, settings: Settings) -> GapLimit | None:
+    if settings.max_gap is None:
+        return None
+    if cube.step_dim is None:
+        raise InputError(
+            f"--max-gap needs steps in time, and {lead.name} has only the dimensions "
+            f"{listing(lead.dims)}. Leave it out."
+        )
+    clock = _clock(cube.step_dim, lead, source, settings)
+    times = _read(clock, lead, source)
+    times = -times if times[0] > times[-1] else times
+    if (np.diff(times) < 0).any():
+        raise InputError(
+            f"--max-gap needs the steps of {lead.name} in order, and {clock.title} is not sorted. "
+            "Sort them, or pass --time rows to count steps as they are stored."
+        )
+    return GapLimit.of(MaxGap.parse(settings.max_gap), times, clock.has_calendar)
+
+
+def check_options(lead: Variable, reason: str, settings: Settings) -> None:
+    if settings.causal:
+        raise InputError(
+            f"--causal needs series, and {lead.name} is filled in tiles ({reason}), which draw on "
+            "later steps too. Use --method linear, which can do without them, or leave it out."
+        )
+    if settings.group:
+        raise InputError(
+            f"--group needs rows, and {lead.name} is filled in tiles ({reason}). Leave it out."
+        )
+
+
+def _clock(dim: str, lead: Variable, source: Source, settings: Settings) -> Clock:
+    if settings.time == EVEN:
+        return Clock(dim)
+    named = () if settings.time in AS_FOUND else settings.time
+    clocks = [x for x in find_clocks(source, lead, named, settings.missing) if x.dim == dim]
+    if named and not clocks:
+        raise InputError(
+            f"--time names {listing(named)}, and the steps of {lead.name} run along {dim}. Name "
+            "that, or pass --tile off."
+        )
+    return (clocks or find_clocks(source, lead, [dim], settings.missing))[0]
+
+
+def _read(clock: Clock, lead: Variable, source: Source) -> np.ndarray:
+    values = {v.name: np.asarray(source.arrays[v.name][:]) for v in clock.variables}
+    if clock.order is None and len(orders := clock.evidence(values).orders) == 1:
+        clock = replace(clock, order=min(orders))
+    times = clock.read(values, np.arange(lead.sizes[clock.dim])).instants
+    if np.isnan(times).any():
+        raise InputError(
+            f"Step {np.isnan(times).argmax():,} of {lead.name} has no time in {clock.title}. Give "
+            "it one, or pass --time rows to count steps as they are stored."
+        )
+    return times
