@@ -13,6 +13,7 @@ from filler_dist.encoding.times import calendar, text
 
 EXAMPLES = 100
 MOST = 0.8  # of the examples; a stray cell is then reported, and does not hide the column
+ALL = 0.98  # nearly; many a number is a stamp by chance
 DAYS, MOMENTS, TIMES_OF_DAY = "days", "moments", "times of day"
 NUMBERS, MONTH_NAMES, CFTIME = "numbers", "month names", "cftime"
 PERIODS = "period["  # ordinals, as in period[M]
@@ -26,14 +27,14 @@ UNIX_SECONDS = 1e8, 4.2e9  # 1973 to 2103
 
 def form_of_numbers(examples: Sequence[float] | np.ndarray) -> str:
     numbers = np.asarray(examples, float)
-    numbers = numbers[numbers > 0]  # not the markers of gaps
+    numbers = numbers[_between(numbers, 1, np.inf)]  # not the markers of gaps
     if not len(numbers) or numbers.max() < STAMP_YEARS[0] * 100:
         return NUMBERS
     for form, pairs in STAMPS.items():
         is_recent = _between(
             numbers / 100**pairs, *(TWIN_YEARS if form == UNIX_TWIN else STAMP_YEARS)
         )
-        if (is_recent & np.isfinite(read_stamps(numbers, form))).mean() > 0.98:
+        if is_recent.mean() > ALL and np.isfinite(read_stamps(numbers, form)).mean() > ALL:
             return form
     for form, ticks in TICKS_PER_SECOND.items():
         if _between(numbers / ticks, *UNIX_SECONDS).mean() > MOST:
