@@ -19,6 +19,7 @@ CHOICES: dict[str, Collection[str | None]] = {
     "device": ("auto", "cpu", "cuda"),
     "empty_rows": (None, "fill", "keep"),
 }
+NONE = "none"  # turns --time or --group off
 TILE_SIDES = range(16, 257)
 # These shape the fit, so a finished model cannot take other values.
 FIT_OPTIONS = (
@@ -68,7 +69,7 @@ class Settings:
     search: str = "atlas"
     device: str = "auto"
     circular: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
-    time: tuple[str, ...] = field(default=(), metadata={BEFORE: ("none",)})
+    time: tuple[str, ...] = field(default=(), metadata={BEFORE: (NONE,)})
     group: tuple[str, ...] = field(default=(), metadata={BEFORE: ()})
     max_gap: str | None = field(default=None, metadata={BEFORE: None})
     causal: bool = field(default=False, metadata={BEFORE: False})

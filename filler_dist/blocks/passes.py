@@ -108,6 +108,7 @@ class Blocks:
     arrays: Arrays
     at: Callable[[Region], Block]
     free_dims: tuple[str, ...] = ()  # along these, any other cut than the plan's would do
+    has_halo: bool = False  # so a cut into many more blocks would be slow
 
 
 class ArraySpec(NamedTuple):
@@ -176,6 +177,9 @@ class Pass:
     check: Callable[[Any], None] | None = None
     uses_torch: bool = False
     result_columns: int | None = None  # where a result has only a few numbers for each column
+    resumes: bool = True  # a journal keeps its progress, so its results are `Record`s
+    # Whether a lazy executor computes it at once. By default, it does so only for `reduce`.
+    is_eager: bool | None = None
 
     def run(
         self, region: Region, read: Read, *hint: Any, merge: Callable[..., Any] = merge_all

@@ -52,3 +52,12 @@ def count(number: int, noun: str) -> str:
 def figure(value: object) -> str:
     """A column's mean or level. None is left blank."""
     return f"{value:.6g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def duration(seconds: float) -> str:
+    """In the largest unit of which it is one at least."""
+    year = 365.2425 * 86_400
+    units = {"year": year, "month": year / 12, "day": 86_400, "hour": 3600, "minute": 60}
+    unit, length = next((x for x in units.items() if seconds >= 0.999 * x[1]), ("second", 1))
+    number = f"{seconds / length:.3g}"
+    return f"{number} {unit}{'s' * (number != '1')}"

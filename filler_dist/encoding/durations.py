@@ -13,6 +13,7 @@ SECONDS = {
     r"d|days?": 86_400.0,
     r"w|weeks?": 604_800.0,
 }
+TOO_LONG = "in gaps longer than --max-gap"  # why such cells stay
 SLACK = 0.25  # of a step: clocks jitter, and months differ
 
 

@@ -50,7 +50,7 @@ class Distributed(Executor):
         self.source, self.workers, self.space, self.journal = source, workers, space, journal
         self.budget, self.span_cells = workers.budget(with_torch), tuning().span_cells
         self.remembers = journal is not None
-        self._preflight = Preflight(())
+        self._preflight, self._is_checked = Preflight(()), False
 
     def plan(self, layouts: Mapping[int, Any]) -> dict[int, Plan]:
         source, budget = self.source, self.budget
@@ -71,7 +71,7 @@ class Distributed(Executor):
 
     def reduce(self, task: Pass) -> Later[Any]:
         plan = task.blocks.plan
-        stage = Stage(self.journal, task.kind, task.label, len(plan.grid))
+        stage = Stage(self.journal if task.resumes else None, task.kind, task.label, len(plan.grid))
         items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in plan.regions())
         return Ready(self._run(stage, BlockTask.of(task), items, _Needs.of(task)))
 
@@ -167,6 +167,7 @@ class Distributed(Executor):
         sentinels = (*self.source.sentinels, *filter(None, [self.space.sentinel]))
         self._preflight = Preflight(sentinels, self.journal.lease if self.journal else None)
         self.workers.preflight(self._preflight)
+        self._is_checked = True
 
     def _create_staged(self, label: str, plan: Plan, specs: Sequence[ArraySpec]) -> Arrays:
         if not (specs and (chunks := plan.staged_chunks)):
@@ -198,6 +199,8 @@ class Distributed(Executor):
     def _map(
         self, kind: str, work: Work, items: Iterable[Any], count: int, done: int, needs: "_Needs"
     ) -> Iterator[Any]:
+        if not self._is_checked:
+            self._check_workers()
         each = None
         if needs.size > self.budget.task_bytes:  # an earlier run planned it for larger workers
             whole = Budget(self.budget.task_bytes * self.budget.threads)

@@ -96,13 +96,15 @@ class Lazy(Serial):
 
     def reduce(self, task: Pass) -> Later[Any]:
         """It is computed now, and stays where it was made."""
+        if task.is_eager is False:
+            return Deferred(lambda: _merged(self._results(task)))
         total = _merged(self._results(task)).persist()
         return Deferred(lambda: total)
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
     ) -> tuple[dict[Any, Any], Later[Any]]:
-        results = _chunked(task)
+        results = _chunked(task).persist() if task.is_eager else _chunked(task)
 
         def total() -> Delayed:
             blocks = results.to_delayed(optimize_graph=False).ravel()
@@ -196,7 +198,8 @@ def _over(task: Pass, chunks: Chunks) -> da.Array:
 def _own_chunks(blocks: Blocks) -> Chunks | None:
     """The caller's, if they will do for blocks."""
     lead = blocks.variables[0]
-    if not (blocks.free_dims and isinstance(array := blocks.arrays[lead.name], da.Array)):
+    array = blocks.arrays[lead.name]
+    if blocks.has_halo or not (blocks.free_dims and isinstance(array, da.Array)):
         return None
     own = dict(zip(lead.dims, array.chunks, strict=True))
     suit = all(all(x) and (len(x) == 1 or dim in blocks.free_dims) for dim, x in own.items())
@@ -219,7 +222,7 @@ def _with_halo(variable: Variable, array: da.Array, runs: dict[str, list[list[sl
     for axis, (dim, length) in enumerate(variable.sizes.items()):
         if dim in runs and length > 1:
             chunks[axis] = tuple(sum(run.stop - run.start for run in own) for own in runs[dim])
-            if sum(chunks[axis]) > length:
+            if [*itertools.chain(*runs[dim])] != _spans(chunks[axis]):
                 pieces = [array[variable.index({dim: run})] for own in runs[dim] for run in own]
                 array, method = da.concatenate(pieces, axis), "tasks"
     return array.rechunk(tuple(chunks), method=method)

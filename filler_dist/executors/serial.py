@@ -39,7 +39,8 @@ class Serial(Executor):
             return written.summary
 
         regions = list((replace(plan, grid=plan.grid.evened()) if is_free else plan).regions())
-        each = side_by_side if task.uses_torch and is_free else map
+        has_halo = task.blocks.has_halo
+        each = side_by_side if task.uses_torch and (is_free or has_halo) else map
         total = merge_tree(each(write_block, regions))
         if task.check:
             task.check(total)

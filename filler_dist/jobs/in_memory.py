@@ -14,6 +14,7 @@ from filler_dist.display.progress import Reporter
 from filler_dist.executors.lazy import Lazy, Partitions
 from filler_dist.io.containers import frames, labelled
 from filler_dist.io.containers.dispatch import is_frame
+from filler_dist.io.containers.partitions import PartitionedFrame
 from filler_dist.layouts.arrange import arrange, arrange_like
 from filler_dist.model.model import Model
 from filler_dist.outputs import check_names_are_free
@@ -45,6 +46,8 @@ def fill_object(data: Any, model: Model, uncertainty: bool) -> tuple[Any, Any]:
     if is_frame(data):
         # Filling no rows checks the columns now, and gives the results' types.
         filled, std = _fill_frame(data._meta, model, settings)
+        if _reads_neighbours(data._meta, model, settings):
+            return _fill_partitions(data, model, settings, (filled, std))
         shared = (dask.delayed(one, traverse=False) for one in (model, settings))
         both = data.map_partitions(_fill_frame, *shared, meta=filled, enforce_metadata=False)
         pick = partial(both.map_partitions, getitem)
@@ -62,6 +65,23 @@ def _fill_frame(frame: pd.DataFrame, model: Model, settings: Settings) -> tuple[
     work = _plan(frames.for_model(frame, model.text_columns), model, settings)
     empty = {x.key: np.empty(0, x.variable.dtype) for x in work.outputs}
     return frames.restore(frame, work.outputs, fill(work, model).arrays if len(frame) else empty)
+
+
+def _reads_neighbours(frame: pd.DataFrame, model: Model, settings: Settings) -> bool:
+    layouts = arrange_like(frames.for_model(frame, model.text_columns), settings, model).layouts
+    return any(layout.reads_neighbours for layout in layouts.values())
+
+
+def _fill_partitions(
+    data: Any, model: Model, settings: Settings, metas: tuple[Any, Any]
+) -> tuple[Any, Any]:
+    """A row's neighbours may lie in any partition, so the columns are filled as Dask arrays."""
+    partitions = PartitionedFrame.of(data)
+    if not sum(partitions.lengths):
+        return tuple(data.map_partitions(lambda _, x=x: x, meta=x) for x in metas)
+    source = partitions.as_source(frames.for_model(data._meta, model.text_columns))
+    work = _plan(source, model, settings)
+    return partitions.restore(work.outputs, fill(work, model).arrays, metas)
 
 
 def _plan(source: Source, model: Model, settings: Settings) -> Workload:

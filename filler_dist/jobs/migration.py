@@ -16,6 +16,7 @@ from filler_dist.checkpoint.journal import FOLDER, MODEL, Journal, fit_name, sav
 from filler_dist.display.progress import Reporter
 from filler_dist.io import model_file
 from filler_dist.jobs.state import DAMAGED, FINGERPRINT
+from filler_dist.layouts.arrange import FINDINGS
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.pipeline import Workload
@@ -23,7 +24,7 @@ from filler_dist.source import Values
 from filler_dist.storage import objects
 
 # Of the input, and of this run: they hold under any rules.
-LASTING = {FINGERPRINT, f"{DAMAGED}.json", "scratch"}
+LASTING = {FINGERPRINT, f"{DAMAGED}.json", f"{FINDINGS}.json", "scratch"}
 
 Counted = tuple[list[int] | None, int]  # which blocks (None is all), and the gaps that they had
 

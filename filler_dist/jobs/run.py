@@ -16,7 +16,7 @@ from filler_dist.io.base import Opening, TextOptions
 from filler_dist.io.formats import Inputs, find_inputs, open_input
 from filler_dist.jobs.migration import migrate
 from filler_dist.jobs.state import JobState
-from filler_dist.layouts.arrange import Arrangement, arrange, arrange_like
+from filler_dist.layouts.arrange import FINDINGS, Arrangement, arrange, arrange_like
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
@@ -116,5 +116,9 @@ class Run:
                 return Workload.plan(source, arrangement, settings, executor)
 
             if journal and journal.format < FORMAT:
+                # It was begun row by row, and goes on so.
+                findings = journal.decide(FINDINGS, dict)
+                if any(layout.needs_survey for layout in arrangement.layouts.values()):
+                    arrangement = arrange(source, settings, findings=findings)
                 migrate(journal, arrangement.layouts, plan, self.reporter)
             yield plan()

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from filler_dist.blocks.executor import Executor
 from filler_dist.encoding.categorical import CategoricalEncoding, Encoding
 from filler_dist.encoding.columns import Columns, other_columns
 from filler_dist.encoding.directions import NONE, Directions
@@ -25,6 +26,8 @@ from filler_dist.layouts.base import Choice, Layout, Part, titles_of
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.rows import RowLayout
+from filler_dist.layouts.series.choice import refuse_without_time
+from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.methods.base import Method
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -32,7 +35,9 @@ from filler_dist.settings import Settings, flag, named_values
 from filler_dist.source import CATEGORY, NUMBER, Source, Variable
 
 # Each takes what suits it of the variables that those before it have left.
-LAYOUTS: list[type[Layout]] = [GridLayout, RowLayout]
+LAYOUTS: list[type[Layout]] = [GridLayout, SeriesLayout, RowLayout]
+FINDINGS = "findings"  # in a journal
+Surveyed = dict[str, dict[str, Any]]  # of the surveys, by variable
 
 
 class Arrangement(NamedTuple):
@@ -40,12 +45,30 @@ class Arrangement(NamedTuple):
     copied: dict[str, str]  # every other variable, and why it is not filled
 
 
-def arrange(source: Source, settings: Settings, excused: Settings | None = None) -> Arrangement:
-    """Lay out an input that a model will be fitted to. `excused` options may have no effect."""
+def arrange(
+    source: Source,
+    settings: Settings,
+    excused: Settings | None = None,
+    findings: Surveyed | None = None,
+) -> Arrangement:
+    """Lay out an input that a model will be fitted to. `excused` options may have no effect.
+
+    Without `findings` only metadata is read, and the layouts may have yet to `settle`.
+    """
     chosen, copied = groups.choose(source, settings)
-    builder = _Builder(source, settings)
-    choices = [choice for group in chosen for choice in _choose(group, source, settings)]
-    layouts = {number: builder.layout(choice) for number, choice in enumerate(choices)}
+    builder, layouts = _Builder(source, settings), dict[int, Layout]()
+    chosen = [group._replace(findings=findings) for group in chosen]
+    for choice in (choice for group in chosen for choice in _choose(group, source, settings)):
+        names = [variable.name for variable in choice.variables.variables]
+        layout, copied = builder.layout(choice), copied | dict(choice.keys)
+        if layout.reads_neighbours or settings.abilities.fills_rows:
+            layouts[len(layouts)] = replace(layout, finding=(findings or {}).get(names[0]))
+        else:
+            copied |= dict.fromkeys(names, "has no time")
+    if not any(map(_has_time, layouts.values())):
+        refuse_without_time(chosen[0].variables[0], source, settings)
+    if not layouts:
+        raise InputError("There is nothing to fill but the time. Name what to fill with --var.")
     if settings.tile and not any(isinstance(x, GridLayout) for x in layouts.values()):
         raise InputError(
             "--tile needs a grid: a variable with two dimensions that are neither time nor among "
@@ -55,15 +78,35 @@ def arrange(source: Source, settings: Settings, excused: Settings | None = None)
     return Arrangement(_with_flags_named(layouts), copied)
 
 
+def settle(
+    arrangement: Arrangement, source: Source, settings: Settings, executor: Executor
+) -> Arrangement:
+    """Look at the values where a layout needs to, and lay the input out by what they show."""
+    if not (unsettled := [x for x in arrangement.layouts.values() if x.needs_survey]):
+        return arrangement
+
+    def survey() -> Surveyed:
+        found = [(layout, layout.survey(source, settings, executor)) for layout in unsettled]
+        return {part.variable.name: finding for x, finding in found for part in x.parts}
+
+    return arrange(source, settings, findings=executor.decide(FINDINGS, survey))
+
+
 def arrange_like(source: Source, settings: Settings, model: Model) -> Arrangement:
     """Lay out an input as a model's was."""
     builder, layouts = _Builder(source, replace(settings, fit_rows=None)), {}
+    keys: dict[str, str] = {}
     for number, fit in enumerate(model.fits):
         if choice := layout_of(fit).match(fit, source, builder.settings):
             layouts[number] = builder.layout(choice, fit.columns)
+            keys |= choice.keys
     if not layouts:
         wanted = listing(c.name for fit in model.fits for c in fit.columns)
         raise other_columns(f"it fills {wanted}, and the input has {listing(source.variables)}")
+    if settings.max_gap and not any(map(_has_time, layouts.values())):
+        raise InputError(
+            "--max-gap needs a time, and the model fills each row on its own. Fit again with it."
+        )
     # What the model remembers need not be here: new rows often have no label.
     builder.check(list(layouts.values()), excused=model.settings)
     filled = {part.variable.name for layout in layouts.values() for part in layout.parts}
@@ -71,7 +114,7 @@ def arrange_like(source: Source, settings: Settings, model: Model) -> Arrangemen
         name: "not in the model" if variable.role in (NUMBER, CATEGORY) else variable.role
         for name, variable in source.variables.items()
         if name not in filled
-    }
+    } | keys
     return Arrangement(_with_flags_named(layouts), copied)
 
 
@@ -85,7 +128,8 @@ def arrange_as_recorded(
         filled = tuple(x for fit in fits for x in fit["variables"] if x in source.variables)
         tile = settings.tile if any(fit["tiles"] for fit in fits) else 0
         named = replace(settings, variables=filled, tile=tile)
-        layouts, copied = arrange(source, named, excused=named)
+        found = {x: fit["series"] for fit in fits if fit.get("series") for x in fit["variables"]}
+        layouts, copied = arrange(source, named, named, found)
     else:
         layouts, copied = arrange_like(source, settings, model)
     # The job has screened the input, by the rules of its own release.
@@ -103,8 +147,12 @@ def _choose(group: VariableGroup, source: Source, settings: Settings) -> Iterato
     for layout in LAYOUTS:
         for choice in layout.choose(group, source, settings) if group.variables else ():
             yield choice
-            taken = {variable.name for variable in choice.variables.variables}
+            taken = {variable.name for variable in choice.variables.variables} | {*choice.keys}
             group = group._replace(variables=[v for v in group.variables if v.name not in taken])
+
+
+def _has_time(layout: Layout) -> bool:
+    return layout.reads_neighbours or isinstance(layout, GridLayout)
 
 
 def _with_flags_named(layouts: dict[int, Layout]) -> dict[int, Layout]:

@@ -101,6 +101,7 @@ class Layout(ABC):
     is_screened: bool = False  # its values were screened before, so nothing in them is doubted
     directions: Directions = field(default_factory=Directions)
     discarded_name: str = "discarded"
+    finding: dict[str, Any] | None = None  # of the survey, for a model and a summary to keep
 
     @classmethod
     @abstractmethod
@@ -137,6 +138,23 @@ class Layout(ABC):
     @abstractmethod
     def context(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
         """What a fill reads, halos included, and what estimates each block."""
+
+    @property
+    def needs_survey(self) -> bool:
+        """Whether only the values can tell if, and how, this layout suits."""
+        return False
+
+    def survey(self, source: Source, settings: Settings, executor: Executor) -> dict[str, Any]:
+        """JSON values, with which the layouts then `choose` again."""
+        raise NotImplementedError
+
+    @property
+    def reads_neighbours(self) -> bool:
+        """Whether a fill needs other rows than its own."""
+        return False
+
+    def can_learn(self, found: "ColumnStats", has_decoder: bool) -> bool:
+        return found.can_learn(has_decoder)
 
     def blocks(self, plan: Plan, arrays: Arrays) -> Blocks:
         return Blocks(plan, self.inputs, arrays, partial(Block.at, self.sizes))
@@ -278,6 +296,7 @@ class Layout(ABC):
 class Choice(NamedTuple):
     variables: VariableGroup
     make: Callable[..., Layout]  # from the fields that all layouts have
+    keys: Mapping[str, str] = {}  # variables that it reads, and does not fill, with their roles
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Which variables get filled, which of them together, and along which dimensions."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from filler_dist.encoding.columns import Columns, counterparts, other_columns
 from filler_dist.encoding.roles import MAX_CATEGORIES
@@ -15,6 +15,8 @@ class VariableGroup(NamedTuple):
 
     variables: list[Variable]
     sample_dims: tuple[str, ...]
+    # What `Layout.survey` found, by variable. None until it has been asked.
+    findings: Mapping[str, dict[str, Any]] | None = None
 
 
 def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dict[str, str]]:

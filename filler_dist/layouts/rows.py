@@ -70,22 +70,31 @@ class RowLayout(Layout):
             fit_rows=_fit_rows(layout, source, settings),
         )
 
+    @property
+    def least_block(self) -> dict[str, int]:
+        """Whether a place is ever observed shows only in a block that spans all its times."""
+        return {self.time_dim: self.sizes[self.time_dim]} if self.time_dim else {}
+
+    @property
+    def block_cells(self) -> float:
+        return tuning().block_cells
+
     def plan(self, units: Mapping[str, Shape] | None, budget: Budget) -> Plan:
-        dims, shape, sizes = tuple(self.sizes), tuple(self.sizes.values()), tuning()
+        dims, shape = tuple(self.sizes), tuple(self.sizes.values())
         row_bytes = self.width * self.precision.itemsize
         most_rows = budget.task_bytes / (FILL_COPIES * row_bytes)
-        wanted_rows = min(sizes.block_cells / self.width, sizes.block_rows, most_rows)
+        wanted_rows = min(self.block_cells / self.width, tuning().block_rows, most_rows)
 
-        # Whether a place is ever observed shows only in a block that spans all its times.
-        least = tuple(n if dim == self.time_dim else 1 for dim, n in self.sizes.items())
+        least = tuple(min(n, self.least_block.get(dim, 1)) for dim, n in self.sizes.items())
         if math.prod(least) > most_rows:
             raise budget.refusal("The smallest block", math.prod(least) * FILL_COPIES * row_bytes)
 
-        aligned, units = list(least), units or {}
+        aligned, units = [1] * len(dims), units or {}
         variables = [part.variable for part in self.parts] if units else []
         for variable, (axis, dim) in itertools.product(variables, enumerate(dims)):
             unit = units[variable.name][variable.dims.index(dim)]
             aligned[axis] = min(math.lcm(aligned[axis], unit), shape[axis])
+        aligned = [min(x + -x % unit, n) for x, unit, n in zip(least, aligned, shape, strict=True)]
 
         fits = math.prod(aligned) <= most_rows
         steps = grow(shape, aligned if fits else least, wanted_rows)

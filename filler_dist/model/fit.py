@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class Fit:
     angles: Angles = field(default_factory=Angles)  # their `statistics` are circular
     support: Support = field(default_factory=Support)  # the values that fills are rounded to
     skips: tuple[Skip, ...] = ()  # in the data that it was fitted to
+    series: dict[str, Any] | None = None  # how its rows lie in time, or why that is not used
 
     @property
     def abilities(self) -> Method:
@@ -84,7 +86,7 @@ class Fit:
         """(1, d) each column's mean, or its most frequent level."""
         means = self.schema.statistics.mean.copy()
         means[list(self.levels)] = 0
-        return self._from_codes(means[None])
+        return self.from_codes(means[None])
 
     @cached_property
     def mean_fills(self) -> np.ndarray:
@@ -166,7 +168,7 @@ class Fit:
 
     def _complete(self, estimates: np.ndarray, asked: np.ndarray, values: np.ndarray) -> np.ndarray:
         """All the rows filled, from the predictor's answers for those that it was asked."""
-        filled = estimates = self._from_codes(estimates)
+        filled = estimates = self.from_codes(estimates)
         if not asked.all():
             filled = values.copy()
             filled[asked] = estimates
@@ -187,7 +189,7 @@ class Fit:
     def _levels(self, column: int) -> np.ndarray:
         return np.array([level for level, _ in self.levels[column]])
 
-    def _from_codes(self, estimates: np.ndarray) -> np.ndarray:
+    def from_codes(self, estimates: np.ndarray) -> np.ndarray:
         for column in self.levels:
             codes = np.nan_to_num(estimates[:, column]).astype(int)
             estimates[:, column] = self._levels(column).take(codes, mode="clip")

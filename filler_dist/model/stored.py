@@ -65,6 +65,8 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "resolutions": fit.support.resolutions,
         "skips": fit.skips,
         "layout": fit.layout not in TILED and fit.layout,
+        "series": fit.series,
+        "by_length": fit.validation and fit.validation.by_length,
     }
     tensors = {
         "whole": fit.whole,
@@ -84,7 +86,7 @@ def read_fit(saved: Header, tensors: Tensors) -> Fit:
         levels=_by_column(saved["levels"]),
         method=saved["method"],
         weights=Weights(saved["config"], under("weights.", tensors)),
-        validation=saved["check"] and _read_validation(saved["check"]),
+        validation=saved["check"] and _read_validation(saved["check"], saved.get("by_length", [])),
         training_rows=saved["training_rows"],
         device=saved["device"],
         layout=saved.get("layout", TILES if saved["tiled"] else ROWS),
@@ -94,6 +96,7 @@ def read_fit(saved: Header, tensors: Tensors) -> Fit:
             {column: Resolution(*pair) for column, pair in resolutions.items()},
         ),
         skips=tuple(Skip(*skip) for skip in saved.get("skips", ())),
+        series=saved.get("series"),
     )
 
 
@@ -130,8 +133,8 @@ def _read_columns(saved: Header) -> Columns:
     return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, categories)
 
 
-def _read_validation(saved: Header) -> Validation:
-    plain = Validation(**{key: saved[key] for key in VALIDATION_KEYS})
+def _read_validation(saved: Header, by_length: list[Header]) -> Validation:
+    plain = Validation(**{key: saved[key] for key in VALIDATION_KEYS}, by_length=by_length)
     return replace(plain, columns=_by_column(saved["columns"]), drift=_by_column(saved["drift"]))
 
 

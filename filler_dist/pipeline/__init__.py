@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 from filler_dist.blocks.executor import Executor
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.unwritten import UnwrittenChunks
-from filler_dist.layouts.arrange import Arrangement
+from filler_dist.layouts.arrange import Arrangement, settle
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
@@ -27,6 +27,7 @@ class Workload(Generic[E]):
 
     @classmethod
     def plan(cls, source: Source, arrangement: Arrangement, settings: Settings, on: Any) -> Self:
+        arrangement = settle(arrangement, source, settings, on)
         layouts = arrangement.layouts
         plans = on.plan(layouts)
         groups = [PlannedGroup(n, x, plans[n], source, settings, on) for n, x in layouts.items()]

@@ -60,7 +60,7 @@ def _start(
     layout: Layout, learns: bool, has_decoder: bool, found: ColumnStats
 ) -> tuple[Fit, bool, bool]:
     found.check(layout)
-    return fit_means(layout, found, learns), found.has_work(), found.can_learn(has_decoder)
+    return fit_means(layout, found, learns), found.has_work(), layout.can_learn(found, has_decoder)
 
 
 def _train(
@@ -92,6 +92,7 @@ def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:
         fit,
         statistics=angles.summarise(known, components, fit.bounds),
         angles=angles,
+        series=layout.finding,
         support=Support.of(_discrete_columns(layout, scan) if rounds else ()),
         skips=tuple(skips[:MOST_SKIPS]),
     )

@@ -15,7 +15,7 @@ from filler_dist.layouts.scan import ColumnStats
 from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fit import fit_means
 from filler_dist.results.summary import gap_facts, gap_rules
-from filler_dist.results.views import Result, tile_text
+from filler_dist.results.views import Result, series_text, tile_text
 from filler_dist.source import CATEGORY, NUMBER
 
 SHOWN_COLUMNS = 60  # of more, the text shows the first few
@@ -127,6 +127,7 @@ def _plan(layout: Layout, plan: Plan, scan: ColumnStats) -> dict[str, Any]:
         "block_bytes": plan.block_bytes,
         "staged": plan.staged_chunks is not None,
         "tiles": layout.describe(),
+        "series": layout.finding,
     }
 
 
@@ -149,6 +150,7 @@ def _plan_facts(plan: dict[str, Any]) -> Iterator[tuple[str, object]]:
         yield "Tiles", f"of {listing(plan['variables'])} {tile_text(tiles)}"
     else:
         yield "Rows", f"{plan['rows']:,} along {listing(plan['sample_dims'])}, each with {features}"
+    yield "Series", plan["series"] and series_text(plan["series"])
     yield "Gaps", f"{plan['gaps']:,} ({plan['gaps'] / plan['rows'] / plan['features']:.1%})"
     yield "Discarded", plan["discarded_rows"] and count(plan["discarded_rows"], "row")
     unit = "cells" if tiles else "rows"

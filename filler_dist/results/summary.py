@@ -16,7 +16,7 @@ from filler_dist.methods.nn.devices import count_kinds, kind_of
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fill import FillCounts
-from filler_dist.results.views import ERRORS, FitReport, Result, tile_text
+from filler_dist.results.views import ERRORS, FitReport, Result, series_text, tile_text
 from filler_dist.stats.skips import Skip
 
 
@@ -77,6 +77,7 @@ class FitSummary(Result):
         for fit in self.fits:
             which = f"{listing(fit.variables, most=3)}: " if len(self.fits) > 1 else ""
             yield "Tiles", fit.tiles and f"{which}{tile_text(fit.tiles)}"
+            yield "Series", fit.series and f"{which}{series_text(fit.series)}"
             yield "Fit", str(fit) and f"{which}{fit}"
         if self.mean_columns:
             yield "Given the mean", f"{listing(self.mean_columns)} ({self.method} did no better)"

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from filler_dist.display import html
-from filler_dist.display.text import Printed, count, facts, figure, printable
+from filler_dist.display.text import Printed, count, duration, facts, figure, printable
 from filler_dist.encoding.columns import Columns
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import layout_of
@@ -32,6 +32,7 @@ class FitReport:
     check: dict[str, Any] | None  # the validation, under the name that outputs store
     uncertainty: bool = False  # whether standard deviations were asked for
     tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
+    series: dict[str, Any] | None = None  # where the data names a time: its use, or why it has none
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
@@ -40,7 +41,7 @@ class FitReport:
         has_std = any(Std.applies(layout, part) for part in layout.parts)
         tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
         sizes = dims, layout.width, fit.training_rows
-        return cls(variables, fit.method, *sizes, found, has_std, tiles)
+        return cls(variables, fit.method, *sizes, found, has_std, tiles, fit.series)
 
     def __str__(self) -> str:
         return ". ".join(self._sentences()) if METHODS[self.method].learns else ""
@@ -57,6 +58,9 @@ class FitReport:
                 f"{check['error']:.3g}, the mean's {check['mean_error']:.3g} "
                 f"(RMSE, in {check['unit']})"
             )
+            if lengths := check.get("by_length"):
+                own = (f"{x['gaps']} {x['error']:.3g} ({x['linear_error']:.3g})" for x in lengths)
+                yield f"By the gap's length, with linear's error in brackets: {'; '.join(own)}"
             if side and len(self.variables) > 1:
                 errors = ((name, *pair.values()) for name, pair in check["columns"].items())
                 own = (f"{name} {ours:.3g} (the mean: {mean:.3g})" for name, ours, mean in errors)
@@ -100,6 +104,20 @@ def tile_text(tiles: dict[str, Any]) -> str:
     return f"{', '.join(filter(None, parts))}: {tiles['reason']}"
 
 
+def series_text(found: dict[str, Any]) -> str:
+    """How the rows were understood in time."""
+    if found["reason"]:
+        return f"no, each row is filled on its own: along {found['time']}, {found['reason']}"
+    step = duration(found["step"]) if found["has_calendar"] else figure(found["step"])
+    each = listing(found["group"] or found["stations"])
+    parts = [
+        f"along {found['time']}, in steps of {step}",
+        each and f"one for each {each}" + ", which inform each other" * (found["members"] > 1),
+        "from the past alone" * found["causal"],
+    ]
+    return "; ".join(filter(None, parts))
+
+
 class Result(Printed):
     """A headline and facts. A notebook shows tables too."""
 
@@ -138,6 +156,7 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     tiles = {"side": layout_of(fit).tile_side(fit)}
     features = f"{count(len(fit.whole), 'feature')} of {listing(names)}"
     yield fit.layout.capitalize(), f"along {listing(fit.sample_dims)}, with {features}"
+    yield "In time", fit.series and series_text(fit.series)
     sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
     report = FitReport(names, fit.method, *sizes, validation, fit.abilities.has_std, tiles)
     yield "Fit", str(report) or "each column's mean"

@@ -1,6 +1,7 @@
 """Validating a fit: its error on the holdout, beside the mean's."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Validation:
     # The factors in those errors, for columns whose gaps lie in rows unlike their observed ones.
     drift: dict[int, float] = field(default_factory=dict)
     coverage: float | None = None  # of fill ± 1.645 std, for a method that gives one
+    # Of a series: for each length of gap, its cells, their error and that of linear interpolation.
+    by_length: list[dict[str, Any]] = field(default_factory=list)
 
 
 def baseline(rows: np.ndarray, schema: Schema) -> np.ndarray:

@@ -1,0 +1,113 @@
+"""The passes that a fill of series needs first.
+
+Rows that are in time order are read where they lie. Any others are sorted into scratch, estimated
+there, and their estimates sorted back.
+"""
+
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from filler_dist.blocks.passes import Block, Blocks, Later, Pass, Ready
+from filler_dist.blocks.plan import FILL_COPIES, ChunkGrid, Plan
+from filler_dist.blocks.sorting import Zones, sort
+from filler_dist.errors import InputError
+from filler_dist.layouts.base import MakeImputer, PlannedGroup
+from filler_dist.layouts.series.halos import Halos, even_zones, is_monotonic, report_zones
+from filler_dist.layouts.series.imputer import SeriesContext, SeriesImputer
+from filler_dist.layouts.series.pieces import ROW, FromInput, FromRecords
+from filler_dist.methods.series.readings import KEYS
+from filler_dist.model.model import Fitted
+
+if TYPE_CHECKING:
+    from filler_dist.layouts.series.layout import SeriesLayout
+
+SORT_CELLS = 2**21  # in a block of records
+WORKING_COPIES = 2  # of what a block reads. It is estimated a piece at a time.
+
+
+def prepare(
+    layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
+) -> tuple[Blocks, Later[MakeImputer]]:
+    timing, reader = layout.timing, FromInput(layout, layout.timing)
+    if timing.groups or (zones := _zones_in_order(layout, group)) is None:
+        return _by_sorting(layout, group, fitted)
+    halos = Halos(layout.sizes, timing.clock.dim, zones, timing.grid)
+    context = _with_edges(
+        SeriesContext(layout, fitted, reader, halos.span), group, group.blocks, halos
+    )
+    blocks = replace(group.blocks, at=replace(halos, members=timing.members).at, has_halo=True)
+    return blocks, context.then(lambda x: partial(SeriesImputer, context=x))
+
+
+def _zones_in_order(layout: "SeriesLayout", group: PlannedGroup) -> Zones | None:
+    clock = layout.timing.clock
+    if not clock.variables:
+        return even_zones(layout.sizes[clock.dim])
+    sizes, arrays = {clock.dim: layout.sizes[clock.dim]}, group.blocks.arrays
+    grid = ChunkGrid((*sizes.values(),), (group.plan.chunks[clock.dim],))
+    plan = replace(group.plan, dims=(clock.dim,), grid=grid, staged_chunks=None)
+    blocks = Blocks(plan, clock.variables, arrays, partial(Block.at, sizes))
+    task = Pass(
+        "times", group.number, blocks, Ready(partial(report_zones, clock)), result_columns=1
+    )
+    executor = group.executor.suited_to(arrays[v.name] for v in clock.variables)
+    zones = Zones.of(executor.reduce(task).result())
+    if is_monotonic(np.column_stack([zones.firsts[:, 1], zones.lasts[:, 1]]).ravel()):
+        return zones
+    if layout.station_dims:
+        raise InputError(
+            f"The times in {clock.title} are out of order, or some are missing. Sort the data "
+            f"along {clock.dim}, or pass --time rows to take its steps as even."
+        )
+    return None
+
+
+def _by_sorting(
+    layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
+) -> tuple[Blocks, Later[MakeImputer]]:
+    timing, executor, fields = layout.timing, group.executor, KEYS + 1 + layout.width
+    dim, count = timing.clock.dim, layout.row_count
+    most = min(group.plan.chunks[dim], max(1, SORT_CELLS // fields))
+    size = count if most >= count else 2 ** (most.bit_length() - 1)
+    plan = Plan((dim,), ChunkGrid((count,), (size,)), group.plan.block_bytes)
+    given = replace(group.blocks, plan=plan, free_dims=())
+    task = Pass("sort", group.number, given, Ready(FromInput(layout, timing).records))
+    ordered, zones = sort(executor, task, fields, ROW + 1)
+
+    halos = (Halos.counted if timing.counts_rows else Halos)(layout.sizes, dim, zones, timing.grid)
+    reader = FromRecords(layout.precision, timing.counts_rows)
+    context = _with_edges(SeriesContext(layout, fitted, reader, None), group, ordered, halos)
+    task = Pass(
+        "estimate",
+        group.number,
+        replace(ordered, at=halos.at, has_halo=True),
+        context.then(attrgetter("numbered_estimates")),
+        uses_torch=fitted.fit.abilities.uses_torch,
+    )
+    found, _ = sort(executor, task, 1 + layout.width * (1 + layout.uncertainty), 1)
+    variables, arrays = [*group.blocks.variables, *found.variables], group.blocks.arrays
+    blocks = replace(group.blocks, variables=variables, arrays=arrays | found.arrays)
+    return blocks, Ready(SeriesImputer)
+
+
+def _with_edges(
+    context: SeriesContext, group: PlannedGroup, blocks: Blocks, halos: Halos
+) -> Later[SeriesContext]:
+    """One block along time has all its gaps whole."""
+    size, count = blocks.plan.chunks[halos.dim], halos.sizes[halos.dim]
+    if size >= count:
+        return Ready(context)
+    rows = max(
+        len(halos.rows_around(range(i, min(i + size, count)))) for i in range(0, count, size)
+    )
+    needed = blocks.plan.block_bytes * (FILL_COPIES - WORKING_COPIES + WORKING_COPIES * rows / size)
+    if needed > 2 * (budget := group.executor.budget).task_bytes:
+        instead = "pass --group if many rows share their times, or --time none"
+        raise budget.refusal(f"A stretch of {rows:,} rows in time", needed, instead)
+    blocks = replace(blocks, at=halos.at, free_dims=(), has_halo=True)
+    task = Pass("edges", group.number, blocks, Ready(context.report_edges), is_eager=False)
+    return group.executor.reduce(task).then(context.with_edges)

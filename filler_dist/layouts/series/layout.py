@@ -1,0 +1,214 @@
+"""The layout of series. Its rows are a `RowLayout`'s, and are estimated along their time."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from filler_dist.blocks.executor import Executor
+from filler_dist.blocks.passes import Block, Blocks, Later, Pass, Ready, merge_all
+from filler_dist.encoding.durations import MaxGap
+from filler_dist.encoding.times import Clock
+from filler_dist.layouts import groups
+from filler_dist.layouts.base import Choice, MakeImputer, PlannedGroup
+from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.rows import RowImputer, RowLayout
+from filler_dist.layouts.scan import ColumnStats
+from filler_dist.layouts.series import choice
+from filler_dist.layouts.series.context import prepare
+from filler_dist.layouts.series.looks import Looks
+from filler_dist.layouts.series.lowest import Lowest
+from filler_dist.layouts.series.pieces import FromInput
+from filler_dist.layouts.series.survey import Survey
+from filler_dist.layouts.series.timing import HASH_BITS, Timing, hashed
+from filler_dist.methods.base import Method, Training
+from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.readings import Readings
+from filler_dist.methods.series.validation import SeriesModel
+from filler_dist.model.fit import Fit
+from filler_dist.model.model import Fitted, Model
+from filler_dist.settings import Settings
+from filler_dist.source import Source, Values, Variable
+from filler_dist.tuning import tuning
+
+SAMPLE_ROWS, SAMPLE_CELLS = 2**20, 2**22
+SAMPLED_WINDOWS = 4  # in each piece of a single series' sample
+ROUNDING_ROWS = 2**17  # that show which values a column can hold
+BLOCK_WINDOWS, LINE_STEPS = 4, 512  # the least depth of a block, so that its halo costs little
+BLOCK_COHORTS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeriesLayout(RowLayout):
+    kind = "series"
+
+    timing: Timing
+    method: Method
+    max_gap: float = math.inf  # in the unit of the times
+    clocks: tuple[Clock, ...] = ()  # to choose among, until the survey has
+
+    @classmethod
+    def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
+        for own, clocks in choice.candidates_in(group, source, settings):
+            lead = own.variables[0]
+            if group.findings is None:
+                make = partial(cls._timed, source, settings, Timing(clocks[0]))
+                yield Choice(own, partial(make, clocks=tuple(clocks)))
+            elif (found := group.findings.get(lead.name)) and not found["reason"]:
+                timing = Timing.from_json(found, source, lead, settings)
+                named = (v.name for name in settings.variables for v in source.find(name))
+                keys = timing.roles(but=named)
+                if filled := [v for v in own.variables if v.name not in keys]:
+                    make = partial(cls._timed, source, settings, timing)
+                    yield Choice(own._replace(variables=filled), make, keys)
+
+    @classmethod
+    def match(cls, fit: Fit, source: Source, settings: Settings) -> Choice | None:
+        if not (group := groups.match(source, settings, fit.columns, fit.sample_dims)):
+            return None
+        assert fit.series
+        timing = Timing.from_json(fit.series, source, group.variables[0], settings)
+        make = partial(cls._timed, source, settings, replace(timing, is_checked=False))
+        return Choice(group, make, timing.roles(but=(v.name for v in group.variables)))
+
+    @classmethod
+    def _timed(cls, source: Source, settings: Settings, timing: Timing, **shared: Any) -> Self:
+        layout = cls._of(source, settings, timing=timing, method=settings.abilities, **shared)
+        if settings.max_gap:
+            limit = MaxGap.parse(settings.max_gap).limit
+            is_settled = not layout.clocks
+            has_calendar = timing.clock.has_calendar or not is_settled
+            layout = replace(layout, max_gap=limit(timing.grid.step, has_calendar))
+        keeps = settings.empty_rows == "keep"
+        return replace(layout, keeps_empty_rows=keeps, keeps_empty_places=False, time_dim=None)
+
+    @property
+    def station_dims(self) -> list[str]:
+        """In a network, each position along these is a series."""
+        return [dim for dim in self.sizes if dim != self.timing.clock.dim]
+
+    @property
+    def estimates_in_time(self) -> bool:
+        """Other methods fill row by row, and the time only tells how long a gap is."""
+        return self.method.fills_series
+
+    @property
+    def learns(self) -> bool:
+        return self.estimates_in_time and self.method.learns
+
+    @property
+    def leaves_unseen(self) -> bool:
+        """Whether a column stays missing in a series that never has it, as land must."""
+        if not self.learns:
+            return self.estimates_in_time
+        return bool(self.station_dims) and not self.fills_empty_rows
+
+    @property
+    def reads_neighbours(self) -> bool:
+        return True
+
+    @property
+    def inputs(self) -> list[Variable]:
+        return list({v.name: v for v in (*super().inputs, *self.timing.variables)}.values())
+
+    @property
+    def least_block(self) -> dict[str, int]:
+        grid, rows = self.timing.grid, tuning().block_rows
+        depth = BLOCK_WINDOWS * grid.window if self.learns else LINE_STEPS
+        least = {self.timing.clock.dim: min(depth, rows, max(1, 2**22 // self.width))}
+        stations = min(BLOCK_COHORTS * self.timing.members, rows // 512 + 1)
+        return least | dict.fromkeys(self.station_dims[-1:], stations)
+
+    @property
+    def block_cells(self) -> float:
+        """A block is sorted, and its gaps are listed, which takes many times its memory."""
+        return super().block_cells / 4
+
+    def survey(self, source: Source, settings: Settings, executor: Executor) -> dict[str, Any]:
+        return Survey(Looks(self, source, executor), settings).finding(self.clocks)
+
+    @property
+    def needs_survey(self) -> bool:
+        return bool(self.clocks)
+
+    def can_learn(self, found: ColumnStats, has_decoder: bool) -> bool:
+        """One column is enough."""
+        return len(found.reservoir) > 1 if self.learns else super().can_learn(found, has_decoder)
+
+    def sample_size(self, settings: Settings, room: Callable[[int], float]) -> int:
+        rows = super().sample_size(settings, room)
+        return min(rows, SAMPLE_ROWS, max(2, SAMPLE_CELLS // self.width)) if self.learns else rows
+
+    def scan(self, group: PlannedGroup, sample_size: int) -> Later[ColumnStats]:
+        return super().scan(group, min(sample_size, ROUNDING_ROWS) if self.learns else sample_size)
+
+    def sample(
+        self, group: PlannedGroup, scan: Later[ColumnStats], fit: Fit, size: int
+    ) -> Later[Any]:
+        """Whole stretches of whole cohorts, by their hashes. That needs no sort."""
+        if not self.learns:
+            return super().sample(group, scan, fit, size)
+        work, hint = Ready(partial(self._draw, group.settings.seed)), Lowest(size).hint
+        task = Pass("sample", group.number, group.blocks, work, hint=hint, resumes=False)
+        return group.executor.reduce(task).then(self._sampled)
+
+    def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
+        if not self.learns:
+            return super().train(fit, settings, sample, training)
+        coded = sample._replace(values=fit.expand(fit.to_codes(sample.values)))
+        weights, validation = self.model(fit).train(coded, self._stretch, training)
+        fit = replace(fit, method=self.method.name, training_rows=len(coded.times))
+        return replace(fit, weights=weights, validation=validation)
+
+    def model(self, fit: Fit) -> SeriesModel:
+        if not isinstance(self.method, SeriesMethod):
+            raise TypeError(f"{self.method.name} learns from series, so it must be a SeriesMethod.")
+        return SeriesModel(
+            self.method, self.timing.form(self._is_panel), self.timing.grid, fit.schema
+        )
+
+    def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
+        has_model = self.estimates_in_time and fit.is_trained
+        if not (has_model or self.leaves_unseen or self.max_gap < math.inf):
+            return group.blocks, Ready(RowImputer)
+        layout = self
+        if not self.timing.is_checked:
+            survey = Survey(Looks(self, group.source, group.offered), group.settings)
+            layout = replace(self, timing=survey.checked(self.timing))
+        return prepare(layout, group, Fitted(Model(group.settings, (fit,)), 0, group.settings))
+
+    @property
+    def _is_panel(self) -> bool:
+        return bool(self.timing.groups or self.station_dims)
+
+    @property
+    def _stretch(self) -> int:
+        """The steps in a piece of the sample. A panel's series are judged within their windows."""
+        window, halo = self.timing.grid.window, self.timing.grid.halo
+        return window + 2 * halo if self._is_panel else SAMPLED_WINDOWS * window
+
+    def _draw(self, seed: int, block: Block, stored: Values, empty: Lowest) -> Lowest:
+        rows, timing = self.to_rows(stored), self.timing
+        allowed = self.may_fit(stored, rows, self.positions(block.region))
+
+        def draw(readings: Readings, numbers: np.ndarray) -> Lowest:
+            stretches = (
+                timing.grid.slots(readings.times) // self._stretch * (not timing.counts_rows)
+            )
+            hashes = hashed(readings.cohorts, stretches, seed=seed) >> (64 - HASH_BITS)
+            is_kept = allowed[numbers] & (hashes <= empty.limit) & (readings.cohorts >= 0)
+            readings = readings.select(is_kept)
+            return empty.draw(np.column_stack([hashes[is_kept], readings.times, *readings]))
+
+        return merge_all(
+            draw(*x) for x in FromInput(self, timing).pieces(block, stored, rows.values)
+        )
+
+    def _sampled(self, lowest: Lowest) -> Readings:
+        readings = Readings.from_matrix(lowest.rows()[:, 2:])
+        if self.timing.counts_rows:
+            readings = readings._replace(times=np.arange(len(readings.times), dtype=np.float64))
+        return readings._replace(values=readings.values.astype(self.precision))
