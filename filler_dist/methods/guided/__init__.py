@@ -6,12 +6,13 @@ import numpy as np
 
 from filler_dist.methods.base import Holdout, Loading, Predictor, Schema, Training, Weights
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
+from filler_dist.methods.series import Segments, SeriesForm, SeriesMethod, SeriesPredictor
 from filler_dist.methods.tiles import TileMethod, TilePredictor, Window
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
 
 
-class Guided(TileMethod):
+class Guided(TileMethod, SeriesMethod):
     name = "guided"
     uses_torch = True
     has_std = True
@@ -45,3 +46,17 @@ class Guided(TileMethod):
         from filler_dist.methods.guided.grid.predictor import GridPredictor
 
         return GridPredictor(weights, self.tiling_of(weights), device)
+
+    def train_series(
+        self, segments: Segments, form: SeriesForm, schema: Schema, training: Training
+    ) -> Weights:
+        from filler_dist.methods.guided.series.model import train
+
+        return train(segments, form, schema, training)
+
+    def load_series(
+        self, weights: Weights, form: SeriesForm, schema: Schema, device: str
+    ) -> SeriesPredictor:
+        from filler_dist.methods.guided.series.predictor import GuidedSeriesPredictor
+
+        return GuidedSeriesPredictor(weights, form, schema, device)

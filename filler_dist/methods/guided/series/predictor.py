@@ -1,0 +1,73 @@
+"""From weights to estimates, a sheet at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from filler_dist.methods.base import Estimates, Schema, Weights
+from filler_dist.methods.guided.series.autoregression import Autoregression
+from filler_dist.methods.guided.series.guides import Framing, Guides, guide
+from filler_dist.methods.guided.series.network import (
+    Blanks,
+    Passage,
+    SeriesArchitecture,
+    SeriesNetwork,
+    gather,
+)
+from filler_dist.methods.guided.series.rhythm import read_clock
+from filler_dist.methods.guided.series.scaling import Warp, standardise, units
+from filler_dist.methods.guided.series.sheets import lay_out
+from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.series import Segments, SeriesForm
+from filler_dist.methods.validation.calibration import Z
+
+CPU_BATCH, GPU_BATCH = 2**11, 2**16  # rows, or gaps
+
+
+class GuidedSeriesPredictor:
+    """The guides are worked out on the host, and the network runs on the device."""
+
+    def __init__(self, weights: Weights, form: SeriesForm, schema: Schema, device: str) -> None:
+        config, self.schema, self.device = weights.config, schema, hardware.locate(device)
+        kept = {name: torch.tensor(value) for name, value in weights.tensors.items()}
+        self.hands, self.taps, warp = config["hands"], kept["taps"], Warp(*kept["network.warp"])
+        self.framing = Framing(
+            form, list(schema.levels), config["has_cohorts"], warp, kept["spreads"], kept["groups"]
+        )
+        self.gaussian = Autoregression(config["lags"], lambda order, _: kept[f"gaussian.{order}"])
+        network = networks.blank(SeriesNetwork, SeriesArchitecture(**config["shape"]))
+        self.network = networks.restore(network, weights.tensors, "network.").to(self.device)
+        self.batch = GPU_BATCH if hardware.is_gpu(self.device) else CPU_BATCH
+
+    @torch.inference_mode()
+    def __call__(self, segments: Segments, wanted: np.ndarray, with_std: bool) -> Estimates:
+        (centre, scale), found = units(self.schema), np.zeros((2, *wanted.shape))
+        values = standardise(segments.values, self.schema)
+        for sheet in lay_out(segments, values, read_clock(segments.times, self.hands)):
+            rows = sheet.unfold(sheet.rows).numpy()
+            row, column = torch.from_numpy(wanted[rows]).nonzero().T
+            if len(row):
+                guides = guide(sheet, self.framing, self.gaussian)
+                answers = torch.cat(list(self._answer(guides, row, column)), 1)
+                found[:, rows[row.numpy()], column.numpy()] = answers.cpu().numpy()
+        return Estimates(found[0] * scale + centre, found[1] * (scale / Z))
+
+    def _answer(self, guides: Guides, row: Tensor, column: Tensor) -> Iterator[Tensor]:
+        """(2, k) estimates and half-widths, for one batch of gaps after another."""
+        network, device = self.network, self.device
+        rows = Passage(*(hardware.upload(x, device) for x in (guides.core, *guides[2:])))
+        reach, contexts = 2 * sum(network.arch.dilations), []
+        for start in range(0, len(rows.room), self.batch):
+            first = max(0, start - reach)
+            passage = Passage(*(x[first : start + self.batch + reach] for x in rows))
+            contexts.append(network.context(passage)[start - first :][: self.batch])
+        context = torch.cat(contexts)
+        for places in zip(row.split(self.batch), column.split(self.batch), strict=True):
+            parts = *places, gather(guides, self.taps, *places)
+            gaps = Blanks(*(hardware.upload(x, device) for x in parts))
+            values, log_widths, logits = network(context, rows.codes, gaps)
+            if network.categories:
+                values = values.where(network.categories.place[gaps.column] < 0, logits.argmax(1))
+            yield torch.stack([values, log_widths.exp()])

@@ -1,0 +1,63 @@
+"""Segments of like length side by side, so that no work is done a segment at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from filler_dist.methods.series import Segments
+
+SHEET_CELLS = 2**18  # a solve's arrays stay in cache
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """Whole cohorts of one size, each segment padded at its end."""
+
+    values: Tensor  # (d, steps, segments), NaN in gaps and padding
+    clock: Tensor  # (hands, steps, segments)
+    rows: Tensor  # (steps, segments) positions in the `Segments`, and -1 in padding
+    members: int  # of each cohort
+
+    @property
+    def live(self) -> Tensor:
+        return self.rows >= 0
+
+    def as_numbers(self, categories: list[int]) -> Tensor:
+        """The values, with each category as whether it departs from its commonest level."""
+        values = self.values.clone()
+        values[categories] = values[categories].clamp(max=1)
+        return values
+
+    def unfold(self, planes: Tensor) -> Tensor:
+        """From (..., steps, segments) to (n, ...): segment after segment, with no padding."""
+        segment, step = self.live.T.nonzero().T
+        by_row = planes.flatten(-2).movedim(-1, 0).contiguous()
+        return by_row.index_select(0, step * self.rows.shape[1] + segment)
+
+    def without(self, cells: Tensor) -> Self:
+        return replace(self, values=self.values.masked_fill(cells, torch.nan))
+
+    def repeated(self, times: int) -> Self:
+        values, clock, rows = (x.tile(times) for x in (self.values, self.clock, self.rows))
+        return replace(self, values=values, clock=clock, rows=rows)
+
+
+def lay_out(segments: Segments, values: Tensor, clock: Tensor) -> Iterator[Sheet]:
+    """Sheets of (n, d) `values` and (n, hands) `clock`, whose rows are those of `segments`."""
+    starts, lengths = segments.bounds[:-1].astype(np.int64), np.diff(segments.bounds)
+    _, cohort, sizes = np.unique(segments.cohorts, return_inverse=True, return_counts=True)
+    kinds = np.stack([sizes[cohort], np.ceil(np.log2(np.maximum(lengths, 1)))], axis=1).astype(int)
+    for members, octave in np.unique(kinds[lengths > 0], axis=0).tolist():
+        alike = np.flatnonzero((kinds == (members, octave)).all(axis=1) & (lengths > 0))
+        at_once = members * max(
+            1, SHEET_CELLS // (members * lengths[alike].max() * values.shape[1])
+        )
+        for chosen in np.split(alike, range(at_once, len(alike), at_once)):
+            steps = np.arange(lengths[chosen].max())[:, None]
+            rows = torch.from_numpy(np.where(steps < lengths[chosen], starts[chosen] + steps, -1))
+            cells, hands = (x[rows].permute(2, 0, 1).contiguous() for x in (values, clock))
+            yield Sheet(cells.masked_fill_(rows < 0, torch.nan), hands, rows, members)
