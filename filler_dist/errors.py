@@ -7,19 +7,22 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-SWITCHES = "overwrite|uncertainty|indicator|drop-discarded|refit|(?:no-)?(?:standardize|header)"
-TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label"
+SWITCHES = (
+    "overwrite|uncertainty|indicator|drop-discarded|refit|causal|(?:no-)?(?:standardize|header)"
+)
+TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label|time|group"
 TAKE_OTHERS = (
     "(?:not-|max-)?missing|empty-rows|encoding|delimiter|decimal|method|search|fit-rows|steps|tile"
     "|sample-size|seed|model|report|pattern|rate|scheduler|workers|memory-limit|device|scratch"
-    "|storage-option"
+    "|storage-option|max-gap"
 )
 PLURALS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
 
 QUOTED = r"'[^']*'|\"[^\"]*\""
 NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?"
 # After a space, a value must look like one: a quotation, a number, a pair, a mark or a choice.
-VALUE_AHEAD = r"'|-?\d|\S+=|[.,] |(?:guided|mean|off|fill|keep|auto|cpu|cuda)\b"
+CHOICES = "guided|linear|mean|off|fill|keep|auto|cpu|cuda|none|rows"
+VALUE_AHEAD = rf"'|-?\d|\S+=|[.,] |(?:{CHOICES})\b"
 VALUE = rf"(?:=| (?={VALUE_AHEAD}))((?:{QUOTED}|[^\s'\"])+?)(?=[.,;)]*(?:\s|$))"
 FLAG = rf"--({SWITCHES}|{TAKE_NAMES}|{TAKE_OTHERS})(?![\w/-]|\.\w)(?:{VALUE})?"
 USERS_TEXT = rf"(?:{QUOTED})(?!\w)|\S*/\S*\w(?: --\S+)+"  # a quotation, or a path with a space

@@ -21,7 +21,6 @@ from filler_dist.layouts.grid.cube import Cube, GridBlock, deepened, depth
 from filler_dist.source import Arrays, Region, Values, Variable
 
 LONG = ".long"  # no variable has this name
-TOO_LONG = "in gaps longer than --max-gap"
 BLOCKS = 4  # along the steps, to a region; their marks take the memory of one block's values
 STRIP_CELLS = 2**18
 

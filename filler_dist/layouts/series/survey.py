@@ -103,7 +103,8 @@ class Survey:
             return replace(timing, members=members if layout.sizes[timing.clock.dim] >= LONG else 1)
         if not (timing.groups and has_times) or np.median(series_lengths(points)) < LONG:
             return timing
-        slots = grid.slots(self.looks.first_rows(replace(timing, groups=())).readings.times)
+        times = self.looks.first_rows(replace(timing, groups=())).readings.times
+        slots = times if grid.is_causal else grid.slots(times)
         if len(slots) / len(np.unique(slots)) < COMMON:
             return timing
         timing = replace(timing, members=members)

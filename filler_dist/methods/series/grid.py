@@ -81,19 +81,25 @@ class TimeGrid(NamedTuple):
         (first, last, cohorts), width = extents, points.values.shape[1]
         bounds = np.append(0, np.cumsum(lengths := last - first + 1))
         shifts, total = bounds[:-1] - first, bounds[-1]
-        steps = self.slots(points.times) + shifts[is_new.cumsum() - 1]
+        steps = self.slots(points.times) + shifts[numbers := is_new.cumsum() - 1]
         starts = np.flatnonzero(changes(steps))
         values = np.full((total, width), np.nan, points.values.dtype)
-        # A step's later rows would inform its first.
-        is_plain = self.is_causal or len(starts) == len(steps)
-        own = points.values[starts] if is_plain else pooled(points.values, starts, categorical)
-        values[steps[starts]] = own
+        if self.is_causal:  # a step's later rows would inform its first, in any of the series
+            shared = steps - (bounds[:-1] - bounds[cohorts.searchsorted(cohorts)])[numbers]
+            np.minimum.at(earliest := np.full(total, np.inf), shared, points.times)
+            is_first = points.times == earliest[shared]
+            values[steps[is_first]] = points.values[is_first]
+        elif len(starts) < len(steps):
+            values[steps[starts]] = pooled(points.values, starts, categorical)
+        else:
+            values[steps] = points.values
         has_row = np.zeros(total, bool)
-        has_row[steps] = True
+        has_row[steps[is_first] if self.is_causal else steps] = True
 
         # A step without a row keeps the clock of the row before it in its segment.
+        latest = steps[starts].searchsorted(np.arange(total), "right") - 1
         firsts = np.flatnonzero(is_new[starts]).repeat(lengths)
-        offsets = points.offsets[starts][np.maximum(has_row.cumsum() - 1, firsts)]
+        offsets = points.offsets[starts][np.maximum(latest, firsts)]
         times = self.origin + (np.arange(total) - shifts.repeat(lengths)) * self.step + offsets
         return Segments(values, has_row, times, bounds, cohorts), steps
 
