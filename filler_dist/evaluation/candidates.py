@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,15 +25,16 @@ from filler_dist.evaluation.grid_sample import GridSample
 from filler_dist.evaluation.results import BASELINE
 from filler_dist.evaluation.sample import FEWEST_ROWS, EvaluationSample
 from filler_dist.methods import METHODS
-from filler_dist.methods.base import OwnDecoder
+from filler_dist.methods.base import Method, OwnDecoder
+from filler_dist.methods.linear import Linear
 from filler_dist.methods.validation.scoring import spreads
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fit import fit_means, scan
-from filler_dist.settings import Settings
+from filler_dist.settings import NONE, Settings
 
-LINEAR, SPATIAL = "linear", "spatial"
-OWN_OPTIONS = "method", "steps", "search", "tile"  # of an `Imputer` that takes part
+LINEAR, SPATIAL = Linear.name, "spatial"
+OWN_OPTIONS = "method", "steps", "search", "tile", "time"  # of an `Imputer` that takes part
 
 Fill = Callable[[np.ndarray, np.ndarray], Answer]  # of a sample with gaps, for the rows at an index
 
@@ -49,14 +51,13 @@ class TrainingSet:
     def rows(self) -> np.ndarray:
         return self.values[self.index]
 
-    @property
-    def data(self) -> DecodedRows:
-        return self.sample.decoded(self.values, self.index)
+    def data(self, settings: Settings = BY_MEANS) -> DecodedRows:
+        return self.sample.decoded(self.values, self.index, settings)
 
     @cached_property
     def start(self) -> Fit:
         """The statistics and the rounding that a job's training would start from."""
-        (group,), layout = self.data.plan(BY_MEANS).groups, self.sample.layout
+        (group,), layout = self.data().plan(BY_MEANS).groups, self.sample.layout
         found = scan(group, len(self.index)).result()
         found.check(layout)
         return fit_means(layout, found, rounds=True)
@@ -124,6 +125,10 @@ class Candidate(ABC):
             raise LeftOut(f"it takes the steps as rows, and needs {FEWEST_ROWS} to learn from")
         return StepsAsRows(self, sample.as_rows())
 
+    def on_series(self) -> "Candidate":
+        """What takes its place where rows are filled along their time."""
+        return self
+
 
 @dataclass(frozen=True)
 class Fixed(Candidate):
@@ -168,7 +173,7 @@ class OwnMethod(Candidate):
         # --sample-size has been spent on the evaluation's sample. All its rows may be used.
         size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
         settings = replace(self.settings, sample_size=None if self.in_tiles else size)
-        return OwnFill(training.sample, training.data.fit(settings, executor, self.own))
+        return OwnFill(training.sample, training.data(settings).fit(settings, executor, self.own))
 
     def on_cube(self, sample: GridSample) -> Candidate:
         abilities, whole = self.settings.abilities, sample.whole
@@ -187,6 +192,9 @@ class OwnMethod(Candidate):
         plain = replace(self, settings=replace(self.settings, uncertainty=False))
         return Candidate.on_cube(plain, sample)
 
+    def on_series(self) -> Candidate:
+        return replace(self, settings=with_intervals(self.settings))
+
 
 class Interpolation(Candidate):
     learns = False
@@ -198,6 +206,9 @@ class Interpolation(Candidate):
         if sample.cube.shape[1] == 1:
             raise LeftOut("it interpolates in time, and there is one step")
         return Fixed(sample.along_time)
+
+    def on_series(self) -> Candidate:
+        return OwnMethod(Settings(method=LINEAR))
 
 
 @dataclass(frozen=True)
@@ -286,6 +297,9 @@ def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
     # Our `Imputer`. Taken for any other, it would not know images or categories.
     if hasattr(method, "fitted_model") and not isinstance(method, type):
         own = Settings.of({name: getattr(method, name) for name in OWN_OPTIONS})
+        if not own.abilities.fills_rows:
+            return Interpolation()
+        settings = replace(settings, time=own.time) if own.time == (NONE,) else settings
         settings = replace(_with_method(settings, own.method), steps=own.steps, search=own.search)
         settings = settings if own.tile is None else replace(settings, tile=own.tile)
         decoder = None if method.decoder is None else OwnDecoder(method.decoder, method.embedding)
@@ -294,9 +308,9 @@ def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
         if isinstance(method, type):
             raise InputError(f"Pass an imputer, not its class: {method.__name__}().")
         return SklearnImputer(name, method)
-    if not isinstance(method, str) or method not in (*METHODS, LINEAR):
+    if not isinstance(method, str) or method not in METHODS:
         raise InputError(
-            f"--method takes {listing([*METHODS, LINEAR])} or, in Python, a scikit-learn imputer; "
+            f"--method takes {listing(METHODS)} or, in Python, a scikit-learn imputer; "
             f"not {method!r}."
         )
     return Interpolation() if method == LINEAR else OwnMethod(_with_method(settings, method))
@@ -306,6 +320,21 @@ def _with_method(settings: Settings, method: str) -> Settings:
     uncertainty = settings.uncertainty and METHODS[method].has_std
     tile = settings.tile if METHODS[method].fills_tiles else None
     return replace(settings, method=method, uncertainty=uncertainty, tile=tile)
+
+
+def with_intervals(settings: Settings) -> Settings:
+    """Series get them unasked, since a plot of a filled gap misleads without."""
+    return replace(settings, uncertainty=settings.abilities.has_std)
+
+
+class _BesideLinear(Settings):
+    """`linear` always takes part, so a time is looked for whichever method opens the data."""
+
+    @property
+    def abilities(self) -> Method:
+        joint = copy(super().abilities)
+        vars(joint).update(fills_series=True)
+        return joint
 
 
 def most_demanding(candidates: dict[str, Candidate], settings: Settings) -> Settings:
@@ -321,4 +350,5 @@ def most_demanding(candidates: dict[str, Candidate], settings: Settings) -> Sett
         return own.abilities.max_width, not own.abilities.fills_tiles, own.tile == 0, not own.tile
 
     own = min(ours, key=demand)
-    return own if own.abilities.fills_tiles else replace(own, tile=own.tile or settings.tile)
+    tile = own.tile if own.abilities.fills_tiles else own.tile or settings.tile
+    return _BesideLinear(**asdict(replace(own, tile=tile, time=settings.time)))

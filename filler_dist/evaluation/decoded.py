@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,8 +20,11 @@ from filler_dist.layouts.base import Layout, Part
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.rows import RowLayout
+from filler_dist.layouts.series.layout import SeriesLayout
+from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods import MEAN
-from filler_dist.methods.base import OwnDecoder, Progress
+from filler_dist.methods.base import Method, OwnDecoder, Progress
+from filler_dist.methods.series.readings import Readings
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.outputs.base import OutputVar
@@ -31,10 +34,10 @@ from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import fill
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.settings import Settings
-from filler_dist.source import Region, Source, Variable
+from filler_dist.source import Region, Source, Values, Variable
 from filler_dist.stats.angles import Angles
 
-ROW = ".row"
+ROW, KEY = ".row", ".key"
 BY_MEANS = Settings(method=MEAN.name)
 
 
@@ -49,13 +52,33 @@ class DecodedRows:
 
     layout: Layout
     rows: np.ndarray  # each has its variables side by side
+    keys: Values = field(default_factory=dict)  # of series
 
     @classmethod
     def of_rows(cls, layout: Layout, rows: np.ndarray, positions: np.ndarray) -> Self:
-        sizes = {ROW: len(rows)}
-        parts = tuple(_plain(p, rows.dtype, sizes, p.columns, p.span) for p in layout.parts)
-        shared = parts, layout.used, layout.categorical, layout.is_table
-        return cls(_SampledRows(*shared, directions=layout.directions, numbers=positions), rows)
+        return cls(_SampledRows(**_as_table(layout, rows, positions)), rows)
+
+    @classmethod
+    def of_series(
+        cls,
+        layout: SeriesLayout,
+        rows: np.ndarray,
+        positions: np.ndarray,
+        keys: np.ndarray,
+        method: Method,
+    ) -> Self:
+        """Whatever the input's form, they are a long table whose `keys` are read already."""
+        known = {x.name: getattr(layout.timing, x.name) for x in fields(Timing)}
+        known["clock"] = replace(layout.timing.clock, dim=ROW)
+        known["groups"] = (Variable(KEY, (ROW, KEY), keys.shape, keys.dtype),)
+        timing = _ReadTiming(**known)
+        own = _SampledSeries(
+            **_as_table(layout, rows, positions),
+            timing=timing if method.learns else timing.for_line(),
+            method=method,
+            is_panel=layout._is_panel,
+        )
+        return cls(own, rows, {KEY: keys})
 
     @classmethod
     def of_cube(cls, layout: Layout, cube: Cube, rows: np.ndarray, angles: Angles) -> Self:
@@ -75,7 +98,8 @@ class DecodedRows:
         variables = {part.variable.name: part.variable for part in layout.parts}
         ends = np.cumsum([math.prod(v.shape) // len(self.rows) for v in variables.values()])
         pieces = zip(variables.values(), np.hsplit(self.rows, ends[:-1]), strict=True)
-        source = Source(variables, {v.name: cells.reshape(v.shape) for v, cells in pieces})
+        arrays = {v.name: cells.reshape(v.shape) for v, cells in pieces}
+        source = Source(variables, arrays | self.keys)
         here = _TrainsOn(executor) if executor else Serial(Reporter(enabled=False))
         return Workload.plan(source, Arrangement({0: layout}, {}), settings, here)
 
@@ -123,6 +147,28 @@ class _SampledRows(RowLayout):
         return self.numbers[region[ROW]]
 
 
+class _ReadTiming(Timing):
+    @property
+    def variables(self) -> list[Variable]:
+        return list(self.groups)
+
+    @property
+    def counts_rows(self) -> bool:
+        return False
+
+    def readings(self, stored: Values, rows: range, values: np.ndarray) -> Readings:
+        return Readings.from_matrix(stored[KEY])._replace(values=values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SampledSeries(_SampledRows, SeriesLayout):
+    is_panel: bool  # as the input is
+
+    @property
+    def _is_panel(self) -> bool:
+        return self.is_panel
+
+
 class _TrainsOn(Serial):
     def __init__(self, executor: Executor) -> None:
         super().__init__(executor.reporter)
@@ -133,6 +179,14 @@ class _TrainsOn(Serial):
 
     def train(self, number: int, work: Callable[[Any, Progress], Any], sample: Later[Any]) -> Any:
         return self.executor.train(number, work, sample)
+
+
+def _as_table(layout: Layout, rows: np.ndarray, positions: np.ndarray) -> dict[str, Any]:
+    """The fields of `_SampledRows`."""
+    sizes = {ROW: len(rows)}
+    parts = tuple(_plain(p, rows.dtype, sizes, p.columns, p.span) for p in layout.parts)
+    kept = {x: getattr(layout, x) for x in ("used", "categorical", "is_table", "directions")}
+    return kept | {"parts": parts, "numbers": positions}
 
 
 def _plain(

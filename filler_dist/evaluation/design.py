@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any, Self
 
 from filler_dist.errors import InputError, listing
-from filler_dist.evaluation.patterns import FOR_MAPS, FOR_ROWS, PATTERNS
+from filler_dist.evaluation.patterns import PATTERNS
 from filler_dist.evaluation.sample import EvaluationSample
 
 RATES = (0.1, 0.3, 0.5)
@@ -44,7 +44,7 @@ class Design:
 
     def trials(self, sample: EvaluationSample) -> list[tuple[str, float]]:
         """The data's own pattern comes first, as it does for the verdict."""
-        names = self.patterns or (FOR_MAPS if sample.has_maps else FOR_ROWS)
+        names = self.patterns or sample.default_patterns
         return [
             (name, rate)
             for name in sorted(names, key=lambda name: name != "own")

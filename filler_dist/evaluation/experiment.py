@@ -33,14 +33,14 @@ class Experiment:
         card, planned, trials = Scorecard(sample), design.trials(sample), []
         if planned and not design.refit and holdout.scored.any():
             self._fit(self.training)
-        shown: dict[tuple[str, float], Fills] = {}
+        shown: dict[tuple[str, float], list[Fills]] = {}
         with self.executor.reporter.stage("Score", "trials") as advance:
             for done, (pattern, rate) in enumerate(planned, 1):
                 drawn, share = self._draw(pattern, rate)
                 if drawn:
                     fills, downstream = Fills.join(drawn), study.score(drawn[0]) if study else {}
                     trials.append(card.trial(pattern, share, fills, downstream))
-                    last = {(pattern, share): fills}
+                    last = {(pattern, share): drawn}
                     shown |= last if rate == design.shown_rate else {}
                 advance(done, len(planned))
         if not trials:
@@ -48,7 +48,8 @@ class Experiment:
                 "No cell was hidden that a fit could fill. own needs gaps that differ from row to "
                 "row, and dependent two columns. Choose another --pattern or --rate."
             )
-        gaps = sample.to_fill.sum()
+        gaps, shown = sample.to_fill.sum(), shown or last  # the middle rate may have hidden nothing
+        joined = {trial: Fills.join(draws) for trial, draws in shown.items()}
         return GroupResult(
             variables=[part.variable.name for part in sample.layout.parts],
             unit=card.unit,
@@ -58,11 +59,12 @@ class Experiment:
             gap_share=float(gaps / (gaps + sample.may_hide.sum())),
             trials=trials,
             notes=[*holdout.notes, *self._notes(trials)],
-            plot_data=PlotData(sample, shown or last),  # the middle rate may have hidden nothing
+            plot_data=PlotData(sample, joined, [x[0] for x in shown.values()], holdout.scored),
             training_rows=holdout.training_rows,
             scored_rows=int(holdout.scored.any(axis=1).sum()),
             protocol=holdout.protocol(),
             unhidden=study.unhidden if study else None,
+            series=sample.layout.finding,
         )
 
     def _fit(self, training: TrainingSet) -> None:
@@ -103,7 +105,9 @@ class Experiment:
             rows[name] = np.where(gaps, filled, truth)
             if answer.std is not None:
                 std[name] = answer.std
-        return Fills(index, cells[index], hidden, rows, std)
+        lengths = self.sample.gap_lengths(gappy, cells)
+        own = None if lengths is None else lengths[index]
+        return Fills(index, cells[index], hidden, rows, std, own)
 
     def _notes(self, trials: list[Trial]) -> Iterator[str]:
         if idle := [x for x in self.design.patterns if all(t.pattern != x for t in trials)]:

@@ -16,8 +16,9 @@ from filler_dist.evaluation.candidates import (
     Interpolation,
     OwnFill,
     OwnMethod,
+    with_intervals,
 )
-from filler_dist.evaluation.decoded import BY_MEANS
+from filler_dist.evaluation.decoded import BY_MEANS, Answer
 from filler_dist.evaluation.design import Design
 from filler_dist.evaluation.experiment import Experiment, with_latent
 from filler_dist.evaluation.grid_sample import GridSample, SubCubes
@@ -26,10 +27,12 @@ from filler_dist.evaluation.holdouts import (
     HoldoutStrategy,
     SingleCells,
     WholeRows,
+    WholeStretches,
     scored_rows,
 )
 from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
 from filler_dist.evaluation.sample import EvaluationSample, spread_out
+from filler_dist.evaluation.series_sample import SeriesSample
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -53,6 +56,9 @@ GIVEN = (
     "The model that you gave was scored, in {scored:,} rows. What it was trained on is not known "
     "here: if these rows were among that, its errors are too low."
 )
+SERIES_UNSEEN = "The job's own model was scored, in {scored:,} rows outside --fit-rows."
+SERIES_TWIN = TWIN.replace("trained on most of these rows", "may have trained on any of these rows")
+LINE = "Nothing was fitted but the means, to {training:,} rows, and {scored:,} others were scored."
 CUBE_UNSEEN = "The job's own model was scored, in steps outside --fit-rows, which it never saw."
 CUBE_TWIN = (
     "The job's model may have trained on any observed cell, and would look too good in them. So a "
@@ -65,6 +71,10 @@ CUBE_GIVEN = (
     "too low."
 )
 REFILLED = "The output holds z-scores, so the real gaps were filled again, from the sample alone."
+PARTLY = (
+    "The job's model filled the real gaps again, from the sample alone. The job read beyond its "
+    "stretches, so the output can differ a little."
+)
 
 
 class JobModel(NamedTuple):
@@ -77,6 +87,12 @@ class JobModel(NamedTuple):
     @property
     def fit(self) -> Fit:
         return self.model.fits[0]
+
+    @property
+    def method(self) -> str:
+        """A method that learns nothing leaves no trace in its fit."""
+        settings = self.group.settings
+        return self.fit.method if settings.abilities.learns else settings.method
 
 
 def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
@@ -102,6 +118,24 @@ def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
     return _report(job, holdout, protocol, _refilled(job, sample))
 
 
+def in_stretches(job: JobModel, sample: SeriesSample) -> GroupResult:
+    """The same in series, where only rows outside --fit-rows are unseen."""
+    settings, fit = job.group.settings, job.fit
+    if fit.is_trained:
+        job = job._replace(model=replace(job.model, settings=with_intervals(job.model.settings)))
+    candidate: Candidate = Fixed(OwnFill(sample, job.model))
+    if not fit.is_trained:
+        candidate, protocol = OwnMethod(replace(BY_MEANS, method=job.method)), LINE
+    elif job.is_foreign or job.model.decoder is not None:
+        protocol = GIVEN
+    elif (sample.usable & ~sample.may_fit).any():
+        protocol = SERIES_UNSEEN
+    else:
+        candidate, protocol = OwnMethod(settings), SERIES_TWIN
+    holdout = WholeStretches(sample, _with_baselines(job, candidate), Design(seed=settings.seed))
+    return _report(job, holdout, protocol, _refilled(job, sample), PARTLY * sample.is_partial)
+
+
 def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
     """The same on a cube, where only steps outside --fit-rows are unseen."""
     settings, fit = job.group.settings, job.fit
@@ -121,14 +155,14 @@ def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
 
 
 def _report(
-    job: JobModel, holdout: HoldoutStrategy, protocol: str, filled: np.ndarray, note: str = ""
+    job: JobModel, holdout: HoldoutStrategy, protocol: str, filled: Answer, note: str = ""
 ) -> GroupResult:
     """`filled` is the sample with the job's fills in its real gaps, and `note` is about those.
 
     An empty `protocol` leaves the holdout's own.
     """
     result, sample = Experiment(holdout, job.group.executor).run(), holdout.sample
-    real = Fills.of(np.isnan(sample.values) & ~np.isnan(filled), job.fit.method, filled)
+    real = Fills.of_real(sample, job.method, filled)
     validation = str(FitReport.of(job.group.layout, job.fit))
     notes = note if real else "", validation and f"The job's own fit: {validation}."
     protocol = protocol.format(scored=result.scored_rows, training=result.training_rows)
@@ -137,12 +171,14 @@ def _report(
         protocol=protocol or result.protocol,
         notes=[*result.notes, *filter(None, notes)],
         plot_data=replace(result.plot_data, real=real),
+        series=job.fit.series,
     )
     return with_latent(result, [OwnFill(sample, job.model)])  # a second model's plane is another
 
 
 def _with_baselines(job: JobModel, candidate: Candidate) -> dict[str, Candidate]:
-    named = {job.fit.method: candidate, LINEAR: Interpolation()}
+    named = {job.method: candidate}
+    named.setdefault(LINEAR, Interpolation())
     named.setdefault(BASELINE, OwnMethod(BY_MEANS))
     return named
 
@@ -163,17 +199,15 @@ def surely_unseen(fit: Fit, positions: np.ndarray, seed: int) -> np.ndarray:
     return row_keys(positions, seed) / 2.0**64 > limit
 
 
-def _refilled(job: JobModel, sample: EvaluationSample) -> np.ndarray:
-    filled = sample.values.copy()
-    if len(index := np.flatnonzero(sample.to_fill.any(axis=1))):
-        filled[index] = sample.fill(job.model, sample.values, index).values
-    return np.where(sample.to_fill, filled, sample.values)
+def _refilled(job: JobModel, sample: EvaluationSample) -> Answer:
+    filled, std = sample.fill(job.model, sample.values, np.arange(len(sample.values)))
+    return Answer(np.where(sample.to_fill, filled, sample.values), std)
 
 
-def _written(job: JobModel, sample: GridSample) -> np.ndarray:
+def _written(job: JobModel, sample: GridSample) -> Answer:
     """The sample's rows in the output. The job had more to go on than the sample holds."""
     group, output = job.group, job.open_output()
     layout = replace(group.layout, parts=tuple(replace(p, keep=None) for p in group.layout.parts))
     blocks = layout.blocks(group.plan, {v.name: output.arrays[v.name] for v in layout.inputs})
     pieces = group.executor.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
-    return np.concatenate([piece.values for piece in pieces]).reshape(sample.values.shape)
+    return Answer(np.concatenate([x.values for x in pieces]).reshape(sample.values.shape))

@@ -143,6 +143,8 @@ class GridSample(EvaluationSample):
 
     noun = "step"
     pairs = "patches"
+    untimed = ""
+    on_linear = "linear interpolates along the steps, as --method linear does."
 
     @classmethod
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
@@ -232,9 +234,11 @@ class GridSample(EvaluationSample):
 
     @staticmethod
     def may_suit(pattern: str, layout: Layout) -> bool:
-        return pattern != "dependent"
+        return pattern not in ("dependent", "outages")
 
-    def decoded(self, rows: np.ndarray, index: np.ndarray | None = None) -> DecodedRows:
+    def decoded(
+        self, rows: np.ndarray, index: np.ndarray | None = None, settings: Settings = BY_MEANS
+    ) -> DecodedRows:
         """The whole cube, whichever rows are wanted: each informs its neighbours."""
         size = self.layout.parts[0].columns.size
         turns = {column // size: turn for column, turn in self.schema.angles.turns.items()}

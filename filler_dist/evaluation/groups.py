@@ -14,13 +14,15 @@ from filler_dist.evaluation.design import Design, TooLittle
 from filler_dist.evaluation.experiment import Experiment, with_latent
 from filler_dist.evaluation.fill_report import JobModel
 from filler_dist.evaluation.grid_sample import GridSample
-from filler_dist.evaluation.holdouts import HoldoutStrategy, SingleCells, WholeRows
+from filler_dist.evaluation.holdouts import HoldoutStrategy, SingleCells, WholeRows, WholeStretches
 from filler_dist.evaluation.patterns import PATTERNS
 from filler_dist.evaluation.results import GroupResult
 from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.evaluation.series_sample import SeriesSample
 from filler_dist.evaluation.summary import Evaluation
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.screening import Screening
+from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.model.fit import TILES
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
@@ -37,9 +39,12 @@ class Strategy(NamedTuple):
     report: Callable[[JobModel, Any], GroupResult]
 
 
-# Rows are held out whole, and a cube's cells one by one. Other layouts are judged as rows.
+# Other layouts are judged as rows.
 BY_ROWS = Strategy(EvaluationSample, WholeRows, fill_report.in_rows)
-STRATEGIES = {TILES: Strategy(GridSample, SingleCells, fill_report.in_cells)}
+STRATEGIES = {
+    TILES: Strategy(GridSample, SingleCells, fill_report.in_cells),
+    SeriesLayout.kind: Strategy(SeriesSample, WholeStretches, fill_report.in_stretches),
+}
 
 
 def compare(
@@ -106,7 +111,9 @@ def _assess_each(
         try:
             if sample is None:
                 raise TooLittle(f"Only the {MOST_GROUPS} largest are. Name others with --var.")
-            results.append(assess(group, sample))
+            results.append(result := assess(group, sample))
+            if work.settings.max_gap:
+                result.notes.append(sample.on_max_gap)
         except TooLittle as reason:
             names = listing((part.variable.name for part in group.layout.parts), most=3)
             skipped[names] = reason.for_command

@@ -1,22 +1,25 @@
-"""The two ways to keep what is scored from the fits: in whole rows, or cell by cell."""
+"""The ways to keep what is scored from the fits: in rows, in stretches, or cell by cell."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
 
-from filler_dist.evaluation.candidates import SPATIAL, Candidate, Fixed, TrainingSet
+from filler_dist.evaluation.candidates import CELL_MEANS, SPATIAL, Candidate, Fixed, TrainingSet
 from filler_dist.evaluation.decoded import BY_MEANS
 from filler_dist.evaluation.design import Design, LeftOut, TooLittle
 from filler_dist.evaluation.downstream import LabelStudy
 from filler_dist.evaluation.grid_sample import GridSample
-from filler_dist.evaluation.results import FEWEST_OWN_CELLS
+from filler_dist.evaluation.results import BASELINE, FEWEST_OWN_CELLS
 from filler_dist.evaluation.sample import DEFAULT_CELLS, EvaluationSample
+from filler_dist.evaluation.series_sample import SeriesSample
 
 SCORED_SHARE, STRETCHES = 0.25, 25  # of the rows
+SERIES_ROWS, FEWEST_STRETCHES = 250, 3  # a series is held out in stretches that outlast outages
 FEWEST_TRAINING_ROWS = 3
 HELD_OUT_SHARE = 0.15  # of a cube's cells at least, so that the other trials have enough to score
 # A small sample, or a sparse pattern, is drawn again until there is enough to judge by.
 ENOUGH_CELLS, MOST_DRAWS = 2000, 30
+ENOUGH_SERIES_CELLS = 8000  # which are only some 200 outages
 # So is a trial that may score only some of a small cube's few clouds.
 ENOUGH_CUBE_CELLS, MOST_CUBE_DRAWS = 20_000, 10
 
@@ -133,7 +136,39 @@ class WholeRows(HoldoutStrategy):
         return None
 
 
-def scored_rows(sample: EvaluationSample, seed: int) -> np.ndarray:
+class WholeStretches(WholeRows):
+    """To a fit, the scored stretches are absent rows. A fill sees them amid their neighbours."""
+
+    sample: SeriesSample
+
+    def __init__(
+        self, sample: SeriesSample, candidates: dict[str, Candidate], design: Design
+    ) -> None:
+        count = np.clip(
+            SCORED_SHARE * sample.usable.sum() // SERIES_ROWS, FEWEST_STRETCHES, STRETCHES
+        )
+        candidates = {name: candidate.on_series() for name, candidate in candidates.items()}
+        super().__init__(sample, candidates, design, scored_rows(sample, design.seed, int(count)))
+        self.draws = self.draws[: max(1, DEFAULT_CELLS // sample.values.size)]
+        if sample.has_own_means:
+            self.candidates[BASELINE] = CELL_MEANS
+            self.notes.append(
+                "mean is each station's own. Any other method for rows sees one station's step at "
+                "a time here, and a job would give it all the stations."
+            )
+
+    def means(self, training: TrainingSet, gappy: np.ndarray) -> np.ndarray:
+        sample, means = self.sample, training.means
+        if sample.has_own_means:
+            own = sample.station_means(gappy)
+            means = np.where(np.isnan(own + means), means, own)
+        return np.where(sample.left(gappy, sample.may_hide & self.scored), np.nan, means)
+
+    def is_enough(self, cells: int, hidden: np.ndarray) -> bool:
+        return cells >= ENOUGH_SERIES_CELLS
+
+
+def scored_rows(sample: EvaluationSample, seed: int, most: int = STRETCHES) -> np.ndarray:
     """(n,) the rows to keep from the fits: those outside --fit-rows, else some stretches.
 
     Scattered rows would each have their neighbours in the fit, even in a long outage.
@@ -142,7 +177,7 @@ def scored_rows(sample: EvaluationSample, seed: int) -> np.ndarray:
         return outside
     rng, scored = np.random.default_rng([seed, 4]), np.zeros(len(sample.values), bool)
     usable = np.flatnonzero(sample.usable)
-    stretches = max(1, min(STRETCHES, int(len(usable) * SCORED_SHARE)))
+    stretches = max(1, min(most, int(len(usable) * SCORED_SHARE)))
     for share in np.array_split(usable, stretches):
         length = round(len(share) * SCORED_SHARE)
         start = rng.integers(len(share) - length + 1)

@@ -8,6 +8,8 @@ from scipy.interpolate import griddata
 from scipy.spatial import QhullError
 
 from filler_dist.blocks.plan import ChunkGrid
+from filler_dist.methods.series.neighbours import Neighbours
+from filler_dist.methods.series.readings import changes
 
 SIDE, HALO = 512, 64  # of the parts of a plane that are triangulated, to bound the memory
 
@@ -21,24 +23,15 @@ def interpolate(
 ) -> np.ndarray:
     """The rows at `index`, each gap on the line between its column's nearest observed cells.
 
-    Only rows with one number in the ascending `runs` are neighbours. A category, and a gap with
-    cells on one side only, take the nearest cell. With none in its run, a gap stays NaN.
-    Without `times`, the rows are evenly spaced.
+    Only rows with one number in the ascending `runs` are neighbours. With no cell in its run, a
+    gap stays NaN. Without `times`, the rows are evenly spaced.
     """
-    count, observed = len(rows), ~np.isnan(rows)
-    numbers, here = np.arange(count, dtype=np.int32)[:, None], index[:, None]
-    before = np.maximum.accumulate(np.where(observed, numbers, -1))[index]
-    after = np.minimum.accumulate(np.where(observed, numbers, count)[::-1])[::-1][index]
-    has_before = before >= runs.searchsorted(runs[here])
-    has_after = after < runs.searchsorted(runs[here], "right")
-    ends = np.where(has_before, before, after), np.where(has_after, after, before)
-    before, after = (end.clip(0, count - 1) for end in ends)
-
-    first, last = (np.take_along_axis(rows, end, 0) for end in (before, after))
-    now, start, stop = (x if times is None else times[x] for x in (here, before, after))
-    way = ((now - start) / np.where(stop == start, 1, stop - start)).clip(0, 1)
-    line = np.where(categorical, np.where(way > 0.5, last, first), first + way * (last - first))
-    return np.where(has_before | has_after, line, np.nan)
+    wanted, filled = np.zeros(rows.shape, bool), rows.astype(np.float64)
+    wanted[index] = np.isnan(rows[index])
+    times = np.arange(len(rows), dtype=np.float64) if times is None else times
+    gaps = Neighbours.of(np.flatnonzero(changes(runs)), times, rows, wanted)
+    filled[gaps.rows, gaps.columns] = gaps.line(categorical)
+    return np.asarray(filled[index])
 
 
 def interpolate_plane(plane: np.ndarray, wanted: np.ndarray) -> np.ndarray:

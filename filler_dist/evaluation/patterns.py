@@ -13,14 +13,23 @@ from numpy.random import Generator
 from scipy.ndimage import gaussian_filter
 from scipy.stats import rankdata
 
+from filler_dist.methods.series.holdout import random_runs
+
 # Under `dependent`, the log odds of a gap differ by this much between the ends of its cause.
 DEPENDENCE = 6.0
 CLOUD_BLUR = 4.0  # in cells
+OUTAGE = 6, 72  # the rows in the shortest, and in the longest
 
 
 def random(rows: np.ndarray, rate: float, rng: Generator) -> np.ndarray:
     """Each cell, with probability `rate`."""
     return rng.random(rows.shape) < rate
+
+
+def outages(rows: np.ndarray, rate: float, rng: Generator) -> np.ndarray:
+    """In each column on its own, runs of rows that may overlap, `rate` of the cells in all."""
+    cells = np.ones(rows.shape, bool).reshape(len(rows), -1)
+    return random_runs(cells, rate, *OUTAGE, rng).reshape(rows.shape)
 
 
 def block(rows: np.ndarray, rate: float, rng: Generator) -> np.ndarray:
@@ -90,6 +99,7 @@ class Pattern(NamedTuple):
 
 PATTERNS = {
     "random": Pattern(random),
+    "outages": Pattern(outages),
     "block": Pattern(block, needs_images=True),
     "grid": Pattern(grid, needs_images=True),
     "clouds": Pattern(clouds, needs_images=True),
@@ -97,6 +107,7 @@ PATTERNS = {
     "own": Pattern(own, has_rate=False),
 }
 FOR_ROWS = "own", "random", "block", "grid", "dependent"  # the defaults
+FOR_SERIES = "own", "random", "outages"
 FOR_MAPS = "own", "clouds"
 
 

@@ -13,7 +13,7 @@ from filler_dist import __version__
 from filler_dist.display.html import templates_of
 from filler_dist.display.text import printable
 from filler_dist.evaluation import plots, summary
-from filler_dist.evaluation.results import GroupResult
+from filler_dist.evaluation.results import BASELINE, GroupResult
 from filler_dist.evaluation.summary import Evaluation
 from filler_dist.results.summary import Summary
 
@@ -37,7 +37,7 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
             {
                 "title": evaluation.title(group),
                 "verdict": summary.verdict(group),
-                "facts": list(summary.facts(group)),
+                "facts": [(name, value) for name, value in summary.facts(group) if value],
                 "tables": list(summary.tables(group)),
                 "figures": list(_figures(group)),
             }
@@ -60,6 +60,8 @@ def _figures(group: GroupResult) -> Iterator[Illustration]:
     yield _figure("Where the gaps are", caption, plots.gap_map(group))
     caption = "On hidden cells, whose true values are known. Lower is better."
     yield _figure("Error against the rate of gaps", caption, plots.error_by_rate(group))
+    if group.lead.scores[BASELINE].by_length:
+        yield from _series(group)
     caption = f"The true values of the hidden cells, and their fills, with {setting}."
     if plot_data.real:
         caption = "The observed values, and what the job put in the real gaps."
@@ -81,6 +83,17 @@ def _figures(group: GroupResult) -> Iterator[Illustration]:
         caption = "Models of the label on the filled rows."
         caption += " The dashed line is their result with nothing hidden. Higher is better."
         yield _figure("Downstream", caption, plots.downstream(group))
+
+
+def _series(group: GroupResult) -> Iterator[Illustration]:
+    caption = "Where hidden cells join a real gap, the whole of it counts. Lower is better."
+    yield _figure("Error by the length of the gap", caption, plots.error_by_length(group))
+    band = " A band or a bar is the 90% interval." * summary.has_score(group.lead, "coverage")
+    if group.plot_data.real:
+        caption = f"Gaps of several lengths, as the job's model fills them.{band}"
+        yield _figure("Real gaps in time", caption, plots.real_stretches(group))
+    caption = f"Hidden runs of several lengths, chosen without regard to their errors.{band}"
+    yield _figure("Hidden runs and their fills", caption, plots.stretches(group))
 
 
 def _maps(group: GroupResult, setting: str) -> Iterator[Illustration]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from filler_dist.evaluation.decoded import Answer
 from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.methods import MEAN
 
@@ -30,6 +31,16 @@ class Score:
     coverage: float | None  # of the method's 90% intervals
     columns: dict[str, dict[str, float]]  # in their own units; an image is one
     downstream: Outcome | None
+    by_length: dict[str, "LengthScore"] | None = None  # in series, by the length of the gap
+
+
+@dataclass(frozen=True)
+class LengthScore:
+    """`Score`'s, in the gaps of one length. Real gaps that hidden cells join count towards it."""
+
+    cells: int
+    error: float
+    coverage: float | None
 
 
 @dataclass(frozen=True)
@@ -71,22 +82,29 @@ class Fills:
     hidden: np.ndarray  # (k, d) those, and any that a fit saw or that stay missing
     rows: dict[str, np.ndarray]  # (k, d) by method
     std: dict[str, np.ndarray] = field(default_factory=dict)  # of the methods that were asked
+    lengths: np.ndarray | None = None  # (k, d) in series, each cell's place in `LENGTH_NAMES`
 
     @classmethod
-    def of(cls, cells: np.ndarray, method: str, filled: np.ndarray) -> Self | None:
-        """From one method's (n, d) rows, unless it filled no cell."""
-        index = np.flatnonzero(cells.any(axis=1))
-        cells = cells[index]
-        return cls(index, cells, cells, {method: filled[index]}) if len(index) else None
+    def of_real(cls, sample: EvaluationSample, method: str, filled: Answer) -> Self | None:
+        """From one method's (n, d) rows, unless it filled no gap."""
+        cells = np.isnan(sample.values) & ~np.isnan(filled.values)
+        if not len(index := np.flatnonzero(cells.any(axis=1))):
+            return None
+        lengths, cells = sample.gap_lengths(sample.values, cells), cells[index]
+        std = {} if filled.std is None else {method: filled.std[index]}
+        own = None if lengths is None else lengths[index]
+        return cls(index, cells, cells, {method: filled.values[index]}, std, own)
 
     @classmethod
     def join(cls, draws: list[Self]) -> Self:
+        lengths = [draw.lengths for draw in draws if draw.lengths is not None]
         return cls(
             np.concatenate([draw.index for draw in draws]),
             np.concatenate([draw.cells for draw in draws]),
             np.concatenate([draw.hidden for draw in draws]),
             {name: np.concatenate([draw.rows[name] for draw in draws]) for name in draws[0].rows},
             {name: np.concatenate([draw.std[name] for draw in draws]) for name in draws[0].std},
+            np.concatenate(lengths) if lengths else None,
         )
 
 
@@ -96,6 +114,8 @@ class PlotData:
 
     sample: EvaluationSample
     hidden: dict[tuple[str, float], Fills]  # by pattern and rate, for one rate of each
+    first_draws: list[Fills]  # of those trials
+    scored: np.ndarray  # the cells that could be scored; it broadcasts to (n, d)
     latent: "LatentSearch | None" = None
     real: Fills | None = None  # the data's own gaps, as a job filled them
 
@@ -117,11 +137,17 @@ class GroupResult:
     scored_rows: int
     protocol: str  # what the fits saw
     unhidden: Outcome | None  # the downstream study with nothing hidden
+    series: dict[str, Any] | None = None  # where the data names a time: its use, or why it has none
+
+    @property
+    def shown(self) -> list[Trial]:
+        """One trial of each pattern, which the plots show."""
+        return [t for t in self.trials if (t.pattern, t.rate) in self.plot_data.hidden]
 
     @property
     def lead(self) -> Trial:
         """The trial that the verdict rests on: the one that is most like the real gaps."""
-        shown = [t for t in self.trials if (t.pattern, t.rate) in self.plot_data.hidden]
+        shown = self.shown
         own = [t for t in shown if t.pattern == "own" and t.cells >= FEWEST_OWN_CELLS]
         return (own or [t for t in shown if t.pattern != "own"] or shown)[0]
 

@@ -16,7 +16,7 @@ from filler_dist.encoding.categorical import spelling
 from filler_dist.errors import InputError
 from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
-from filler_dist.evaluation.decoded import Answer, DecodedRows
+from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows
 from filler_dist.evaluation.interpolation import interpolate
 from filler_dist.layouts.base import Layout, Part, PlannedGroup
 from filler_dist.layouts.rows import RowLayout
@@ -33,10 +33,10 @@ DEFAULT_ROWS, DEFAULT_CELLS, FEWEST_ROWS = 10_000, 2**22, 8
 RUNS, SHORTEST_RUN = 40, 8
 
 
-def count_rows(layout: Layout, sample_size: int | None) -> int:
+def count_rows(layout: Layout, sample_size: int | None, default: int = DEFAULT_ROWS) -> int:
     """How many rows the sample has room for."""
     if sample_size is None:
-        return max(FEWEST_ROWS, min(DEFAULT_ROWS, DEFAULT_CELLS // layout.width))
+        return max(FEWEST_ROWS, min(default, DEFAULT_CELLS // layout.width))
     size = layout.sampled_row_bytes
     check_size(min(sample_size, layout.row_count * size))
     if sample_size < FEWEST_ROWS * size:
@@ -113,6 +113,10 @@ class EvaluationSample:
 
     noun: ClassVar[str] = "row"
     pairs: ClassVar[str] = "rows"  # what Wilcoxon's test compares two methods in
+    untimed: ClassVar[str] = "no, each row is filled on its own"  # where no survey tells more
+    # What a reader should know where `linear` wins, and under --max-gap.
+    on_linear: ClassVar[str] = "linear follows the rows' order. If that is a time, see --time."
+    on_max_gap: ClassVar[str] = "--max-gap is set aside: hidden gaps of any length are scored."
 
     @classmethod
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
@@ -143,6 +147,15 @@ class EvaluationSample:
     def total_rows(self) -> int:
         return self.layout.row_count
 
+    @property
+    def default_patterns(self) -> tuple[str, ...]:
+        return patterns.FOR_MAPS if self.has_maps else patterns.FOR_ROWS
+
+    @cached_property
+    def spans(self) -> np.ndarray:
+        """(n,) numbers that join rows into one observation for Wilcoxon's test."""
+        return np.arange(len(self.values))
+
     @cached_property
     def patches(self) -> np.ndarray:
         """(d,) numbers that split a row into several observations for Wilcoxon's test."""
@@ -157,8 +170,10 @@ class EvaluationSample:
         statistics = angles.summarise(plain.statistics, parts, plain.bounds)
         return Schema(plain.fields, statistics, angles=angles)
 
-    def decoded(self, rows: np.ndarray, index: np.ndarray) -> DecodedRows:
-        """The rows at `index` of (n, d) `rows`, as the pipeline takes them."""
+    def decoded(
+        self, rows: np.ndarray, index: np.ndarray, settings: Settings = BY_MEANS
+    ) -> DecodedRows:
+        """The rows at `index` of (n, d) `rows`, as the pipeline takes them for a method."""
         return DecodedRows.of_rows(self.layout, rows[index], self.positions[index])
 
     def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
@@ -191,6 +206,19 @@ class EvaluationSample:
     def title(self, row: int) -> str:
         """Where one of the sample's rows is in the data."""
         return f"row {self.positions[row]:,}"
+
+    def tick(self, row: int) -> str:
+        """The same for an axis."""
+        return f"{self.positions[row]:,}"
+
+    @property
+    def axis_title(self) -> str:
+        is_whole = len(self.areas) == 1 and len(self.values) == self.total_rows
+        return self.noun if is_whole else f"sampled {self.noun}"
+
+    def gap_lengths(self, gappy: np.ndarray, cells: np.ndarray) -> np.ndarray | None:
+        """(n, d) in series, the place in `LENGTH_NAMES` of the gap that each of `cells` is in."""
+        return None
 
     @property
     def areas(self) -> list[np.ndarray]:

@@ -9,9 +9,10 @@ from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from filler_dist.evaluation.patterns import plane
-from filler_dist.evaluation.results import Comparison, Fills, Outcome, Score, Trial
+from filler_dist.evaluation.results import Comparison, Fills, LengthScore, Outcome, Score, Trial
 from filler_dist.evaluation.sample import EvaluationSample, is_image
 from filler_dist.layouts.base import Part
+from filler_dist.methods.series.neighbours import LENGTH_NAMES
 from filler_dist.methods.validation.calibration import Z
 
 Axis = int | tuple[int, ...] | None
@@ -139,15 +140,14 @@ class Scorecard:
         fills = replace(fills, rows=near)  # an angle misses by the shorter way round
         # A row that was drawn several times is one pair in the test.
         (row, column), patches = cells.nonzero(), self.sample.patches
-        pair = fills.index[row] * (patches.max() + 1) + patches[column]
+        pair = self.sample.spans[fills.index[row]] * (patches.max() + 1) + patches[column]
         counts, marks, by_row = np.bincount(pair), {}, {}
         spread, is_category = self.spread[column], self.sample.layout.categorical[column]
         for name, filled in fills.rows.items():
             misses = np.subtract(filled[cells], truth[cells], dtype=np.float64)
-            squares = np.bincount(pair, np.where(is_category, misses != 0, misses / spread) ** 2)
-            by_row[name] = np.sqrt(squares[counts > 0] / counts[counts > 0])
-            error = float(np.sqrt(squares.sum() / counts.sum()))
-            marks[name] = self._score(name, error, truth, fills, downstream.get(name))
+            squares = np.where(is_category, misses != 0, misses / spread) ** 2
+            by_row[name] = np.sqrt(np.bincount(pair, squares)[counts > 0] / counts[counts > 0])
+            marks[name] = self._score(name, squares, truth, fills, downstream.get(name))
 
         ranking = Trial(pattern, rate, 0, marks, []).ranking
         tests = []
@@ -158,8 +158,14 @@ class Scorecard:
         return Trial(pattern, rate, int(cells.sum()), marks, tests)
 
     def _score(
-        self, method: str, error: float, truth: np.ndarray, fills: Fills, downstream: Outcome | None
+        self,
+        method: str,
+        squares: np.ndarray,
+        truth: np.ndarray,
+        fills: Fills,
+        downstream: Outcome | None,
     ) -> Score:
+        """`squares` has the squared error of each scored cell."""
         filled, cells, categorical = fills.rows[method], fills.cells, self.sample.layout.categorical
         covered = np.abs(filled - truth) <= Z * fills.std.get(method, np.nan)
         has_interval = cells & ~categorical & (method in fills.std)
@@ -172,8 +178,14 @@ class Scorecard:
                 columns[name] = {kind.__name__: float(kind(*arrays)) for kind in kinds}
                 columns[name]["cells"] = count
         psnr, ssim = self._of_images(truth, filled, cells)
+        by_length = {}
+        for number, name in enumerate(() if fills.lengths is None else LENGTH_NAMES):
+            if count := int((chosen := cells & (fills.lengths == number)).sum()):
+                error = float(np.sqrt(squares[chosen[cells]].mean()))
+                coverage = _finite_mean(masked_mean(covered, has_interval & chosen))
+                by_length[name] = LengthScore(count, error, coverage)
         return Score(
-            error,
+            float(np.sqrt(squares.mean())),
             _finite_mean(rmse(*scaled)),
             _finite_mean(mae(*scaled)),
             _finite_mean(accuracy(truth, filled, cells & categorical)),
@@ -182,6 +194,7 @@ class Scorecard:
             _finite_mean(masked_mean(covered, has_interval)),
             columns,
             downstream,
+            by_length or None,
         )
 
     def _of_images(

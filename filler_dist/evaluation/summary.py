@@ -11,11 +11,21 @@ import pandas as pd
 from filler_dist.display import html, text
 from filler_dist.display.html import HtmlTable
 from filler_dist.errors import listing
-from filler_dist.evaluation.results import BASELINE, Comparison, GroupResult, Outcome, Trial
+from filler_dist.evaluation.candidates import LINEAR, SPATIAL
+from filler_dist.evaluation.results import (
+    BASELINE,
+    Comparison,
+    GroupResult,
+    LengthScore,
+    Outcome,
+    Trial,
+)
+from filler_dist.results.views import series_text
 
 SHOWN_ROWS = 30  # of a table in the terminal
 LEVEL = 0.05  # of Wilcoxon's test
 FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
+RARE_LENGTH = 0.02  # the share of cells below which only --json has a length of gap
 SCORES = {
     "rmse": "RMSE",
     "mae": "MAE",
@@ -102,7 +112,7 @@ class Evaluation(text.Printed):
 
 
 def gaps(pattern: str, rate: float) -> str:
-    kind = pattern if pattern == "clouds" else f"{pattern} gaps"
+    kind = pattern if pattern in ("clouds", "outages") else f"{pattern} gaps"
     return "gaps like the data's own" if pattern == "own" else f"{percent(rate)} {kind}"
 
 
@@ -176,15 +186,15 @@ def _other_trials(group: GroupResult, best: str) -> Iterator[str]:
 
 
 def facts(group: GroupResult) -> Iterator[tuple[str, object]]:
-    noun = group.plot_data.sample.noun
+    sample, noun = group.plot_data.sample, group.plot_data.sample.noun
+    yield "Series", series_text(group.series) if group.series else sample.untimed
     yield "Sample", group.sample
     own = f"Hidden cells come on top, so {noun}s are harder to fill here than in the data."
     share = f"{percent(group.gap_share)} of its cells. {own}"
     yield "Gaps", share if group.gap_share else "none to fill in the sample"
     yield "Protocol", group.protocol
-    ways = {"linear": f"along the {noun}s", "spatial": "within each step"}
-    if (best := group.lead.ranking[0]) in ways:
-        yield "Note", f"{best} interpolates {ways[best]}. impute does not offer it."
+    on_spatial = "spatial interpolates within each step. impute does not offer it."
+    yield "Note", {LINEAR: sample.on_linear, SPATIAL: on_spatial}.get(group.lead.ranking[0])
     yield from (("Note", note) for note in group.notes)
 
 
@@ -198,6 +208,8 @@ def tables(group: GroupResult) -> Iterator[HtmlTable]:
             errors = (f"{trial.scores[name].error:.3g}" for name in lead.ranking)
             lines.append([trial.pattern, percent(trial.rate), f"{trial.cells:,}", *errors])
         yield _table(f"Error in each trial ({group.unit})", lines)
+    if lead.scores[BASELINE].by_length:
+        yield _table(f"Error by the length of the gap ({group.unit})", _lengths(group))
     if len(lead.scores[BASELINE].columns) > 1 or not images:
         noun = "variable" if images else "column"
         yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
@@ -223,6 +235,26 @@ def _scores(trial: Trial) -> list[list[str]]:
 
 def has_score(trial: Trial, key: str) -> bool:
     return any(getattr(score, key) is not None for score in trial.scores.values())
+
+
+def by_length(trial: Trial, method: str) -> dict[str, LengthScore]:
+    """Without the lengths that the trial hit only by chance."""
+    marks = trial.scores[method].by_length or {}
+    return {name: x for name, x in marks.items() if x.cells >= RARE_LENGTH * trial.cells}
+
+
+def _lengths(group: GroupResult) -> list[list[str]]:
+    names, scores = group.lead.ranking, group.lead.scores
+    with_intervals = [name for name in names if scores[name].coverage is not None]
+    coverages = (f"in {name}'s 90% interval" for name in with_intervals)
+    lines = [["pattern", "hidden", "gap", "cells", *names, *coverages]]
+    for trial in group.shown:
+        for length, known in by_length(trial, BASELINE).items():
+            marks = {name: by_length(trial, name)[length] for name in names}
+            values = [marks[x].error for x in names] + [marks[x].coverage for x in with_intervals]
+            which = trial.pattern, percent(trial.rate), length, f"{known.cells:,}"
+            lines.append([*which, *map(_number, values)])
+    return lines
 
 
 def _columns(trial: Trial, noun: str) -> list[list[str]]:

@@ -4,15 +4,17 @@ Each takes what `evaluate` returned, or one of its `families`, and returns a mat
 that pyplot knows nothing of. Given an evaluation, they show its first group.
 """
 
-from filler_dist.evaluation.plots.curves import downstream, error_by_rate
+from filler_dist.evaluation.plots.curves import downstream, error_by_length, error_by_rate
 from filler_dist.evaluation.plots.gaps import gap_map
 from filler_dist.evaluation.plots.latent import latent_map
 from filler_dist.evaluation.plots.pictures import maps, pictures, real_maps, real_pictures
+from filler_dist.evaluation.plots.series import real_stretches, stretches
 from filler_dist.evaluation.plots.values import distributions
 
 __all__ = [
     "distributions",
     "downstream",
+    "error_by_length",
     "error_by_rate",
     "gap_map",
     "latent_map",
@@ -20,4 +22,6 @@ __all__ = [
     "pictures",
     "real_maps",
     "real_pictures",
+    "real_stretches",
+    "stretches",
 ]

@@ -1,16 +1,17 @@
-"""Scores against the rate of gaps."""
+"""Scores against the rate of gaps, and against their length."""
 
 from collections.abc import Callable
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from filler_dist.errors import InputError
 from filler_dist.evaluation import summary
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
-from filler_dist.evaluation.results import GroupResult, Score
+from filler_dist.evaluation.results import BASELINE, GroupResult, Score
 
 HEADLINE_SCORES = {"accuracy": "accuracy", "ami": "AMI"}  # of a classifier; of a clustering
 
@@ -25,6 +26,37 @@ def error_by_rate(result: Result, score: str = "error") -> Figure:
     has_unit = score in ("error", "rmse", "mae")
     row[0].set_ylabel(f"{titles[score]} ({group.unit})" if has_unit else titles[score])
     row[0].set_ylim(bottom=min(0, row[0].get_ylim()[0]))
+    canvas.legend(figure, lines)
+    return canvas.finished(figure)
+
+
+def error_by_length(result: Result) -> Figure:
+    """Of series, with a panel for each pattern. Below them, how often the intervals hold."""
+    group = canvas.group_of(result)
+    if not group.lead.scores[BASELINE].by_length:
+        raise InputError("Only series have gaps with a length. Evaluate with a time.")
+    keys = ["error", "coverage"][: 1 + summary.has_score(group.lead, "coverage")]
+    trials, lines = group.shown, {}
+    height, width = 1.4 + 1.6 * len(keys), min(canvas.WIDTH, 2.5 + 3 * len(trials))
+    shape = {"sharex": "col", "sharey": "row", "height_ratios": [2, 1][: len(keys)]}
+    figure, grid = canvas.panels(len(keys), len(trials), height, width, **shape)
+    for trial, column in zip(trials, grid.T, strict=True):
+        for axes, key in zip(column, keys, strict=True):
+            for name, colour in canvas.colours(group).items():
+                marks = summary.by_length(trial, name)
+                values = [getattr(mark, key) for mark in marks.values()]
+                (lines[name],) = axes.plot(values, "o-", color=colour, ms=4, label=name)
+            axes.set_xlim(-0.4, len(marks) - 0.6)
+            axes.grid(axis="y", color=canvas.STAYS)
+            canvas.open_frame(axes)
+        ticks = ("{}\n{}\n{:,} cells".format(*x.rsplit(" ", 1), y.cells) for x, y in marks.items())
+        column[-1].set_xticks(range(len(marks)), ticks, size="small")
+        column[0].set_title(summary.gaps(trial.pattern, trial.rate), size="medium")
+    grid[0, 0].set(ylabel=f"error\n({group.unit})", ylim=(0, None))
+    for axes in grid[1:].flat:
+        axes.axhline(0.9, color="black", ls="--", lw=1)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        grid[1, 0].set_ylabel("in the 90%\ninterval")
     canvas.legend(figure, lines)
     return canvas.finished(figure)
 

@@ -23,9 +23,8 @@ def gap_map(result: Result) -> Figure:
     sample = canvas.group_of(result).plot_data.sample
     figure, axes = _by_pixel(sample) if sample.images else _by_column(sample)
     ticks = _ticks(len(sample.values), 4 if sample.images else 6)
-    axes.set_xticks(ticks + 0.5, [f"{number:,}" for number in sample.positions[ticks]])
-    is_whole = len(sample.areas) == 1 and len(sample.values) == sample.total_rows
-    axes.set_xlabel(sample.noun if is_whole else f"sampled {sample.noun}")
+    axes.set_xticks(ticks + 0.5, [canvas.short(sample.tick(row)) for row in ticks.tolist()])
+    axes.set_xlabel(canvas.short(sample.axis_title, 60))
     return canvas.finished(figure)
 
 
