@@ -24,6 +24,7 @@ from filler_dist.evaluation.design import LeftOut
 from filler_dist.evaluation.grid_sample import GridSample
 from filler_dist.evaluation.results import BASELINE
 from filler_dist.evaluation.sample import FEWEST_ROWS, EvaluationSample
+from filler_dist.evaluation.series_sample import SeriesSample, follows_time
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method, OwnDecoder
 from filler_dist.methods.linear import Linear
@@ -125,8 +126,10 @@ class Candidate(ABC):
             raise LeftOut(f"it takes the steps as rows, and needs {FEWEST_ROWS} to learn from")
         return StepsAsRows(self, sample.as_rows())
 
-    def on_series(self) -> "Candidate":
+    def on_series(self, sample: SeriesSample) -> "Candidate":
         """What takes its place where rows are filled along their time."""
+        if sample.splits_steps:
+            raise LeftOut("it takes all stations as one row. Try it with --time none")
         return self
 
 
@@ -143,8 +146,11 @@ class Fixed(Candidate):
     def on_cube(self, sample: GridSample) -> Candidate:
         return self
 
+    def on_series(self, sample: SeriesSample) -> Candidate:
+        return self
 
-# The means stand in wherever a candidate has no answer, and a cube's are taken anew in each draw.
+
+# The means stand in wherever a candidate has no answer, and a place's are taken anew in each draw.
 CELL_MEANS = Fixed(lambda gappy, index: Answer(np.full_like(gappy[index], np.nan)))
 
 
@@ -192,8 +198,15 @@ class OwnMethod(Candidate):
         plain = replace(self, settings=replace(self.settings, uncertainty=False))
         return Candidate.on_cube(plain, sample)
 
-    def on_series(self) -> Candidate:
-        return replace(self, settings=with_intervals(self.settings))
+    def on_series(self, sample: SeriesSample) -> Candidate:
+        own = replace(self, settings=with_intervals(self.settings))
+        if follows_time(self.settings):
+            return own
+        return (
+            CELL_MEANS
+            if sample.splits_steps and not self.learns
+            else Candidate.on_series(own, sample)
+        )
 
 
 class Interpolation(Candidate):
@@ -207,7 +220,7 @@ class Interpolation(Candidate):
             raise LeftOut("it interpolates in time, and there is one step")
         return Fixed(sample.along_time)
 
-    def on_series(self) -> Candidate:
+    def on_series(self, sample: SeriesSample) -> Candidate:
         return OwnMethod(Settings(method=LINEAR))
 
 

@@ -46,7 +46,8 @@ class Experiment:
         if not trials:
             raise TooLittle(
                 "No cell was hidden that a fit could fill. own needs gaps that differ from row to "
-                "row, and dependent two columns. Choose another --pattern or --rate."
+                "row, dependent needs two columns, and --max-gap leaves long gaps. Choose another "
+                "--pattern or --rate."
             )
         gaps, shown = sample.to_fill.sum(), shown or last  # the middle rate may have hidden nothing
         joined = {trial: Fills.join(draws) for trial, draws in shown.items()}

@@ -1,15 +1,16 @@
 """The ways to keep what is scored from the fits: in rows, in stretches, or cell by cell."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
-from filler_dist.evaluation.candidates import CELL_MEANS, SPATIAL, Candidate, Fixed, TrainingSet
+from filler_dist.evaluation.candidates import SPATIAL, Candidate, Fixed, TrainingSet
 from filler_dist.evaluation.decoded import BY_MEANS
 from filler_dist.evaluation.design import Design, LeftOut, TooLittle
 from filler_dist.evaluation.downstream import LabelStudy
 from filler_dist.evaluation.grid_sample import GridSample
-from filler_dist.evaluation.results import BASELINE, FEWEST_OWN_CELLS
+from filler_dist.evaluation.results import FEWEST_OWN_CELLS
 from filler_dist.evaluation.sample import DEFAULT_CELLS, EvaluationSample
 from filler_dist.evaluation.series_sample import SeriesSample
 
@@ -70,6 +71,15 @@ class HoldoutStrategy(ABC):
 
     def draw(self, pattern: str, rate: float, number: int) -> np.ndarray:
         return self.sample.draw(pattern, rate, [*self.design.seed_of(pattern, rate), number])
+
+    def _admit(
+        self, candidates: dict[str, Candidate], adapt: Callable[[Candidate], Candidate]
+    ) -> None:
+        for name, candidate in candidates.items():
+            try:
+                self.candidates[name] = adapt(candidate)
+            except LeftOut as reason:
+                self.notes.append(f"{name} is left out: {reason}.")
 
 
 class WholeRows(HoldoutStrategy):
@@ -147,19 +157,13 @@ class WholeStretches(WholeRows):
         count = np.clip(
             SCORED_SHARE * sample.usable.sum() // SERIES_ROWS, FEWEST_STRETCHES, STRETCHES
         )
-        candidates = {name: candidate.on_series() for name, candidate in candidates.items()}
-        super().__init__(sample, candidates, design, scored_rows(sample, design.seed, int(count)))
+        super().__init__(sample, {}, design, scored_rows(sample, design.seed, int(count)))
         self.draws = self.draws[: max(1, DEFAULT_CELLS // sample.values.size)]
-        if sample.has_own_means:
-            self.candidates[BASELINE] = CELL_MEANS
-            self.notes.append(
-                "mean is each station's own. Any other method for rows sees one station's step at "
-                "a time here, and a job would give it all the stations."
-            )
+        self._admit(candidates, lambda candidate: candidate.on_series(sample))
 
     def means(self, training: TrainingSet, gappy: np.ndarray) -> np.ndarray:
         sample, means = self.sample, training.means
-        if sample.has_own_means:
+        if sample.splits_steps:
             own = sample.station_means(gappy)
             means = np.where(np.isnan(own + means), means, own)
         return np.where(sample.left(gappy, sample.may_hide & self.scored), np.nan, means)
@@ -207,11 +211,7 @@ class SingleCells(HoldoutStrategy):
                 "A single scene has no other step to tell gaps from land by. Only guided fills "
                 "it: with a mask in --keep-missing, or with --empty-rows fill."
             )
-        for name, candidate in candidates.items():
-            try:
-                self.candidates[name] = candidate.on_cube(sample)
-            except LeftOut as reason:
-                self.notes.append(f"{name} is left out: {reason}.")
+        self._admit(candidates, lambda candidate: candidate.on_cube(sample))
         if SPATIAL not in candidates:
             self.candidates[SPATIAL] = Fixed(sample.across_space)
         self._any_learns = any(candidate.learns for candidate in self.candidates.values())

@@ -207,9 +207,9 @@ class EvaluationSample:
         """Where one of the sample's rows is in the data."""
         return f"row {self.positions[row]:,}"
 
-    def tick(self, row: int) -> str:
-        """The same for an axis."""
-        return f"{self.positions[row]:,}"
+    def tick(self, row: int) -> list[str]:
+        """The same in lines, for an axis."""
+        return [f"{self.positions[row]:,}"]
 
     @property
     def axis_title(self) -> str:

@@ -38,7 +38,7 @@ class SeriesSample(EvaluationSample):
     layout: SeriesLayout
     keys: np.ndarray  # (n, KEYS) as in `Readings`
     names: list[str]  # of each run's series; empty if there is only one
-    has_own_means: bool  # a job with `mean` would take each station for a column
+    splits_steps: bool  # into stations, which a method for rows would take for its columns
 
     pairs = "spans of time"
     on_linear = ""
@@ -60,8 +60,8 @@ class SeriesSample(EvaluationSample):
             numbers = np.arange(len(is_new))
             drawn.keys[:, 1] = numbers - np.maximum.accumulate(numbers * is_new)
         firsts = drawn.take(np.flatnonzero(changes(runs)))
-        has_own_means = bool(layout.station_dims) and len(settings.sample_dims) < 2
-        sample = cls(layout, *drawn.rows, runs, drawn.keys, _names(group, firsts), has_own_means)
+        splits_steps = bool(layout.station_dims) and len(settings.sample_dims) < 2
+        sample = cls(layout, *drawn.rows, runs, drawn.keys, _names(group, firsts), splits_steps)
         is_seen = ~np.isnan(sample.values).all(axis=0)
         stay = sample.left(sample.values, sample.to_fill)
         return replace(sample, to_fill=sample.to_fill & is_seen & ~stay)
@@ -93,13 +93,13 @@ class SeriesSample(EvaluationSample):
     def decoded(
         self, rows: np.ndarray, index: np.ndarray, settings: Settings = BY_MEANS
     ) -> DecodedRows:
-        if not _follows_time(settings):
+        if not follows_time(settings):
             return super().decoded(rows, index)
         own = rows[index], self.positions[index], self.keys[index]
         return DecodedRows.of_series(self.layout, *own, settings.abilities)
 
     def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
-        if not _follows_time(model.settings):
+        if not follows_time(model.settings):
             return super().fill(model, gappy, index)
         values, std = self.decoded(gappy, np.arange(len(gappy)), model.settings).fill(model)
         return Answer(values[index], None if std is None else std[index])
@@ -146,22 +146,22 @@ class SeriesSample(EvaluationSample):
         clock = self.layout.timing.clock
         return clock.title + ", in hours" * (clock.has_calendar and not self._is_dated)
 
-    def when(self, row: int) -> str:
-        (time,) = self.times(slice(row, row + 1))
-        if self._is_dated:
-            return str(time.astype("M8[m]")).replace("T", " ").removesuffix(" 00:00")
-        return f"{time:,.0f}" if time % 1 == 0 else figure(time)
-
     def title(self, row: int) -> str:
-        return ", ".join(filter(None, [self.names[self.runs[row]], self.when(row)]))
+        return ", ".join(self.tick(row))
 
-    def tick(self, row: int) -> str:
-        return self.names[self.runs[row]] or self.when(row)
+    def tick(self, row: int) -> list[str]:
+        return [*filter(None, [self.names[self.runs[row]], self._when(row)])]
 
     @property
     def axis_title(self) -> str:
         order = "rows, by series and time" if self.names[0] else self.time_title
         return order + ", in the sample" * self.is_partial
+
+    def _when(self, row: int) -> str:
+        (time,) = self.times(slice(row, row + 1))
+        if self._is_dated:
+            return str(time.astype("M8[m]")).replace("T", " ").removesuffix(" 00:00")
+        return f"{time:,.0f}" if time % 1 == 0 else figure(time)
 
     @cached_property
     def _is_dated(self) -> bool:
@@ -187,7 +187,7 @@ class SeriesSample(EvaluationSample):
         return Neighbours.of(*known, self.layout.timing.grid.is_causal), numbers
 
 
-def _follows_time(settings: Settings) -> bool:
+def follows_time(settings: Settings) -> bool:
     return settings.abilities.fills_series and settings.time != (NONE,)
 
 

@@ -19,7 +19,7 @@ from filler_dist.methods.series.readings import KEYS
 from filler_dist.source import Values
 
 STRETCHES = 6  # that the sample should come to
-STEPS = 256, 4 * WINDOW  # in one. As a power of two, it starts where a job's window does.
+STEPS = 512, 4 * WINDOW  # in one; a power of two, so that it ends where a job's windows do
 
 
 @dataclass(frozen=True)

@@ -287,7 +287,7 @@ class Idle(BaseEstimator):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        (curve(), {"methods": "knn"}, "`method` takes guided, filler, mean, linear"),
+        (curve(), {"methods": "knn"}, "`method` takes guided, filler, linear, mean"),
         (curve(), {"methods": KNNImputer}, r"not its class: KNNImputer\(\)"),
         (curve(), {"methods": [KNNImputer(), KNNImputer()]}, "Name them in a dictionary"),
         (curve(), {"methods": {"mean": KNNImputer()}}, "name of a baseline"),

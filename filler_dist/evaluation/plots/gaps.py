@@ -15,6 +15,7 @@ from filler_dist.evaluation.sample import EvaluationSample
 
 MOST_ROWS, MOST_COLUMNS, NAMED_COLUMNS = 700, 200, 60  # more are averaged; more go unnamed
 MOST_MAPS, ACROSS, MAP_HEIGHT = 11, 4, 3.0
+LONGEST_TICK = 18
 SHARES = LinearSegmentedColormap.from_list("gaps", ["#fbf8f1", canvas.GAP, "#7a3b00"])
 
 
@@ -22,8 +23,10 @@ def gap_map(result: Result) -> Figure:
     """The share of gaps by row and column, or by pixel. Grey is what stays missing."""
     sample = canvas.group_of(result).plot_data.sample
     figure, axes = _by_pixel(sample) if sample.images else _by_column(sample)
-    ticks = _ticks(len(sample.values), 4 if sample.images else 6)
-    axes.set_xticks(ticks + 0.5, [canvas.short(sample.tick(row)) for row in ticks.tolist()])
+    beside_maps = 2 if len(sample.tick(0)[-1]) > LONGEST_TICK // 2 else 4  # dates take room
+    ticks = _ticks(len(sample.values), beside_maps if sample.images else 6)
+    lines = ([canvas.short(line, LONGEST_TICK) for line in sample.tick(row)] for row in ticks)
+    axes.set_xticks(ticks + 0.5, ["\n".join(own) for own in lines])
     axes.set_xlabel(canvas.short(sample.axis_title, 60))
     return canvas.finished(figure)
 

@@ -1,7 +1,6 @@
 """Stretches of series against their times, with the fills of their gaps."""
 
 import itertools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +22,8 @@ from filler_dist.methods.validation.calibration import Z
 
 PANELS, ACROSS = 6, 2
 CONTEXT = 20  # rows on either side of a gap, or as many as it has itself
-LONGEST = 400  # rows in a gap, beyond which its surroundings would not show
+LONGEST = 400  # rows of a gap. More would leave its surroundings no room.
+FEWEST_POINTS = 3
 WEIGHED = 200  # gaps of each length, among which one is chosen
 ABSENT = 1.5  # times the usual spacing of rows, beyond which a line breaks
 INK = "#1d2733"
@@ -35,6 +35,19 @@ class ShownGap(NamedTuple):
     rows: range  # in the sample
     around: slice  # those, with their surroundings
     length: int  # its place in `LENGTH_NAMES`
+    series: str
+
+    @property
+    def filled_rows(self) -> np.ndarray:
+        """Those of the fills that lie around it, and have a cell of its column."""
+        near = np.arange(*self.fills.index.searchsorted([self.around.start, self.around.stop]))
+        return near[self.fills.cells[near, self.column]]
+
+    def observed(self, sample: SeriesSample) -> np.ndarray:
+        """Its column around it, as the methods saw it."""
+        values = sample.values[self.around, self.column].copy()
+        values[self.fills.index[self.filled_rows] - self.around.start] = np.nan
+        return values
 
 
 def stretches(result: Result, columns: Sequence[str] | None = None) -> Figure:
@@ -97,52 +110,47 @@ def _gaps(
     order = np.random.default_rng(0).permutation(len(starts))
     for length in range(len(LENGTH_NAMES)):
         for number in order[lengths[order] == length][:WEIGHED]:
-            first, size = int(rows[starts[number]]), int(sizes[number])
+            first, size = int(rows[starts[number]]), min(LONGEST, int(sizes[number]))
             low, high = pieces.searchsorted([pieces[first], pieces[first] + 1])
             margin = max(CONTEXT, size)
             around = slice(max(low, first - margin), min(high, first + size + margin))
-            column = int(columns[starts[number]])
-            yield ShownGap(fills, column, range(first, first + size), around, length)
+            column, series = int(columns[starts[number]]), sample.names[sample.runs[first]]
+            yield ShownGap(fills, column, range(first, first + size), around, length, series)
 
 
 def _varied(sample: SeriesSample, gaps: list[ShownGap]) -> list[ShownGap]:
     """The lengths take turns. A gap is chosen for what shows around it, never for its fill."""
+    left, chosen = [(gap, _faults(sample, gap)) for gap in gaps], list[ShownGap]()
 
-    def faults(gap: ShownGap) -> tuple[object, ...]:
-        values, rows = sample.values[:, gap.column], gap.rows
-        sides = values[gap.around.start : rows.start], values[rows.stop : gap.around.stop]
-        seen = np.unique(np.concatenate(sides))
-        is_number = not sample.layout.categorical[gap.column]
-        is_dull = not is_number or np.isfinite(seen).sum() < 3 or len(rows) > LONGEST
-        return is_dull, min(np.isfinite(side).sum() for side in sides) < 3
-
-    left = [(gap, faults(gap)) for gap in gaps]
-    chosen, columns, runs = list[ShownGap](), Counter[int](), Counter[int]()
-
-    def rank(pair: tuple[ShownGap, tuple[object, ...]]) -> tuple[object, ...]:
-        gap, own = pair
+    def rank(pair: tuple[ShownGap, tuple[bool, ...]]) -> tuple[int, ...]:
+        gap, faults = pair
         alike = sum(other.length == gap.length for other in chosen)
-        repeats = columns[gap.column], runs[sample.runs[gap.rows.start]]
-        return alike, *own, *repeats, -len(gap.rows) * (alike % 2)
+        repeats = sum((x.column == gap.column) + (x.series == gap.series) for x in chosen)
+        return alike, *faults, repeats, -len(gap.rows) * (alike % 2)
 
     while left and len(chosen) < PANELS:
         chosen.append(best := min(left, key=rank)[0])
-        columns[best.column] += 1
-        runs[sample.runs[best.rows.start]] += 1
         near = range(best.around.start, best.around.stop)
         left = [x for x in left if x[0].column != best.column or x[0].rows.start not in near]
     return sorted(chosen, key=lambda gap: (gap.length, len(gap.rows)))
 
 
+def _faults(sample: SeriesSample, gap: ShownGap) -> tuple[bool, ...]:
+    """What would make a poor picture of it, the worst first."""
+    observed, start = gap.observed(sample), gap.rows.start - gap.around.start
+    sides = observed[:start], observed[start + len(gap.rows) :]
+    is_flat = len(np.unique(observed[~np.isnan(observed)])) < FEWEST_POINTS
+    is_open = min(np.isfinite(side).sum() for side in sides) < FEWEST_POINTS
+    return is_flat, bool(sample.layout.categorical[gap.column]), len(gap.rows) >= LONGEST, is_open
+
+
 def _draw(
     axes: Axes, sample: SeriesSample, gap: ShownGap, colours: dict[str, str]
 ) -> dict[str, Any]:
-    fills, column, around = gap.fills, gap.column, gap.around
-    is_near = (around.start <= fills.index) & (fills.index < around.stop) & fills.cells[:, column]
-    places, truth = fills.index[is_near] - around.start, sample.values[around, column]
-    is_filled = np.isin(np.arange(len(truth)), places)
-    is_joined = np.convolve(is_filled, np.ones(3))[1:-1] > 0  # a fill's line meets the data's
-    observed = np.where(is_filled, np.nan, truth)
+    fills, column, around, filled_rows = gap.fills, gap.column, gap.around, gap.filled_rows
+    places, truth = fills.index[filled_rows] - around.start, sample.values[around, column]
+    observed, everywhere = gap.observed(sample), np.arange(len(truth))
+    is_joined = np.isin(everywhere, [places - 1, places + 1])  # a fill's line meets the data's
     spacings = np.diff(sample.keys[around, 1])
     usual = np.quantile(np.append(spacings, sample.layout.timing.grid.step), 0.75)
     breaks = np.flatnonzero(spacings > ABSENT * usual) + 1
@@ -154,7 +162,7 @@ def _draw(
 
     def in_gaps(cells: np.ndarray, beside: np.ndarray | float) -> np.ndarray:
         values = np.where(is_joined, beside, np.nan)
-        values[places] = cells[is_near, column]
+        values[places] = cells[filled_rows, column]
         return values
 
     dots: dict[str, Any] = {"marker": "o", "ms": 2.2 if len(truth) < 150 else 1.2}
@@ -178,7 +186,7 @@ def _draw(
 
 def _label(axes: Axes, sample: SeriesSample, gap: ShownGap) -> None:
     (title,) = sample.layout.titles([gap.column])
-    names = filter(None, [title, sample.names[sample.runs[gap.rows.start]]])
+    names = filter(None, [title, gap.series])
     axes.set_title(", ".join(map(canvas.short, names)), size="medium", loc="left")
     axes.set_title(LENGTH_NAMES[gap.length], size="small", loc="right", color=canvas.QUIET)
     if sample.times(gap.around).dtype.kind == "M":
