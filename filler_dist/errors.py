@@ -45,6 +45,10 @@ class InputError(FillerError, ValueError):
     """The input or the options need changing. The message gives the cause and the fix."""
 
 
+class UnclearTime(InputError):
+    """The data's dates, or its groups, can be read in several ways or in none."""
+
+
 class JobError(FillerError, RuntimeError):
     """The work failed for a reason other than its input, such as a fit that diverged."""
 

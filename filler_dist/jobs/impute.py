@@ -10,7 +10,7 @@ from filler_dist.blocks.executor import Create
 from filler_dist.checkpoint.identity import request_for
 from filler_dist.checkpoint.journal import MODEL
 from filler_dist.display.progress import log_stage
-from filler_dist.errors import InputError
+from filler_dist.errors import InputError, UnclearTime
 from filler_dist.evaluation.page import Page
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io import model_file
@@ -20,7 +20,8 @@ from filler_dist.io.zarr.writer import copied_spec, without_implicit_markers
 from filler_dist.jobs.run import Run
 from filler_dist.jobs.sinks import DataSink, FileSink, Finished, FinishedFill, Sink, sink_for
 from filler_dist.jobs.state import JobSpec, JobState, open_job
-from filler_dist.layouts.arrange import arrange
+from filler_dist.layouts.arrange import Arrangement, arrange
+from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import MEAN
 from filler_dist.model.model import Model
 from filler_dist.model.stored import write_settings
@@ -100,15 +101,28 @@ def run_fit(
 
 
 def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
+    settings, obstacles = replace(settings, device="cpu"), []
     with run.scratch() as scratch:
         data = run.open(run.locate(source, settings), settings, scratch)
+
+        def scanned(arrangement: Arrangement) -> tuple[Job, list[ColumnStats]]:
+            with run.plan(data, arrangement, settings, scratch) as work:
+                return work, [scan(group).result() for group in work.groups]
+
+        def as_rows(obstacle: InputError) -> Arrangement:
+            """If `mean` can take the data, it is still worth a look."""
+            obstacles.append(obstacle.for_command)
+            timeless = replace(settings, group=(), max_gap=None, causal=False)
+            return arrange(data, replace(timeless, method=MEAN.name, uncertainty=False))
+
         try:
-            arrangement, obstacles = arrange(data, settings), []
-        except InputError as obstacle:  # it is too wide for the method, if `mean` can take it
-            as_mean = replace(settings, method=MEAN.name, uncertainty=False)
-            arrangement, obstacles = arrange(data, as_mean), [obstacle.for_command]
-        with run.plan(data, arrangement, replace(settings, device="cpu"), scratch) as work:
-            scans = [scan(group).result() for group in work.groups]
+            arrangement = arrange(data, settings)
+        except InputError as obstacle:  # such as rows that are too wide for the method
+            arrangement = as_rows(obstacle)
+        try:
+            work, scans = scanned(arrangement)
+        except UnclearTime as obstacle:
+            work, scans = scanned(as_rows(obstacle))
     for group, found in zip(work.groups, scans, strict=True):
         try:
             found.check(group.layout)

@@ -49,6 +49,8 @@ def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder
     size = executor.decide(f"sample-{group.number}", choose) if learns else 0
     found = scan(group, size)
     fit, has_work, can_learn = found.then(partial(_start, layout, learns, bool(own))).result()
+    if not settings.abilities.learns:
+        return replace(fit, method=settings.method)
     if not (learns and can_learn) or (only_for_gaps and not has_work):
         return fit
     sample = layout.sample(group, found, fit, size)

@@ -109,7 +109,7 @@ def series_text(found: dict[str, Any]) -> str:
     if found["reason"]:
         return f"no, each row is filled on its own: along {found['time']}, {found['reason']}"
     step = duration(found["step"]) if found["has_calendar"] else figure(found["step"])
-    each = listing(found["group"] or found["stations"])
+    each = ", ".join(found["group"] or found["stations"])
     parts = [
         f"along {found['time']}, in steps of {step}",
         each and f"one for each {each}" + ", which inform each other" * (found["members"] > 1),
@@ -159,7 +159,7 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     yield "In time", fit.series and series_text(fit.series)
     sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
     report = FitReport(names, fit.method, *sizes, validation, fit.abilities.has_std, tiles)
-    yield "Fit", str(report) or "each column's mean"
+    yield "Fit", str(report) or ("each column's mean" if fit.abilities.fills_rows else fit.method)
 
 
 def _table(fit: Fit) -> html.HtmlTable:

@@ -25,15 +25,15 @@ def demand(settings: Settings) -> str | None:
     """An option under which rows are series, whether or not their neighbours help."""
     if not settings.abilities.fills_rows:
         return f"--method {settings.method}"
-    given = {"max_gap": settings.max_gap, "time": settings.time, "group": settings.group}
-    named = (option for option, value in given.items() if value and value != (NONE,))
-    return flag(option) if (option := next(named, None)) else None
+    options = "max_gap", "causal", "time", "group"
+    given = (x for x in options if getattr(settings, x) not in (None, False, (), (NONE,)))
+    return next(map(flag, given), None)
 
 
 def candidates_in(
     group: VariableGroup, source: Source, settings: Settings
 ) -> Iterator[PossibleSeries]:
-    if settings.time == (NONE,) or not (settings.abilities.fills_series or settings.max_gap):
+    if settings.time == (NONE,) or not _may_be_series(settings):
         return
     try:
         clocks = clocks_of(group.variables[0], source, settings)
@@ -75,12 +75,12 @@ def groups_of(source: Source, settings: Settings, clock: Clock) -> tuple[Variabl
 
 def refuse_without_time(lead: Variable, source: Source, settings: Settings) -> None:
     """For an input in which no layout has found a time."""
-    if settings.group and not (settings.abilities.fills_series or settings.max_gap):
+    if (settings.group or settings.causal) and not _may_be_series(settings):
         raise InputError(
-            f"{settings.method} fills each row on its own, and has no use for --group. Use "
-            "--method guided or linear."
+            f"{settings.method} fills each row on its own, and has no use for "
+            f"{'--group' if settings.group else '--causal'}. Use --method guided or linear."
         )
-    if not (option := demand(settings) or (settings.causal and "--causal")):
+    if not (option := demand(settings)):
         return
     if settings.time == (NONE,):
         raise InputError(f"{option} needs a time, and --time is none. Leave one of them out.")
@@ -93,6 +93,10 @@ def refuse_without_time(lead: Variable, source: Source, settings: Settings) -> N
         raise InputError(f"{option} needs the time, {clocks[0].dim}, among --sample-dims.")
 
 
+def _may_be_series(settings: Settings) -> bool:
+    return settings.abilities.fills_series or bool(settings.max_gap)
+
+
 def _is_better_as_rows(variables: list[Variable], dim: str, settings: Settings) -> bool:
     """Images are; and so are short series that each lie within a row."""
     lead = variables[0]
@@ -101,7 +105,7 @@ def _is_better_as_rows(variables: list[Variable], dim: str, settings: Settings) 
         return True
     if dim not in (settings.sample_dims or lead.dims[:1]) and lead.sizes[dim] <= TABLE_WIDTH:
         return features.size > lead.sizes[dim]
-    return features.is_spatial and features.size > TABLE_WIDTH and not settings.causal
+    return features.is_spatial and features.size > TABLE_WIDTH
 
 
 def _forms(

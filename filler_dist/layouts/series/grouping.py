@@ -9,7 +9,7 @@ import numpy as np
 
 from filler_dist.encoding.conventions import PLATFORM
 from filler_dist.encoding.roles import ID_NAME
-from filler_dist.errors import InputError
+from filler_dist.errors import UnclearTime
 from filler_dist.layouts.series.looks import Look, Looks
 from filler_dist.layouts.series.timing import Timing, hashed
 from filler_dist.methods.series.grid import series_lengths
@@ -52,7 +52,7 @@ class GroupSearch:
             if is_panel and (found.gain.helps or (self.is_forced and all(map(_is_label, groups)))):
                 return found
         if whole.repeats > COMMON and self.is_forced:
-            raise InputError(
+            raise UnclearTime(
                 f"Each time in {timing.clock.title} has {whole.repeats:.3g} rows. Name the column "
                 "that tells their series apart in --group, or pass --group none if they are one."
             )

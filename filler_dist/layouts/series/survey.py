@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from filler_dist.encoding.times import Clock, DateEvidence
-from filler_dist.errors import InputError, listing
+from filler_dist.errors import InputError, UnclearTime, listing
 from filler_dist.layouts.series import choice
 from filler_dist.layouts.series.grouping import COMMON, Grouping, GroupSearch
 from filler_dist.layouts.series.looks import Looks
@@ -19,6 +19,7 @@ from filler_dist.settings import Settings
 MOST_CLOCKS = 3
 LONG = 128  # rows, for a series to show how it goes with another
 NO_HELP = "neighbouring rows do not help"
+NO_GROUP = "many rows share each time, and no column shows them to be series"
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,13 @@ class Survey:
     def _under(self, clock: Clock, is_forced: bool) -> Timing | str:
         """The timing under this clock, or the reason against it."""
         clocks, evidence = self._readable(clock, is_told=bool(clock.order))
-        found = [x for one in clocks if (x := self._grouping(Timing(one), is_forced))]
+        tried = [self._grouping(Timing(one), is_forced) for one in clocks]
+        found = [x for x in tried if x and (is_forced or x.gain.helps)]
         if len(clocks) != 1 and (found or is_forced):
             raise _unclear(clock, evidence)
-        if not clocks:
-            return _fault(evidence)
-        return self._completed(found[0]) if found else NO_HELP
+        if found:
+            return self._completed(found[0])
+        return NO_HELP if any(tried) else NO_GROUP if clocks else _fault(evidence)
 
     def _readable(self, clock: Clock, is_told: bool) -> tuple[list[Clock], DateEvidence]:
         """The clock under each order of day and month that could be meant."""
@@ -72,28 +74,24 @@ class Survey:
         return [replace(clock, order=x) for x in sorted(() if is_told else found.orders)], found
 
     def _grouping(self, timing: Timing, is_forced: bool) -> Grouping | None:
-        source, settings, search = (
-            self.looks.source,
-            self.settings,
+        source, settings, clock = self.looks.source, self.settings, timing.clock
+        groups, search = (
+            choice.groups_of(source, settings, clock),
             GroupSearch(self.looks, is_forced),
         )
-        groups, stations = (
-            choice.groups_of(source, settings, timing.clock),
-            self._stations(timing.clock),
-        )
-        if groups and stations:
+        if groups and self._stations(clock):
             raise InputError("--group needs the time as the only one of --sample-dims.")
-        found: Grouping | None
-        if settings.group or stations or not timing.clock.variables:
-            found = search.under(replace(timing, groups=groups))
-        else:
-            found = search.best(timing, choice.unused_names(source, settings))
-        return found if found and (is_forced or found.gain.helps) else None
+        if settings.group or self._stations(clock) or not clock.variables:
+            return search.under(replace(timing, groups=groups))
+        return search.best(timing, choice.unused_names(source, settings))
 
     def _completed(self, found: Grouping) -> Timing:
         (timing, points, *_), layout, method = found, self.looks.layout, self.settings.abilities
         grid = timing.grid._replace(is_causal=self.settings.causal)
-        if has_times := bool(timing.clock.variables and len(points.times)):
+        if not len(points.times):
+            names = listing(variable.name for variable in timing.variables)
+            raise InputError(f"No row has a value in {names}. Name another time, or group.")
+        if has_times := bool(timing.clock.variables):
             step, origin = find_step(points, timing.clock.has_calendar)
             grid = grid._replace(step=step, origin=origin)
         timing, members = replace(timing, grid=grid), choice.members_for(layout.width)
@@ -123,12 +121,12 @@ def _fault(evidence: DateEvidence) -> str:
     return "day and month are not always in that order"
 
 
-def _unclear(clock: Clock, evidence: DateEvidence) -> InputError:
+def _unclear(clock: Clock, evidence: DateEvidence) -> UnclearTime:
     first, *others = names = [variable.name for variable in clock.variables]
     if evidence.unreadable or len(evidence.orders) < 2:
-        return InputError(f"In {listing(names)}, {_fault(evidence)}. Mend that, or name no time.")
+        return UnclearTime(f"In {listing(names)}, {_fault(evidence)}. Mend that, or name no time.")
     day, month = (quote(",".join([f"{first}={order}", *others])) for order in ("dmy", "mdy"))
-    return InputError(
+    return UnclearTime(
         f"In {listing(names)}, {evidence.differ!r} could have its day or its month first, and so "
         f"could every other date. Pass --time {day} if the day is first, or --time {month} if the "
         "month is."

@@ -50,6 +50,7 @@ class Timing:
         """A row that lacks its time or its group is a series of its own, in a negative cohort."""
         positions = np.arange(rows.start, rows.stop)
         times, offsets = self.clock.read(stored, positions)
+        times = np.where(np.isfinite(times), times, np.nan)
         cohorts, series = np.zeros((2, len(rows)))
         if self.groups:
             cohorts, series = self.identify([labels_of(v, stored[v.name]) for v in self.groups])

@@ -45,7 +45,8 @@ class Constants(NamedTuple):
         for number, shown in enumerate(patterns):
             links, rows = self.correlation[shown], numbers == number
             weights = np.linalg.solve(links[:, shown], links)
-            estimates[rows] = scores[rows][:, shown] @ weights
+            # A matrix product rounds by its size, and each block must get the very same value.
+            estimates[rows] = sum(map(np.outer, scores[rows][:, shown].T, weights))
             variances[rows] -= (links * weights).sum(axis=0)
         return self.mean + estimates * self.std, np.sqrt(variances.clip(min=0)) * self.std
 

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from filler_dist.methods.series import Segments
+from filler_dist.methods.series import WINDOW, Segments
 from filler_dist.methods.series.readings import Readings, changes, lengths_of, pooled
 
 BATCH_CELLS = 2**20
 YEAR = 365.2425 * 86_400
 ALIKE = 0.12  # spacings this close are one step: clocks jitter, and months differ
+USUAL = 0.25  # a share of the spacings
+MOST_STEPS = 16  # for each row: bursts of rows must not make the grid too fine to afford
 
 
 class Placed(NamedTuple):
@@ -110,20 +112,32 @@ def find_step(points: Readings, has_calendar: bool) -> tuple[float, float]:
     Where no spacing is usual, it is a short one, so that few rows share a step.
     """
     follows = ~changes(points.cohorts, points.series)
-    spacings = np.diff(points.times, prepend=0)[follows]
-    if not len(spacings):
+    if not len(spacings := np.diff(points.times, prepend=0)[follows]):
         return 1.0, 0.0
-    for quantile in (0.25, 0.5):
-        typical = np.quantile(spacings, quantile, method="lower")
-        if (is_alike := np.abs(spacings / typical - 1) <= ALIKE).mean() >= 0.25:
-            break
-    else:
-        return float(np.quantile(spacings, 0.25)), float(points.times.min())
-    step = float(typical if (spacings == typical).mean() >= 0.25 else spacings[is_alike].mean())
-    months = step / (YEAR / 12)
-    if has_calendar and months > 0.5 and abs(months - round(months)) < ALIKE:
-        step = round(months) * YEAR / 12
-    return step, float(points.times[follows][is_alike].min() - spacings[is_alike][0])
+    usual = (np.quantile(spacings, share, method="lower") for share in (0.25, 0.5))
+    for typical in usual:
+        is_alike = np.abs(spacings / typical - 1) <= ALIKE
+        if is_alike.mean() >= USUAL and _steps_per_row(spacings, typical) <= MOST_STEPS:
+            first = (points.times[follows] - spacings)[is_alike].min()
+            return _step_of(spacings[is_alike], float(typical), has_calendar), float(first)
+    step = float(np.quantile(spacings, 0.25))
+    while _steps_per_row(spacings, step) > MOST_STEPS:
+        step *= 2
+    return step, float(points.times.min())
+
+
+def _step_of(spacings: np.ndarray, typical: float, has_calendar: bool) -> float:
+    exact, months = (spacings == typical).mean(), spacings.mean() / (YEAR / 12)
+    if has_calendar and exact < 0.9 and months > 0.5 and abs(months - round(months)) < ALIKE:
+        return float(round(months) * YEAR / 12)
+    # Fractions of a second are rounded, each in its own way.
+    return typical if exact >= USUAL and typical.is_integer() else float(spacings.mean())
+
+
+def _steps_per_row(spacings: np.ndarray, step: float) -> float:
+    """A pause of more than a window costs nothing."""
+    steps = spacings / step
+    return float(np.where(steps < WINDOW, steps, 1).mean())
 
 
 def series_lengths(points: Readings) -> np.ndarray:

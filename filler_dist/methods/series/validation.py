@@ -21,6 +21,7 @@ from filler_dist.methods.validation.scoring import Validation, spreads, unit_nam
 from filler_dist.stats.statistics import Statistics
 
 SAMPLE = "sample"  # among the weights: its statistics, whose sums do not follow the rows' order
+TRAINING_CELLS = 2**22  # on the grid, which has more steps than rows where those are uneven
 FEWEST_RUNS = 8  # for a column to have its own verdict
 LENGTHS = len(LENGTH_NAMES)
 
@@ -62,7 +63,7 @@ class SeriesModel:
 
         everywhere, known = np.ones(len(hidden), bool), Statistics.of(shown.values)
         pieces = self.grid._replace(window=stretch, halo=0)
-        (placed,) = pieces.place(shown, everywhere, self.categorical, most_cells=np.inf)
+        placed = next(pieces.place(shown, everywhere, self.categorical, TRAINING_CELLS))
         schema = self._as_trained(known)
         weights = self.method.train_series(placed.segments, self.form, schema, training)
         weights = replace(weights, tensors=weights.tensors | known.to_arrays(SAMPLE))
