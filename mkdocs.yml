@@ -23,6 +23,7 @@ nav:
       - docs/arrays.md
       - docs/grids.md
       - docs/tables.md
+      - docs/series.md
       - docs/evaluation.md
       - docs/clusters.md
       - docs/jobs.md

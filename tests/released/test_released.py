@@ -102,9 +102,18 @@ def test_an_option_that_a_model_lacks_reads_as_it_behaved_then(home):
     np.testing.assert_array_equal(fills, np.rint(table.wind_dir.mean()))
 
 
+def test_a_model_from_before_series_fills_row_by_row(home):
+    table, imputer = pd.read_csv("table.csv"), Imputer.load("guided-table.safetensors")
+    timed = table.set_axis(pd.date_range("2024-01-01", periods=len(table)))
+    assert imputer.time == ("none",)
+    pd.testing.assert_frame_equal(
+        imputer.transform(timed).reset_index(drop=True), imputer.transform(table)
+    )
+
+
 def test_what_a_later_release_stored_is_refused(home, impute):
-    with pytest.raises(InputError, match=r"lacks: causal\. Upgrade"):
-        read_settings({"method": "mean", "causal": True})
+    with pytest.raises(InputError, match=r"lacks: clairvoyant\. Upgrade"):
+        read_settings({"method": "mean", "clairvoyant": True})
     manifest, journal = (
         home / "format3.zarr/.filler/manifest.json",
         next(home.glob("in-fill.zarr/.filler/journals/*.json")),
