@@ -88,12 +88,6 @@ class JobModel(NamedTuple):
     def fit(self) -> Fit:
         return self.model.fits[0]
 
-    @property
-    def method(self) -> str:
-        """A method that learns nothing leaves no trace in its fit."""
-        settings = self.group.settings
-        return self.fit.method if settings.abilities.learns else settings.method
-
 
 def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
     """The job's model where it has enough unseen rows, and else a second one."""
@@ -125,7 +119,7 @@ def in_stretches(job: JobModel, sample: SeriesSample) -> GroupResult:
         job = job._replace(model=replace(job.model, settings=with_intervals(job.model.settings)))
     candidate: Candidate = Fixed(OwnFill(sample, job.model))
     if not fit.is_trained:
-        candidate, protocol = OwnMethod(replace(BY_MEANS, method=job.method)), LINE
+        candidate, protocol = OwnMethod(replace(BY_MEANS, method=fit.method)), LINE
     elif job.is_foreign or job.model.decoder is not None:
         protocol = GIVEN
     elif (sample.usable & ~sample.may_fit).any():
@@ -162,7 +156,7 @@ def _report(
     An empty `protocol` leaves the holdout's own.
     """
     result, sample = Experiment(holdout, job.group.executor).run(), holdout.sample
-    real = Fills.of_real(sample, job.method, filled)
+    real = Fills.of_real(sample, job.fit.method, filled)
     validation = str(FitReport.of(job.group.layout, job.fit))
     notes = note if real else "", validation and f"The job's own fit: {validation}."
     protocol = protocol.format(scored=result.scored_rows, training=result.training_rows)
@@ -177,7 +171,7 @@ def _report(
 
 
 def _with_baselines(job: JobModel, candidate: Candidate) -> dict[str, Candidate]:
-    named = {job.method: candidate}
+    named = {job.fit.method: candidate}
     named.setdefault(LINEAR, Interpolation())
     named.setdefault(BASELINE, OwnMethod(BY_MEANS))
     return named
