@@ -90,7 +90,7 @@ BAD_INPUT = {
     "impute in.zarr out.zarr --missing none": "takes a number",
     "impute in.zarr out.zarr --fit-rows 500:600": "within 0:400",
     "impute in.zarr out.zarr --max-missing 20": "from 0 to 1",
-    "impute in.zarr out.zarr --method knn": "guided, filler, mean",
+    "impute in.zarr out.zarr --method knn": "guided, filler, linear, mean",
     "impute in.zarr out.zarr --sample-size big": "such as 500MB",
     "impute in.zarr out.zarr --sample-size 10": "two rows at least",
     "impute in.zarr out.zarr --steps 0": "whole number from 1",
