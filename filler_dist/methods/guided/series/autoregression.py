@@ -18,8 +18,9 @@ from torch import Tensor
 from filler_dist.methods.guided.series.unknowns import Unknowns
 
 FREQUENCIES = 256
-RIDGE, RIDGE_PER_COLUMN = 1e-4, 1.0
-SHRINKAGE = 2.0
+RIDGE, RIDGE_PER_COLUMN = 1e-4, 5.0
+SHRINKAGE = 1.0
+POWER = 2.0
 FLOOR = 1e-4  # on the residuals' variances
 
 
@@ -182,7 +183,11 @@ def _whitening(gram: Tensor, drivers: int, size: int) -> Tensor:
     alone = alone + (RIDGE * count[..., None] + 1) * torch.eye(own.shape[1])
     slopes = torch.linalg.solve(alone, gram[:, own, now[:, None], None])[..., 0]
     weights[:, torch.arange(size)[:, None], own] = -slopes
-    ridge = (RIDGE * count + RIDGE_PER_COLUMN * size) * torch.eye(len(rest))
+    noise = ((weights @ gram * weights).sum(2).mean(1)[:, None, None] + 1) / (count + 1)
+    doubts = torch.cat(
+        [torch.ones(drivers), (1 + (index[drivers + size :] - drivers - size) // size) ** POWER]
+    )
+    ridge = (RIDGE * count + RIDGE_PER_COLUMN * size * noise * doubts) * torch.eye(len(rest))
     shared = gram[:, rest[:, None], rest] + ridge
     weights[..., rest] -= torch.linalg.solve(shared, gram[:, rest] @ weights.mT).mT
     covariance = (weights @ gram @ weights.mT + 0.1 * torch.eye(size)) / (count + 0.1)

@@ -11,8 +11,8 @@ from torch.nn.functional import cross_entropy
 from filler_dist.methods.base import Schema, Training, Weights
 from filler_dist.methods.guided.series import fitting, rhythm
 from filler_dist.methods.guided.series.autoregression import regress
-from filler_dist.methods.guided.series.guides import CORE, DETAILS, guide
-from filler_dist.methods.guided.series.lessons import CROP, Tutor
+from filler_dist.methods.guided.series.guides import guide
+from filler_dist.methods.guided.series.lessons import Lessons
 from filler_dist.methods.guided.series.network import (
     Blanks,
     Passage,
@@ -27,14 +27,13 @@ from filler_dist.methods.series import Segments, SeriesForm
 from filler_dist.methods.validation.calibration import COVERAGE
 
 STEPS = 2000
-REFITS, FOLDS = 4, 6
+REFITS, FOLDS = 8, 6
 NEIGHBOURS = 6
 CHANNELS, HIDDEN, DILATIONS = 64, 96, (1, 2, 4, 8)
-CELLS, MOST_ROWS = 1536, 2048  # in a batch
+CELLS, FEWEST_CROPS, MOST_CROPS = 1536, 4, 24  # in a batch
 RATE, DECAY = 3e-3, 0.05
-HUBER = 0.5  # in standard deviations
+HUBER = 0.25  # in standard deviations
 NARROWEST = 1e-3
-DEBUG = False
 
 
 def train(segments: Segments, form: SeriesForm, schema: Schema, training: Training) -> Weights:
@@ -68,46 +67,23 @@ def train(segments: Segments, form: SeriesForm, schema: Schema, training: Traini
     network = networks.initialise(networks.blank(SeriesNetwork, arch), generator)
     network.prepare(framing.warp, levels)
 
-    cells = min(CELLS, max(64, observed // 4))
-    crops = (
-        int(np.clip(cells / (0.14 * max(1, observed) / len(values)), 2 * CROP, MOST_ROWS)) // CROP
+    lessons = Lessons(sheets, partial(guide, framing=framing, gaussian=crossed), taps, steps, rng)
+    cells = int(np.clip(observed // 4, 64, CELLS))
+    crops = int(np.clip(lessons.crops_for(cells), FEWEST_CROPS, MOST_CROPS))
+    config, draw = (
+        TrainConfig(steps, crops, rate=RATE, decay=DECAY),
+        partial(lessons.draw, cells=cells),
     )
-    tutor = Tutor(
-        sheets,
-        partial(guide, framing=framing, gaussian=crossed),
-        taps,
-        steps * crops * CROP * schema.width,
-        rng,
-    )
-    exam = tutor.lesson(True)
-    count = max(1, min(2**14, int(exam.truth.isfinite().sum())))
-    paper = [
-        hardware.upload(x, device)
-        for x in exam.batch(torch.arange(min(2**15, len(exam.truth)))[None], taps, count, rng)
-    ]
-    bfloat16 = hardware.has_bfloat16(device)
-
-    def loss(*parts: Tensor) -> Tensor:
-        with hardware.autocast(device, bfloat16):
-            return sum(_losses(network, *parts))
-
-    @torch.no_grad()
-    def error(candidate: SeriesNetwork) -> float:
-        found = _losses(candidate, *paper)[0].item()
-        if DEBUG:
-            print(f"{found:.4f}", end=" ")
-        return found
-
-    config = TrainConfig(steps, crops, rate=RATE, decay=DECAY)
-    draw = partial(tutor.draw, cells=cells)
-    best, steps = train_loop(network.to(device), draw, loss, error, config, training.progress)
+    loss = partial(_loss, network.to(device), hardware.has_bfloat16(device))
+    # Stopping early on held-out cells did worse, even on 200 rows: their error is too noisy.
+    network, _ = train_loop(network, draw, loss, lambda _: 0.0, config, training.progress)
 
     stored = {"shape": asdict(arch), "steps": steps, "hands": hands, "lags": lags}
     stored["has_cohorts"] = framing.has_cohorts
     tensors = {f"gaussian.{order}": gaussian.weights(order, 0) for order in range(len(lags) + 1)}
     tensors |= {"taps": taps, "spreads": framing.spreads, "groups": framing.groups}
     arrays = {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
-    return Weights(stored, arrays | networks.export(best, "network."))
+    return Weights(stored, arrays | networks.export(network, "network."))
 
 
 def _choose_taps(likeness: Tensor, period: int, is_causal: bool) -> Tensor:
@@ -124,16 +100,17 @@ def _choose_taps(likeness: Tensor, period: int, is_causal: bool) -> Tensor:
     return torch.stack([torch.stack([step + 0 * jump, jump], 1) for step, jump in pairs], 1)
 
 
-def _losses(network: SeriesNetwork, *parts: Tensor) -> tuple[Tensor, Tensor]:
-    """That of the estimates, and that of their intervals."""
+def _loss(network: SeriesNetwork, bfloat16: bool, *parts: Tensor) -> Tensor:
     rows, gaps, truth = Passage(*parts[:4]), Blanks(*parts[4:7]), parts[7]
-    values, log_widths, logits = network(network.context(rows), rows.codes, gaps)
+    with hardware.autocast(truth.device, bfloat16):
+        values, log_widths, logits = network(network.context(rows), rows.codes, gaps)
     is_asked, truth = truth.isfinite(), truth.nan_to_num()
-    errors, scale = values - truth, gaps.cells[:, CORE + DETAILS - 1]
-    misses = ((errors / scale).square() + HUBER**2).sqrt() - HUBER
-    excess = (errors.detach().abs() + NARROWEST * scale).log() - log_widths
+    errors = values - truth
+    losses = ((errors / gaps.scale).square() + HUBER**2).sqrt()
+    excess = (errors.detach().abs() + NARROWEST * gaps.scale).log() - log_widths
+    losses = losses + 0.1 * quantile_loss(excess, COVERAGE)
     if network.categories:
         is_code = network.categories.place[gaps.column] >= 0
         wrong = cross_entropy(logits, (truth * is_code).long(), reduction="none")
-        misses = misses.where(~is_code, 0.2 * wrong)
-    return (misses * is_asked).mean(), 0.1 * (quantile_loss(excess, COVERAGE) * is_asked).mean()
+        losses = losses.where(~is_code, 0.2 * wrong)
+    return (losses * is_asked).mean()

@@ -47,6 +47,10 @@ class Blanks(NamedTuple):
     column: Tensor  # (k,)
     cells: Tensor  # (k, CORE + DETAILS + taps x CORE)
 
+    @property
+    def scale(self) -> Tensor:
+        return self.cells[:, CORE + DETAILS - 1]
+
 
 class Reply(NamedTuple):
     values: Tensor  # (k,) in standard units
@@ -109,7 +113,7 @@ class SeriesNetwork(nn.Module):
         for layer in self.layers:
             state = state + layer(hardswish(state))
         state = hardswish(state)
-        gates, scale = self.gates(state).float(), cells[:, CORE + DETAILS - 1]
+        gates, scale = self.gates(state).float(), gaps.scale
         correction = GATE * (gates[:, 0] + (gates[:, 1:] * cells.clamp(-8, 8)).sum(1))
         values = Warp(*self.warp).undo(cells[:, 0] + scale * correction, column)
         log_widths = self.spread(state.detach())[:, 0].float().clamp(-LOG_LIMIT, LOG_LIMIT)
