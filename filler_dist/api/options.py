@@ -135,12 +135,13 @@ data IN: {SHARED["source"].description} In Python, also anything that Imputer ta
 [Trials]
 methods NAME...: guided or filler. Default: both. linear and mean always take part. In Python, also
     scikit-learn imputers, and a dict gives them names of your own.
-patterns NAME...: own, random, block, grid, clouds or dependent. Default: own and clouds for a grid,
-    else all the others that suit the data.
+patterns NAME...: own, random, outages, block, grid, clouds or dependent. Default: own, random and
+    outages for series; own and clouds for a grid; else the first two, dependent, block and grid.
 rates FRACTION...: The shares of the observed cells to hide. Default: 0.1, 0.3 and 0.5.
 refit: Fit anew in each trial, on the rows with their cells hidden. Slow.
-uncertainty: Also score how often guided's 90% interval holds the truth.
-sample_size SIZE: The sample's budget. Default: at most 10,000 rows and four million cells.
+uncertainty: Also score how often guided's 90% interval holds the truth. Series always get it.
+sample_size SIZE: The sample's budget. Default: 10,000 rows, or 50,000 and more of series, but at
+    most four million cells.
 fit_rows A:B|VAR: Fit to these rows, and score the others.
 """)
 

@@ -76,7 +76,7 @@ class DecodedRows:
             **_as_table(layout, rows, positions),
             timing=timing if method.learns else timing.for_line(),
             method=method,
-            is_panel=layout._is_panel,
+            has_several=layout.is_panel,
         )
         return cls(own, rows, {KEY: keys})
 
@@ -162,11 +162,11 @@ class _ReadTiming(Timing):
 
 @dataclass(frozen=True, kw_only=True)
 class _SampledSeries(_SampledRows, SeriesLayout):
-    is_panel: bool  # as the input is
+    has_several: bool  # series, as the input has
 
     @property
-    def _is_panel(self) -> bool:
-        return self.is_panel
+    def is_panel(self) -> bool:
+        return self.has_several
 
 
 class _TrainsOn(Serial):

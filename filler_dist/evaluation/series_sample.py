@@ -14,8 +14,6 @@ from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_wri
 from filler_dist.evaluation.sample import EvaluationSample, count_rows
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.series.layout import SeriesLayout
-from filler_dist.layouts.series.looks import Looks
-from filler_dist.layouts.series.survey import Survey
 from filler_dist.methods.series.grid import series_lengths
 from filler_dist.methods.series.holdout import own_runs
 from filler_dist.methods.series.neighbours import Neighbours
@@ -46,10 +44,7 @@ class SeriesSample(EvaluationSample):
 
     @classmethod
     def draw_from(cls, group: PlannedGroup, settings: Settings) -> Self:
-        layout = cast(SeriesLayout, group.layout)
-        if not layout.timing.is_checked:
-            survey = Survey(Looks(layout, group.source, group.offered), settings)
-            layout = replace(layout, timing=survey.checked(layout.timing))
+        layout = cast(SeriesLayout, group.layout).checked(group)
         size = count_rows(layout, settings.sample_size, max(ROWS, CELLS // layout.width))
         drawn = stretches.draw(group, layout, size)
         cohorts, times, series, _ = drawn.keys.T
@@ -123,10 +118,8 @@ class SeriesSample(EvaluationSample):
 
     def left(self, gappy: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """(n, d) those of the `cells` that are in gaps which a job would leave."""
-        layout, (gaps, numbers) = self.layout, self._gaps(gappy, cells)
-        is_too_long = gaps.durations(layout.timing.grid.step) > layout.max_gap
-        left = np.zeros(gappy.shape, bool)
-        left[gaps.rows, gaps.columns] = is_too_long | (~gaps.exist & layout.leaves_unseen)
+        (gaps, numbers), left = self._gaps(gappy, cells), np.zeros(gappy.shape, bool)
+        left[gaps.rows, gaps.columns] = np.logical_or(*self.layout.leaves(gaps))
         return left[numbers] & cells
 
     def gap_lengths(self, gappy: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ from filler_dist.evaluation.sample import SampledRows
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.layouts.series.pieces import FromInput, Piece
-from filler_dist.layouts.series.timing import HASH_BITS, hashed
 from filler_dist.methods.series import WINDOW
 from filler_dist.methods.series.readings import KEYS
 from filler_dist.source import Values
@@ -71,8 +70,7 @@ def _of_block(
 
     def of_piece(piece: Piece) -> Stretches:
         readings, numbers = piece
-        stretches = timing.grid.slots(readings.times) // steps * (not timing.counts_rows)
-        hashes = hashed(readings.cohorts, stretches, seed=seed) >> (64 - HASH_BITS)
+        stretches, hashes = timing.stretches(readings, steps, seed)
         kept = np.flatnonzero((hashes <= limit) & (readings.cohorts >= 0))
         kept = kept[_lowest(hashes[kept], readings.times[kept], numbers[kept], size)]
         own, keys = numbers[kept], np.column_stack([key[kept] for key in readings[:KEYS]])

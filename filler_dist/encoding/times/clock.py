@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from filler_dist.encoding.conventions import is_time_name
 from filler_dist.encoding.times import calendar
 from filler_dist.encoding.times.cells import COUNT, DATE, TIME, TimeCells, Times
 from filler_dist.encoding.times.text import DateEvidence
@@ -34,7 +35,7 @@ class Clock:
     @property
     def title(self) -> str:
         names = ("the index" if UNNAMED_INDEX.fullmatch(v.name) else v.name for v in self.variables)
-        return ", ".join(names) or "the rows' order"
+        return ", ".join(names) or (self.dim if is_time_name(self.dim) else "the rows' order")
 
     @property
     def is_text(self) -> bool:

@@ -86,8 +86,7 @@ class SeriesContext:
         gaps = Neighbours.of(points.starts, points.times, points.values, cells, grid.is_causal)
         gaps = gaps.within(*self.span, grid.is_causal) if self.span else gaps
 
-        marks = np.where(gaps.durations(grid.step) > layout.max_gap, IS_TOO_LONG, 0)
-        marks[~gaps.exist & layout.leaves_unseen] = IS_UNSEEN
+        marks = np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG])
         wanted = gaps.select(marks == 0)
         if fit.is_trained and layout.learns:
             found = self.fitted.predictor(self._load)(points, is_near, wanted, layout.uncertainty)

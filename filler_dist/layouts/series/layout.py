@@ -23,9 +23,10 @@ from filler_dist.layouts.series.looks import Looks
 from filler_dist.layouts.series.lowest import Lowest
 from filler_dist.layouts.series.pieces import FromInput
 from filler_dist.layouts.series.survey import Survey
-from filler_dist.layouts.series.timing import HASH_BITS, Timing, hashed
+from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
 from filler_dist.methods.series.validation import SeriesModel
 from filler_dist.model.fit import Fit
@@ -77,11 +78,11 @@ class SeriesLayout(RowLayout):
     @classmethod
     def _timed(cls, source: Source, settings: Settings, timing: Timing, **shared: Any) -> Self:
         layout = cls._of(source, settings, timing=timing, method=settings.abilities, **shared)
-        if settings.max_gap:
-            limit = MaxGap.parse(settings.max_gap).limit
-            is_settled = not layout.clocks
-            has_calendar = timing.clock.has_calendar or not is_settled
-            layout = replace(layout, max_gap=limit(timing.grid.step, has_calendar))
+        if settings.max_gap and not layout.needs_survey:
+            limit = MaxGap.parse(settings.max_gap).limit(
+                timing.grid.step, timing.clock.has_calendar
+            )
+            layout = replace(layout, max_gap=limit)
         keeps = settings.empty_rows == "keep"
         return replace(layout, keeps_empty_rows=keeps, keeps_empty_places=False, time_dim=None)
 
@@ -167,38 +168,44 @@ class SeriesLayout(RowLayout):
         if not isinstance(self.method, SeriesMethod):
             raise TypeError(f"{self.method.name} learns from series, so it must be a SeriesMethod.")
         return SeriesModel(
-            self.method, self.timing.form(self._is_panel), self.timing.grid, fit.schema
+            self.method, self.timing.form(self.is_panel), self.timing.grid, fit.schema
         )
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         has_model = self.estimates_in_time and fit.is_trained
         if not (has_model or self.leaves_unseen or self.max_gap < math.inf):
             return group.blocks, Ready(RowImputer)
-        layout = self
-        if not self.timing.is_checked:
-            survey = Survey(Looks(self, group.source, group.offered), group.settings)
-            layout = replace(self, timing=survey.checked(self.timing))
-        return prepare(layout, group, Fitted(Model(group.settings, (fit,)), 0, group.settings))
+        fitted = Fitted(Model(group.settings, (fit,)), 0, group.settings)
+        return prepare(self.checked(group), group, fitted)
+
+    def checked(self, group: PlannedGroup) -> Self:
+        """With a model's timing made to suit this input."""
+        if self.timing.is_checked:
+            return self
+        survey = Survey(Looks(self, group.source, group.offered), group.settings)
+        return replace(self, timing=survey.checked(self.timing))
+
+    def leaves(self, gaps: Neighbours) -> tuple[np.ndarray, np.ndarray]:
+        """Which gaps stay: for want of any observation in their series, and for their length."""
+        is_too_long = gaps.durations(self.timing.grid.step) > self.max_gap
+        return ~gaps.exist & self.leaves_unseen, is_too_long
 
     @property
-    def _is_panel(self) -> bool:
+    def is_panel(self) -> bool:
         return bool(self.timing.groups or self.station_dims)
 
     @property
     def _stretch(self) -> int:
         """The steps in a piece of the sample. A panel's series are judged within their windows."""
         window, halo = self.timing.grid.window, self.timing.grid.halo
-        return window + 2 * halo if self._is_panel else SAMPLED_WINDOWS * window
+        return window + 2 * halo if self.is_panel else SAMPLED_WINDOWS * window
 
     def _draw(self, seed: int, block: Block, stored: Values, empty: Lowest) -> Lowest:
         rows, timing = self.to_rows(stored), self.timing
         allowed = self.may_fit(stored, rows, self.positions(block.region))
 
         def draw(readings: Readings, numbers: np.ndarray) -> Lowest:
-            stretches = (
-                timing.grid.slots(readings.times) // self._stretch * (not timing.counts_rows)
-            )
-            hashes = hashed(readings.cohorts, stretches, seed=seed) >> (64 - HASH_BITS)
+            _, hashes = timing.stretches(readings, self._stretch, seed)
             is_kept = allowed[numbers] & (hashes <= empty.limit) & (readings.cohorts >= 0)
             readings = readings.select(is_kept)
             return empty.draw(np.column_stack([hashes[is_kept], readings.times, *readings]))

@@ -66,6 +66,11 @@ class Timing:
         series = np.where(np.isnan(labels).any(axis=0), np.nan, hashes % 2**HASH_BITS)
         return cohorts.astype(np.float64), series
 
+    def stretches(self, readings: Readings, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """For sampling: each row's stretch of `steps`, and a hash of that and its cohort."""
+        numbers = self.grid.slots(readings.times) // steps * (not self.counts_rows)
+        return numbers, hashed(readings.cohorts, numbers, seed=seed) >> (64 - HASH_BITS)
+
     def for_line(self) -> Self:
         return replace(self, grid=self.grid._replace(window=1, halo=LINE_HALO))
 

@@ -4,13 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from filler_dist.methods.series.grid import ALIKE
 from filler_dist.methods.series.neighbours import Neighbours
-from filler_dist.methods.series.readings import Readings
+from filler_dist.methods.series.readings import Readings, changes
 
 MOST_COLUMNS = 32
 ROWS_FOR_EACH = 10  # that a regression needs, for each column that it reads
 RIDGE = 1e-3
-FEWEST_CELLS = 5
+FEWEST_CELLS, FEW_ROWS = 5, 30
 CHANCE = 2.5  # standard errors
 WORTHWHILE, PLAIN = 0.05, 0.25  # gains: over all the gaps, or in one column that has some
 
@@ -24,28 +25,50 @@ class Gain(NamedTuple):
     @classmethod
     def of(cls, points: Readings, categorical: np.ndarray) -> Self:
         values = _scores(points.values, categorical)
-        gaps = np.isnan(values).sum(axis=0)
         if not values.size:
             return cls(0.0, False)
-        residuals = _residuals(values)
-        around = Neighbours.of(points.starts, points.times, residuals, ~np.isnan(residuals))
-        own = residuals[around.rows, around.columns][around.exist]
-        line = around.line(np.zeros(len(gaps), bool))[around.exist]
-        cells, products, squares, line_squares = (
-            np.bincount(around.columns[around.exist], x, len(gaps))
-            for x in (None, own * line, own**2, line**2)
+        gaps = np.isnan(values).sum(axis=0)
+        weights = gaps if gaps.any() else np.ones(len(gaps))
+        # In a gap, the row's other columns may be missing too.
+        beyond_rows, alone = (_Likeness.of(points, x) for x in (_residuals(values), values))
+        overall = float(np.average(beyond_rows.correlations**2, weights=weights))
+        is_real = beyond_rows.evidence @ weights / np.linalg.norm(weights) > CHANCE
+        stands_out = any(x.are_plain[weights > 0].any() for x in (beyond_rows, alone))
+        # A few rows can prove nothing, but even steps are seldom an accident.
+        is_likely = (
+            len(values) < FEW_ROWS and alone.correlations @ weights >= 0 and _is_even(points)
         )
-        correlations = products / np.sqrt(squares * line_squares).clip(min=1e-300)
+        return cls(overall, bool((overall >= WORTHWHILE and is_real) or stands_out or is_likely))
+
+
+class _Likeness(NamedTuple):
+    """Between each column's cells and the line through their neighbours."""
+
+    correlations: np.ndarray
+    evidence: np.ndarray  # in standard errors
+
+    @classmethod
+    def of(cls, points: Readings, values: np.ndarray) -> Self:
+        around = Neighbours.of(points.starts, points.times, values, ~np.isnan(values))
+        around, width = around.select(around.exist), values.shape[1]
+        own, line = values[around.rows, around.columns], around.line(np.zeros(width, bool))
+        cells, products, squares, line_squares = (
+            np.bincount(around.columns, x, width) for x in (None, own * line, own**2, line**2)
+        )
+        found = (
+            products / np.sqrt(squares * line_squares).clip(min=1e-300) * (cells >= FEWEST_CELLS)
+        )
         # Each pair of neighbours counts twice.
-        evidence = np.arctanh(correlations.clip(-0.999, 0.999)) * np.sqrt((cells - 3).clip(0) / 2)
-        if not (is_judged := cells >= FEWEST_CELLS).any():
-            return cls(0.0, False)
-        gains, evidence = correlations[is_judged] ** 2, evidence[is_judged]
-        weights = gaps[is_judged] if gaps[is_judged].any() else np.ones(len(gains))
-        overall = float(np.average(gains, weights=weights))
-        is_real = evidence @ weights / np.linalg.norm(weights) > CHANCE
-        stands_out = (gains >= PLAIN) & (np.abs(evidence) > 2 * CHANCE) & (weights > 0)
-        return cls(overall, bool((overall >= WORTHWHILE and is_real) or stands_out.any()))
+        return cls(found, np.arctanh(found.clip(-0.999, 0.999)) * np.sqrt((cells - 3).clip(0) / 2))
+
+    @property
+    def are_plain(self) -> np.ndarray:
+        return (self.correlations**2 >= PLAIN) & (np.abs(self.evidence) > 2 * CHANCE)
+
+
+def _is_even(points: Readings) -> bool:
+    spacings = np.diff(points.times)[~changes(points.cohorts, points.series)[1:]]
+    return len(spacings) > 1 and bool(np.median(spacings) <= (1 + ALIKE) * spacings.min())
 
 
 def _scores(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:
@@ -60,12 +83,13 @@ def _scores(values: np.ndarray, categorical: np.ndarray) -> np.ndarray:
     varied = np.flatnonzero((low < high) & np.isfinite(high - low))
     by_gaps = varied[np.argsort(~np.isnan(values[:, varied]).any(axis=0), kind="stable")]
     values = (values - low)[:, by_gaps[:MOST_COLUMNS]] / (high - low)[by_gaps[:MOST_COLUMNS]]
-    return np.asarray(np.arcsinh((values - np.nanmean(values, 0)) / np.nanstd(values, 0)))
+    scores = np.arcsinh((values - np.nanmean(values, 0)) / np.nanstd(values, 0))
+    return np.asarray(scores - np.nanmean(scores, 0))
 
 
 def _residuals(values: np.ndarray) -> np.ndarray:
     """What the row's other columns leave of each, where there are rows enough to tell."""
-    residuals = values - np.nanmean(values, axis=0)
+    residuals = values.copy()
     filled, width = np.nan_to_num(residuals), values.shape[1]
     for column in range(width):
         seen = ~np.isnan(values[:, column])

@@ -51,6 +51,19 @@ def test_customers_are_filled_as_without_a_time():
     pd.testing.assert_frame_equal(by_default, by_rows, check_exact=True)
 
 
+@pytest.mark.parametrize("values", [[1, None, 3], [1, 2, None, 4, 5, 9]])
+def test_a_few_even_rows_are_interpolated(values):
+    given = pd.Series(values, pd.date_range("2024-01-01", periods=len(values)))
+    pd.testing.assert_series_equal(Imputer(steps=2).fit_transform(given), given.interpolate())
+
+
+def test_twin_columns_that_fail_together_need_their_neighbours():
+    frame = series()
+    frame[COLUMNS] = frame[["a"]].to_numpy() + np.random.default_rng(0).normal(0, 0.05, (600, 3))
+    frame.loc[::7, COLUMNS] = np.nan
+    assert not found(frame)["reason"]
+
+
 def test_row_order_is_never_used_unasked():
     frame = punched(series())[COLUMNS]
     assert found(frame) is None
