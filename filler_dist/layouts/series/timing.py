@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 
@@ -115,7 +116,7 @@ def labels_of(variable: Variable, cells: np.ndarray) -> np.ndarray:
     import pandas as pd  # a slow import, which numbers do without
 
     codes, distinct = pd.factorize(cells.astype(object))
-    texts = np.array([*(str(label).strip() for label in distinct), ""], object)
+    texts = np.array([*(normalize("NFKC", str(label)).strip() for label in distinct), ""], object)
     numbers = (pd.util.hash_array(texts, categorize=False) >> (64 - HASH_BITS)).astype(np.float64)
     numbers[texts == null_of(variable.attrs)] = numbers[-1] = np.nan  # a null has the code -1
     return np.asarray(numbers[codes])

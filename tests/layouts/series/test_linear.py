@@ -109,6 +109,11 @@ def test_rows_in_groups_count_by_their_place_in_the_group(tune):
     pd.testing.assert_frame_equal(linear(frame, time="rows", group="site")[COLUMNS], expected)
 
 
+def test_a_label_is_one_group_however_it_is_encoded():
+    frame = series(3).assign(site=["Z\u00fcrich", "Zu\u0308rich ", "Z\u00fcrich"], a=[1, np.nan, 3])
+    assert linear(frame, group="site")["a"].tolist() == [1, 2, 3]
+
+
 def test_a_saved_model_does_not_clip_new_data_to_the_old_range():
     frame = punched(series())
     higher = frame.assign(a=frame["a"] + 100)
