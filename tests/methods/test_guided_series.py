@@ -11,7 +11,8 @@ from scipy.signal import lfilter
 from filler_dist.methods.base import Field, Schema, Training
 from filler_dist.methods.guided import Guided
 from filler_dist.methods.guided.series import unknowns
-from filler_dist.methods.guided.series.autoregression import Problem, regress
+from filler_dist.methods.guided.series.autoregression import Problem
+from filler_dist.methods.guided.series.regression import regress
 from filler_dist.methods.series import Segments, SeriesForm
 from filler_dist.stats.statistics import Statistics
 from tests.support.fake_gpu import fake_gpu
@@ -107,6 +108,23 @@ def test_a_model_of_complete_data_fills_outages_and_whole_rows():
     gappy = punch(truth)
     gappy[500:3500, 0] = gappy[4000:4030] = np.nan
     assert error(fit(cut(truth[:600]))(cut(gappy)), truth, gappy) < 0.35 * truth.std()
+
+
+def test_noise_is_not_learned_by_heart():
+    truth = np.random.default_rng(0).normal(size=(400, 4))
+    gappy = punch(truth)
+    assert error(fit(cut(gappy), steps=60)(cut(gappy)), truth, gappy) < 1.1
+
+
+def test_a_slow_walk_with_a_wild_value_still_gains_from_its_twin():
+    steps = np.random.default_rng(0).normal(size=(4000, 2)) @ [[1, 1], [0, 0.1]]
+    truth = steps.cumsum(axis=0)
+    gappy = punch(truth, 0.1)
+    gappy[0, 0] = truth[0, 0] = 1e4
+    ours, linear = (
+        np.abs(x - truth).sum() for x in (fit(cut(gappy))(cut(gappy)), interpolated(gappy))
+    )
+    assert ours < 0.6 * linear
 
 
 def test_the_period_is_found_without_a_calendar():

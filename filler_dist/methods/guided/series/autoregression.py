@@ -8,7 +8,6 @@ Columns come in groups, each with a Gaussian of its own: arrays are (groups, siz
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,10 +17,7 @@ from torch import Tensor
 from filler_dist.methods.guided.series.unknowns import Unknowns
 
 FREQUENCIES = 256
-RIDGE, RIDGE_PER_COLUMN = 1e-4, 5.0
-SHRINKAGE = 1.0
-POWER = 2.0
-FLOOR = 1e-4  # on the residuals' variances
+FARTHEST = 1e3  # a forecast deep in a gap may grow without limit
 
 
 class Problem(NamedTuple):
@@ -86,7 +82,7 @@ class Autoregression:
 
     def filter(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """The same from the past and the present alone, step by step."""
-        groups, size, steps, _ = problem.values.shape
+        size, steps = problem.values.shape[1:3]
         filled, gaps, drivers = (x.permute(2, 0, 3, 1).contiguous() for x in problem[:3])
         surprises, age = torch.zeros_like(filled), torch.zeros_like(filled[0])
         count = drivers.shape[3]
@@ -104,7 +100,7 @@ class Autoregression:
                 # After a gap a surprise is mostly the column's own drift, and tells others little.
                 doubt = torch.diag_embed(variances * (age + 1e9 * gap))
                 pull = torch.linalg.solve(covariance[:, None] + doubt, surprise)
-                filled[step].lerp_((forecast + pull @ covariance).clamp_(-30, 30), gap)
+                filled[step].lerp_((forecast + pull @ covariance).clamp_(-FARTHEST, FARTHEST), gap)
                 surprises[step], age = surprise, (age + 1) * gap
         return filled.permute(1, 3, 0, 2), surprises.permute(1, 3, 0, 2)
 
@@ -144,53 +140,3 @@ class Band:
 
     def _span(self, start: int, stop: int) -> slice:
         return slice(start * self.segments, stop * self.segments)
-
-
-def regress(problems: list[Problem], lags: list[int], folds: int = 1) -> Autoregression:
-    """Fit on the problems' values. With several folds, each is fitted on the steps of the rest."""
-    size, drivers = problems[0].values.shape[1], problems[0].drivers.shape[1]
-    grams: dict[tuple[int, int], Tensor] = {}
-    for values, _, driving, live in problems:
-        for start, stop, order, fold in stretches(len(live), lags, folds):
-            past = [values[:, :, start - lag : stop - lag] for lag in [0, *lags[:order]]]
-            inputs = torch.cat([driving[:, :, start:stop], *past], 1).mul_(live[start:stop])
-            gram = (inputs.flatten(2) @ inputs.flatten(2).mT).double()
-            grams[order, fold] = gram + grams.get((order, fold), 0)
-
-    @cache
-    def weights(order: int, fold: int) -> Tensor:
-        width = drivers + size * (order + 1)
-        total = torch.zeros(len(problems[0].values), width, width, dtype=torch.float64)
-        for (its_order, its_fold), gram in grams.items():
-            if its_order >= order and (folds == 1 or its_fold != fold):
-                total += gram[:, :width, :width]
-        return _whitening(total, drivers, size).float()
-
-    return Autoregression(lags, weights, folds)
-
-
-def _whitening(gram: Tensor, drivers: int, size: int) -> Tensor:
-    """A ridge regression, shrunk towards that of each column on its own past alone."""
-    count, index = gram[:, :1, :1], torch.arange(gram.shape[1])  # the first driver is a one
-    now, rest = (
-        index[drivers : drivers + size],
-        torch.cat([index[:drivers], index[drivers + size :]]),
-    )
-    weights = torch.zeros(len(gram), size, len(index), dtype=gram.dtype)
-    weights[:, range(size), now] = 1
-    own = index[drivers + size :].view(-1, size).T  # (size, order)
-    alone = gram[:, own[:, :, None], own[:, None]]
-    alone = alone + (RIDGE * count[..., None] + 1) * torch.eye(own.shape[1])
-    slopes = torch.linalg.solve(alone, gram[:, own, now[:, None], None])[..., 0]
-    weights[:, torch.arange(size)[:, None], own] = -slopes
-    noise = ((weights @ gram * weights).sum(2).mean(1)[:, None, None] + 1) / (count + 1)
-    doubts = torch.cat(
-        [torch.ones(drivers), (1 + (index[drivers + size :] - drivers - size) // size) ** POWER]
-    )
-    ridge = (RIDGE * count + RIDGE_PER_COLUMN * size * noise * doubts) * torch.eye(len(rest))
-    shared = gram[:, rest[:, None], rest] + ridge
-    weights[..., rest] -= torch.linalg.solve(shared, gram[:, rest] @ weights.mT).mT
-    covariance = (weights @ gram @ weights.mT + 0.1 * torch.eye(size)) / (count + 0.1)
-    variances = covariance.diagonal(dim1=1, dim2=2)
-    covariance += torch.diag_embed(variances * SHRINKAGE * size / (count[:, 0] + 1) + FLOOR)
-    return torch.linalg.solve_triangular(torch.linalg.cholesky(covariance), weights, upper=False)

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from filler_dist.methods.guided.series.nearby import Anchors
 
-SHARPNESS = 2  # how much more the likest members count
-RIDGE = 0.05
+SHARPNESS = 3  # how much more the likest members count
+RIDGE = 0.02
 
 
 def from_the_others(values: Tensor, members: int, is_causal: bool) -> Tensor:

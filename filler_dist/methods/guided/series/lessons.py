@@ -2,24 +2,36 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from filler_dist.methods.guided.series.guides import Guides
-from filler_dist.methods.guided.series.masks import hide
-from filler_dist.methods.guided.series.network import Blanks, Passage, gather
+from filler_dist.methods.guided.series.masks import hide, reserve
+from filler_dist.methods.guided.series.network import Blanks, Passage
 from filler_dist.methods.guided.series.sheets import SHEET_CELLS, Sheet
+from filler_dist.methods.guided.series.taps import gather
 
 CROP = 64  # consecutive rows
+FEWEST_CROPS, MOST_CROPS, FEWEST_ASKED, MOST_ASKED = 4, 24, 64, 1536  # in a batch
 POOL_CELLS = 2**21
-# A hidden cell is asked for about this often before others are hidden, or more if guides are dear.
-REUSE, MOST_CELLS_PER_STEP = 3, 2**13
+# A hidden cell is asked for this often before others are hidden, or more often if guides are dear.
+REUSE, GUIDED_CELLS_PER_STEP = 3, 2**13
+
+
+class Pool(NamedTuple):
+    guides: Guides
+    truth: Tensor  # (n, d) of the cells to ask for, and NaN elsewhere
+    hidden: int  # how many those are
 
 
 class Lessons:
-    """Draws batches from a pool of guides, which it renews before the network can learn them."""
+    """Draws batches from a pool of guides, which it renews before the network can learn them.
+
+    A batch is a `Passage`, `Blanks` within it, and their truth, which is NaN where there is none.
+    """
 
     def __init__(
         self,
@@ -29,47 +41,61 @@ class Lessons:
         steps: int,
         rng: np.random.Generator,
     ) -> None:
-        self.guide, self.taps, self.rng = guide, taps, rng
-        total = sum(sheet.values.numel() for sheet in sheets)
+        self.sheets, self.guide, self.taps, self.rng = sheets, guide, taps, rng
+        self.reserved = [reserve(sheet, rng) for sheet in sheets]
+        self.turns = chain.from_iterable(rng.permutation(len(sheets)) for _ in count())
+        total, budget = sum(x.values.numel() for x in sheets), steps * GUIDED_CELLS_PER_STEP
         # Small data is laid out several times over, since a solve then costs much the same.
-        copies = max(1, min(SHEET_CELLS, steps * MOST_CELLS_PER_STEP // 4) // total)
-        self.pool_cells = min(POOL_CELLS, copies * total, steps * MOST_CELLS_PER_STEP)
-        turns = chain.from_iterable(rng.permutation(len(sheets)) for _ in count())
-        self.sheets: Iterator[Sheet] = (sheets[turn].repeated(copies) for turn in turns)
-        self._renew()
+        self.copies = max(1, min(SHEET_CELLS, budget // 4) // total)
+        self.pool_cells = min(POOL_CELLS, total, budget)
+        self.pool, self.draws = self._fill_pool(), 0
 
-    def crops_for(self, cells: int) -> int:
-        """How many hold that many hidden cells, on average."""
-        return int(np.ceil(cells * len(self.truth) / (CROP * max(1, self.hidden))))
+        observed = sum(int(sheet.values.isfinite().sum()) for sheet in sheets)
+        self.asked = min(max(observed // 4, FEWEST_ASKED), MOST_ASKED)
+        rows = self.asked * len(self.pool.truth) // max(1, self.pool.hidden)
+        self.crops = min(max(rows // CROP + 1, FEWEST_CROPS), MOST_CROPS)
 
-    def draw(self, crops: int, cells: int) -> list[Tensor]:
-        """A `Passage`, `Blanks` within it, and their truth, which is NaN if nothing is hidden."""
-        if self.draws * cells >= REUSE * self.hidden and (
-            self.draws * MOST_CELLS_PER_STEP >= self.truth.numel()
-        ):
-            self._renew()
+    def draw(self, crops: int) -> list[Tensor]:
+        is_worn = self.draws * self.asked >= REUSE * self.pool.hidden
+        if is_worn and self.draws * GUIDED_CELLS_PER_STEP >= self.pool.truth.numel():
+            del self.pool  # or two would be held at once
+            self.pool, self.draws = self._fill_pool(), 0
         self.draws += 1
-        guides, steps = self.guides, torch.arange(CROP)
-        starts = torch.from_numpy(self.rng.integers(len(self.truth), size=(crops, 1)))
-        rows = ((starts + steps) % len(self.truth)).flatten()
-        core, clock, room, codes, truth = (
-            x.index_select(0, rows) for x in (guides.core, *guides[2:], self.truth)
-        )
-        room = room.minimum(torch.stack([steps, steps.flip(0)], 1).repeat(crops, 1))
-        # A GPU wants one shape, so a batch with too few cells repeats them.
-        hidden = np.flatnonzero(np.isfinite(truth.numpy()))
-        asked = torch.from_numpy(np.resize(self.rng.permutation(hidden), cells))
-        row, column = asked // truth.shape[1], asked % truth.shape[1]
-        blanks = Blanks(row, column, gather(guides, self.taps, rows[row], column))
-        return [*Passage(core, clock, room, codes), *blanks, truth[row, column]]
+        starts = self.rng.integers(len(self.pool.truth), size=(crops, 1))
+        rows = torch.from_numpy(starts + np.arange(CROP)) % len(self.pool.truth)
+        return self._batch(self.pool, rows, self.asked)
 
-    def _renew(self) -> None:
+    def exam(self) -> Iterator[list[Tensor]]:
+        """Batches that ask for each reserved cell of a pool once. No lesson follows."""
+        del self.pool
+        self.copies = 1
+        pool = self._fill_pool(is_exam=True)
+        for rows in torch.arange(len(pool.truth)).split(self.crops * CROP):
+            if asked := int(pool.truth[rows].isfinite().sum()):
+                yield self._batch(pool, rows[None], asked)
+
+    def _fill_pool(self, is_exam: bool = False) -> Pool:
         parts, cells = [], 0
         while cells < self.pool_cells:
-            sheet = next(self.sheets)
-            hidden = hide(sheet, self.rng)
-            truth = sheet.unfold(sheet.values.where(hidden, torch.nan))
-            parts.append([*self.guide(sheet.without(hidden)), truth])
-            cells += sheet.values.numel()
-        *guides, self.truth = map(torch.cat, zip(*parts, strict=True))
-        self.guides, self.hidden, self.draws = Guides(*guides), int(self.truth.isfinite().sum()), 0
+            turn = next(self.turns)
+            sheet = self.sheets[turn].repeated(self.copies)
+            hidden, reserved = hide(sheet, self.rng), self.reserved[turn].tile(self.copies)
+            asked = reserved if is_exam else hidden & ~reserved
+            truth = sheet.unfold(sheet.values.where(asked, torch.nan))
+            parts.append([*self.guide(sheet.without(hidden | asked)), truth])
+            cells += self.sheets[turn].values.numel()
+        *guides, truth = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        return Pool(Guides(*guides), truth, int(truth.isfinite().sum()))
+
+    def _batch(self, pool: Pool, crops: Tensor, asked: int) -> list[Tensor]:
+        guides, rows, steps = pool.guides, crops.flatten(), torch.arange(crops.shape[1])
+        core, clock, room, codes, truth = (
+            x.index_select(0, rows) for x in (guides.core, *guides[2:], pool.truth)
+        )
+        room = room.minimum(torch.stack([steps, steps.flip(0)], 1).repeat(len(crops), 1))
+        # A GPU wants one shape, so a batch with too few cells repeats them.
+        hidden = self.rng.permutation(np.flatnonzero(np.isfinite(truth.numpy())))
+        cells = torch.from_numpy(np.resize(hidden, asked))
+        row, column = cells // truth.shape[1], cells % truth.shape[1]
+        blanks = Blanks(row, column, gather(guides, self.taps, rows[row], column))
+        return [*Passage(core, clock, room, codes), *blanks, truth[row, column]]

@@ -7,9 +7,11 @@ from torch import Tensor
 from filler_dist.methods.guided.series.nearby import latest_step
 from filler_dist.methods.guided.series.sheets import Sheet
 
-OWN, SCATTERED, OUTAGES, JOINT = 0.08, 0.04, 0.03, 0.01  # the shares that each hides
+OWN, SCATTERED, OUTAGES, WHOLE_ROWS = 0.08, 0.04, 0.03, 0.01  # the shares that each hides
+RESERVED = 0.04
 LONGEST_OUTAGE = 96
-DENSE_SHARE, DENSE_STEPS = 0.3, 64
+# Data with a smaller share of gaps than this gets spells of scattered ones, up to the densest.
+ENOUGH_GAPS, DENSEST, SPELL = 0.2, 0.6, 64
 
 
 def hide(sheet: Sheet, rng: np.random.Generator) -> Tensor:
@@ -22,21 +24,27 @@ def hide(sheet: Sheet, rng: np.random.Generator) -> Tensor:
         return torch.from_numpy(rng.random(size, np.float32))
 
     own = gaps.roll([int(rng.integers(steps)), int(rng.integers(segments))], [1, 2])
-    runs, kept = latest_step(~own).clamp_(min=0), OWN / max(share, OWN)
     # A run is kept or dropped whole. Some lots are a row's, so that columns also fail together.
     lots = (uniform(*shape) / 0.75).minimum(uniform(1, steps, segments) / 0.25)
-    hidden = own & (lots.gather(1, runs) < kept)
+    hidden = own & (lots.gather(1, latest_step(~own).clamp_(min=0)) * share < OWN)
 
-    lack = max(0.0, 1 - share / 0.2)
-    density = uniform(1, -(-steps // DENSE_STEPS), segments) ** 2 * 2 * DENSE_SHARE * lack
-    hidden |= uniform(*shape) < SCATTERED + density.repeat_interleave(DENSE_STEPS, 1)[:, :steps]
+    lack = max(0.0, 1 - share / ENOUGH_GAPS)
+    spells = uniform(1, steps // SPELL + 1, segments) ** 2 * DENSEST * lack
+    hidden |= uniform(*shape) < SCATTERED + spells.repeat_interleave(SPELL, 1)[:, :steps]
     hidden |= _outages(shape, OUTAGES * (1 + lack), rng)
-    hidden |= _outages((1, steps, segments), JOINT / 2, rng)
-    hidden |= uniform(1, steps, segments) < JOINT / 2
+    hidden |= _outages((1, steps, segments), WHOLE_ROWS / 2, rng)
+    hidden |= uniform(1, steps, segments) < WHOLE_ROWS / 2
     return hidden & sheet.values.isfinite()
 
 
+def reserve(sheet: Sheet, rng: np.random.Generator) -> Tensor:
+    """Cells that training may read, but never asks for."""
+    scattered = torch.from_numpy(rng.random(sheet.values.shape, np.float32) < RESERVED * 3 / 4)
+    return scattered | _outages(scattered.shape, RESERVED / 4, rng)
+
+
 def _outages(shape: tuple[int, ...], share: float, rng: np.random.Generator) -> Tensor:
+    """Runs whose lengths are spread evenly in their logarithm."""
     width, steps, segments = shape
     longest = max(2, min(LONGEST_OUTAGE, steps * 3 // 4))
     count = rng.poisson(share * width * steps * segments * np.log(longest) / (longest - 1))

@@ -4,17 +4,21 @@ Dilated convolutions give each row a context. A head that all columns share then
 alone: it reads that context, the gap's own guides and those of the cells around it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, hardswish, pad
 
-from filler_dist.methods.guided.series.guides import CORE, DETAILS, Guides
+from filler_dist.methods.base import Schema
+from filler_dist.methods.guided.series.guides import CORE, DETAILS
 from filler_dist.methods.guided.series.scaling import Warp
 from filler_dist.methods.nn import networks
+from filler_dist.methods.series import SeriesForm
 
+HIDDEN, DILATIONS = 96, (1, 2, 4, 8)
 GATE = 0.1  # a hundred gates move at once, so each takes small steps
 TABLE = 4.0  # and a table's entry large ones, since it acts alone
 LOG_LIMIT = 12.0
@@ -27,10 +31,26 @@ class SeriesArchitecture:
     categories: int
     levels: int  # the most that a category has
     is_causal: bool
-    dilations: list[int]
-    channels: int
-    hidden: int
     taps: int  # the cells that a gap reads
+    channels: int
+    hidden: int = 96
+    dilations: Sequence[int] = (1, 2, 4, 8)
+
+    @classmethod
+    def choose(cls, schema: Schema, form: SeriesForm, hands: int, taps: int) -> Self:
+        levels, channels = schema.levels.values(), 32 if schema.width < 4 else 64
+        most = max(levels, default=0)
+        return cls(
+            schema.width,
+            hands,
+            len(levels),
+            most,
+            form.is_causal,
+            taps,
+            channels,
+            HIDDEN,
+            list(DILATIONS),
+        )
 
 
 class Passage(NamedTuple):
@@ -53,25 +73,15 @@ class Blanks(NamedTuple):
 
 
 class Reply(NamedTuple):
-    values: Tensor  # (k,) in standard units
+    corrections: Tensor  # (k,) to the Gaussian's fills, in their segments' own units
     log_widths: Tensor  # (k,) of the distance within which nine truths in ten lie
     logits: Tensor  # (k, most levels), which mean something only for a category
 
 
-def gather(guides: Guides, taps: Tensor, row: Tensor, column: Tensor) -> Tensor:
-    """`Blanks.cells`, where (d, taps, 2) `taps` are the steps and columns to go from a gap."""
-    width = guides.core.shape[1]
-    core, cell = guides.core.flatten(0, 1), row * width + column
-    own, details = core.index_select(0, cell), guides.details.flatten(0, 1).index_select(0, cell)
-    steps, room = taps[0, :, 0], guides.room.index_select(0, row)
-    is_inside = (steps >= -room[:, :1]) & (steps <= room[:, 1:])
-    jumps = (taps[..., 0] * width + taps[..., 1]).index_select(0, column) * is_inside
-    around = core.index_select(0, (cell[:, None] + jumps).flatten()).view(*jumps.shape, CORE)
-    around[..., 0].sub_(own[:, :1]).div_(details[:, -1:])
-    return torch.cat([own, details, around.flatten(1)], 1)
-
-
 class SeriesNetwork(nn.Module):
+    warp: Tensor
+    trust: Tensor  # (d,) the share of its corrections that each column keeps
+
     def __init__(self, arch: SeriesArchitecture) -> None:
         super().__init__()
         self.arch, channels, hidden = arch, arch.channels, arch.hidden
@@ -85,12 +95,13 @@ class SeriesNetwork(nn.Module):
         self.gates = nn.Linear(hidden, features + 1)
         self.spread = nn.Sequential(nn.Linear(hidden, 32), nn.Hardswish(), nn.Linear(32, 1))
         self.categories = CategoryHead(arch) if arch.categories else None
-        self.warp: Tensor
+        self.register_buffer("trust", torch.empty(arch.width))
         self.register_buffer("warp", torch.empty(len(Warp._fields), arch.width))
 
     def prepare(self, warp: Warp, levels: dict[int, int]) -> None:
         """Start from the Gaussian's own fills."""
         self.warp.copy_(torch.stack(warp))
+        self.trust.fill_(1)
         networks.zero(self.gates, self.spread[2], *(block.merge for block in self.blocks))
         nn.init.zeros_(self.by_column)
         if self.categories:
@@ -113,12 +124,16 @@ class SeriesNetwork(nn.Module):
         for layer in self.layers:
             state = state + layer(hardswish(state))
         state = hardswish(state)
-        gates, scale = self.gates(state).float(), gaps.scale
-        correction = GATE * (gates[:, 0] + (gates[:, 1:] * cells.clamp(-8, 8)).sum(1))
-        values = Warp(*self.warp).undo(cells[:, 0] + scale * correction, column)
-        log_widths = self.spread(state.detach())[:, 0].float().clamp(-LOG_LIMIT, LOG_LIMIT)
-        logits = self.categories(state, codes, gaps) if self.categories else values[:, None]
-        return Reply(values, log_widths + (scale / 3).log(), logits)
+        gates = self.gates(state).float()
+        corrections = GATE * (gates[:, 0] + (gates[:, 1:] * cells.clamp(-8, 8)).sum(1))
+        log_widths = self.spread(state.detach())[:, 0].float().clamp(-LOG_LIMIT, LOG_LIMIT) - 1
+        logits = self.categories(state, codes, gaps) if self.categories else corrections[:, None]
+        return Reply(corrections, log_widths, logits)
+
+    def corrected(self, gaps: Blanks, corrections: Tensor) -> Tensor:
+        """The estimates, in standard units."""
+        warped = gaps.cells[:, 0] + gaps.scale * self.trust[gaps.column] * corrections
+        return Warp(*self.warp).undo(warped, gaps.column)
 
 
 class Dilated(nn.Module):

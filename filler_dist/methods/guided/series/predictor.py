@@ -8,17 +8,18 @@ from torch import Tensor
 
 from filler_dist.methods.base import Estimates, Schema, Weights
 from filler_dist.methods.guided.series.autoregression import Autoregression
-from filler_dist.methods.guided.series.guides import Framing, Guides, guide
+from filler_dist.methods.guided.series.framing import Framing
+from filler_dist.methods.guided.series.guides import Guides, guide
 from filler_dist.methods.guided.series.network import (
     Blanks,
     Passage,
     SeriesArchitecture,
     SeriesNetwork,
-    gather,
 )
 from filler_dist.methods.guided.series.rhythm import read_clock
 from filler_dist.methods.guided.series.scaling import Warp, standardise, units
 from filler_dist.methods.guided.series.sheets import lay_out
+from filler_dist.methods.guided.series.taps import gather
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.series import Segments, SeriesForm
 from filler_dist.methods.validation.calibration import Z
@@ -33,9 +34,8 @@ class GuidedSeriesPredictor:
         config, self.schema, self.device = weights.config, schema, hardware.locate(device)
         kept = {name: torch.tensor(value) for name, value in weights.tensors.items()}
         self.hands, self.taps, warp = config["hands"], kept["taps"], Warp(*kept["network.warp"])
-        self.framing = Framing(
-            form, list(schema.levels), config["has_cohorts"], warp, kept["spreads"], kept["groups"]
-        )
+        fitted = kept["spreads"], kept["paces"], kept["groups"]
+        self.framing = Framing(form, list(schema.levels), config["has_cohorts"], warp, *fitted)
         self.gaussian = Autoregression(config["lags"], lambda order, _: kept[f"gaussian.{order}"])
         network = networks.blank(SeriesNetwork, SeriesArchitecture(**config["shape"]))
         self.network = networks.restore(network, weights.tensors, "network.").to(self.device)
@@ -67,7 +67,8 @@ class GuidedSeriesPredictor:
         for places in zip(row.split(self.batch), column.split(self.batch), strict=True):
             parts = *places, gather(guides, self.taps, *places)
             gaps = Blanks(*(hardware.upload(x, device) for x in parts))
-            values, log_widths, logits = network(context, rows.codes, gaps)
+            corrections, log_widths, logits = network(context, rows.codes, gaps)
+            values = network.corrected(gaps, corrections)
             if network.categories:
                 values = values.where(network.categories.place[gaps.column] < 0, logits.argmax(1))
-            yield torch.stack([values, log_widths.exp()])
+            yield torch.stack([values, log_widths.exp() * gaps.scale])

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from filler_dist.methods.base import Schema
+from filler_dist.methods.guided.series.nearby import NEVER, Anchors
 
 FARTHEST = 1e4  # in standard deviations
 PIVOTS, BENDS = (0.0, -1.0, 1.0), (0.05, 0.5, 1.0)
-PENALTY = 0.02
+PENALTY = 0.03  # in nats a cell, for the sharpest bend
+SMALLEST_CHANGE = 0.1
 TRIAL_CELLS = 2**19
 SCALE_PRIOR = 24  # the observations at which a segment's own scale counts half
 SMALLEST_SCALE = 1e-3
@@ -43,21 +45,24 @@ class Warp(NamedTuple):
         """For each column, the warp under which its changes are most alike at all levels."""
         pairs = torch.cat([torch.stack([x.roll(1, 1), x]).flatten(2) for x in sheets], 2)
         pairs = pairs[..., :: 1 + pairs[0].numel() // TRIAL_CELLS]
+        # The trials go by the bulk of the values, since one wild value can set the deviation.
+        low, high = pairs[1].nanquantile(torch.tensor([0.01, 0.99]), dim=1)[..., None]
+        middle = pairs[1].clamp(low, high).nanmean(1, keepdim=True).nan_to_num()
+        bulk = ((high - low) / 2).clamp(max=1).where(high > low, 1.0)
         trials, costs = [], []
-        for bend, pivot in product(BENDS, PIVOTS):
+        for strength, side in product(BENDS, PIVOTS):
+            pivot, bend = middle + side * bulk, strength / bulk
             bent = (pairs - pivot) * bend
             before, after = bent.asinh()
-            centre = after.nanmean(1).nan_to_num()
-            scale = (after - centre[:, None]).square().nanmean(1).sqrt()
-            trials.append(
-                [pivot + 0 * centre, bend + 0 * centre, centre, scale.where(scale > 1e-4, bend)]
-            )
-            # The likelihood of Laplace changes, in the units of the data.
+            centre = after.nanmean(1, keepdim=True).nan_to_num()
+            scale = (after - centre).square().nanmean(1, keepdim=True).sqrt()
+            trials.append(torch.cat([pivot, bend, centre, scale.where(scale > 1e-4, bend)], 1))
+            # The likelihood of changes that have a Laplace distribution, in the data's units.
+            change = (after - before).abs().nanmean(1) / bend[:, 0]
             stretch = bent.square().log1p().mean(0).nanmean(1) / 2
-            change = (after - before).abs().nanmean(1) / bend
-            costs.append((change.log() + stretch + PENALTY * bend).nan_to_num(0, 0, 0))
+            costs.append((change.log() + stretch + PENALTY * strength).nan_to_num(0, 0, 0))
         best = torch.stack(costs).argmin(0)
-        return cls(*torch.stack([torch.stack(x) for x in trials])[best, :, range(len(best))].T)
+        return cls(*torch.stack(trials)[best, range(len(best))].T)
 
     def apply(self, sheet: Tensor) -> Tensor:
         pivot, bend, centre, scale = (part[:, None, None] for part in self)
@@ -65,7 +70,17 @@ class Warp(NamedTuple):
 
     def undo(self, warped: Tensor, column: Tensor) -> Tensor:
         pivot, bend, centre, scale = (part[column] for part in self)
-        return (warped * scale + centre).clamp(-10, 10).sinh() / bend + pivot
+        return (warped * scale + centre).clamp(-16, 16).sinh() / bend + pivot
+
+
+def paces_of(sheets: list[Anchors]) -> Tensor:
+    """(d,) a unit in which a smooth column's changes are large enough to learn from. Else one."""
+    squares, counts = torch.full((2, len(sheets[0].last)), 1e-2)
+    for last, _, since, _ in sheets:
+        has_change = (since[:, 1:] == 0) & (since[:, :-1] < NEVER)
+        squares += (last.diff(dim=1).square() / (since[:, :-1] + 1) * has_change).sum((1, 2))
+        counts += has_change.sum((1, 2))
+    return ((squares / counts).sqrt() / SMALLEST_CHANGE).clamp(max=1)
 
 
 def panel_spreads(sheets: list[Tensor]) -> Tensor:

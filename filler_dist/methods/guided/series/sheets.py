@@ -34,8 +34,10 @@ class Sheet:
 
     def unfold(self, planes: Tensor) -> Tensor:
         """From (..., steps, segments) to (n, ...): segment after segment, with no padding."""
-        segment, step = self.live.T.nonzero().T
         by_row = planes.flatten(-2).movedim(-1, 0).contiguous()
+        if self.rows.shape[1] == 1:
+            return by_row
+        segment, step = self.live.T.nonzero().T
         return by_row.index_select(0, step * self.rows.shape[1] + segment)
 
     def without(self, cells: Tensor) -> Self:
