@@ -26,9 +26,9 @@ from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.model import SeriesModel
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
-from filler_dist.methods.series.validation import SeriesModel
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted, Model
 from filler_dist.settings import Settings

@@ -8,6 +8,7 @@ import numpy as np
 
 from filler_dist.methods.base import Estimates
 from filler_dist.methods.series import SeriesPredictor
+from filler_dist.methods.series.by_rows import RowOpinion, blend
 from filler_dist.methods.series.constants import Constants
 from filler_dist.methods.series.grid import Placed, TimeGrid
 from filler_dist.methods.series.neighbours import Neighbours
@@ -23,6 +24,7 @@ class Rules(NamedTuple):
     std_factors: np.ndarray  # (lengths, d)
     line_std: np.ndarray  # (d,) of the line, across a short gap
     levels_differ: np.ndarray  # (d,) series lie further apart than each varies
+    row_shares: np.ndarray  # (d,) the weight of any model of rows
     constants: Constants
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -43,6 +45,7 @@ class SeriesEstimator:
     bounds: tuple[np.ndarray, np.ndarray]
     predictor: SeriesPredictor
     rules: Rules
+    by_rows: RowOpinion | None = None
 
     def __call__(
         self, points: Readings, is_near: np.ndarray, gaps: Neighbours, with_std: bool
@@ -56,6 +59,10 @@ class SeriesEstimator:
         near, numbers = points.select(is_near), numbers[is_near]
         for placed in self.grid.place(near, (numbers >= 0).any(axis=1), self.categorical):
             self._by_model(placed, numbers[placed.points], gaps, Estimates(values, std), with_std)
+
+        if self.by_rows and rules.row_shares[columns].any():
+            opinion = self.by_rows(points, gaps, with_std)
+            values, std = blend(Estimates(values, std), opinion, rules.row_shares[columns])
 
         lengths = gaps.length_classes(self.grid.step)
         by_line = gaps.exist & (rules.prefers_line[lengths, columns] | ~np.isfinite(values))

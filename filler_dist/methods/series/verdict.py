@@ -41,6 +41,14 @@ class Gain(NamedTuple):
         return cls(overall, bool((overall >= WORTHWHILE and is_real) or stands_out or is_likely))
 
 
+def timeless_share(points: Readings, categorical: np.ndarray) -> float:
+    """Of the gaps, those in columns that their neighbours say little about."""
+    if not (values := _scores(points.values, categorical)).size:
+        return 0.0
+    is_timeless = _Likeness.of(points, values).correlations ** 2 < PLAIN
+    return float(np.average(is_timeless, weights=np.isnan(values).sum(axis=0) + 1))
+
+
 class _Likeness(NamedTuple):
     """Between each column's cells and the line through their neighbours."""
 

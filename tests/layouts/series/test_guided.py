@@ -110,6 +110,17 @@ def test_uneven_times_are_no_worse_than_the_line():
     )
 
 
+def test_columns_that_time_says_nothing_about_lose_nothing():
+    truth = series(1000)
+    angle = np.random.default_rng(0).random((1000, 1))
+    others = pd.DataFrame(np.sin(9 * angle * [1, 1.5, 2, 2.5, 3]), columns=[*"bcdef"])
+    gappy = punched(truth := truth.assign(**others), 0.15, columns=[*"abcdef"])
+    ours, by_rows = (Imputer(steps=60, time=x).fit_transform(gappy) for x in (None, "none"))
+    errors = [(x[[*"abcdef"]] - truth[[*"abcdef"]]).std() for x in (ours, by_rows)]
+    assert errors[0]["a"] < 0.3 * errors[1]["a"]
+    assert errors[0][1:].mean() < 1.15 * errors[1][1:].mean()
+
+
 def test_a_lone_column_is_filled_from_its_neighbours():
     truth = series().set_index("when")["a"]
     gappy = truth.mask(np.arange(len(truth)) % 3 == 1)

@@ -1,0 +1,112 @@
+"""Training a method on series, and loading it with the rules that validation has set."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from filler_dist.methods import circular
+from filler_dist.methods.base import Loading, Schema, StdPredictor, Training, Weights
+from filler_dist.methods.series import SeriesForm, SeriesMethod, by_rows
+from filler_dist.methods.series.constants import Constants
+from filler_dist.methods.series.estimator import Rules, SeriesEstimator
+from filler_dist.methods.series.grid import TimeGrid, series_lengths
+from filler_dist.methods.series.holdout import choose_runs
+from filler_dist.methods.series.neighbours import Neighbours
+from filler_dist.methods.series.readings import Readings, pooled
+from filler_dist.methods.series.validation import LENGTHS, HeldOutRuns
+from filler_dist.methods.validation.scoring import Validation
+from filler_dist.stats.statistics import Statistics
+
+SAMPLE = "sample"  # among the weights: its statistics, whose sums do not follow the rows' order
+TRAINING_CELLS = 2**22  # on the grid, which has more steps than rows where those are uneven
+
+
+@dataclass(frozen=True)
+class SeriesModel:
+    """A method on one fit's series. Rows have categories as codes, and angles expanded."""
+
+    method: SeriesMethod
+    form: SeriesForm
+    grid: TimeGrid
+    schema: Schema  # of the rows before their angles are expanded
+
+    @cached_property
+    def expanded(self) -> Schema:
+        return circular.expand_schema(self.schema)
+
+    @cached_property
+    def categorical(self) -> np.ndarray:
+        return np.isin(np.arange(self.expanded.width), list(self.schema.levels))
+
+    def load(self, weights: Weights, device: str) -> SeriesEstimator:
+        schema = self._as_trained(Statistics.from_arrays(SAMPLE, weights.tensors))
+        predictor = self.method.load_series(weights, self.form, schema, device)
+        rules = Rules.from_arrays(weights.tensors)
+        estimator = SeriesEstimator(self.grid, self.categorical, schema.bounds, predictor, rules)
+        if not (own := by_rows.weights_of(weights)):
+            return estimator
+        rows = cast(StdPredictor, self.method.load(own, schema, Loading(device)))
+        return replace(estimator, by_rows=by_rows.RowOpinion(rows))
+
+    def train(
+        self, sample: Readings, stretch: int, training: Training
+    ) -> tuple[Weights, Validation | None]:
+        """`stretch` is the steps of each piece of the sample."""
+        points, _ = sample.points(self.categorical)
+        rules, width = self._first_rules(points), self.schema.width
+        observed = ~np.isnan(points.values[:, :width])
+        observed[:, rules.constants.columns[rules.constants.columns < width]] = False
+        hidden = choose_runs(observed, np.random.default_rng([training.seed, 1]))
+        hidden = self.schema.angles.expand_mask(hidden)
+        shown = points._replace(values=np.where(hidden, np.nan, points.values))
+
+        everywhere, known = np.ones(len(hidden), bool), Statistics.of(shown.values)
+        pieces = self.grid._replace(window=stretch, halo=0)
+        placed = next(pieces.place(shown, everywhere, self.categorical, TRAINING_CELLS))
+        schema = self._as_trained(known)
+        weights = self.method.train_series(placed.segments, self.form, schema, training)
+        del placed
+        second = by_rows.train(self.method, shown, schema, training)
+        tensors = weights.tensors | second.tensors | known.to_arrays(SAMPLE)
+        weights = Weights(weights.config | second.config, tensors)
+
+        def with_rules(rules: Rules) -> Weights:
+            return replace(weights, tensors=weights.tensors | rules.to_arrays())
+
+        if not hidden.any():  # nothing shows that the model is any good
+            return with_rules(rules._replace(prefers_line=~rules.prefers_line)), None
+        gaps = self._gaps(shown, hidden)
+        estimator = self.load(with_rules(rules), training.device)
+        found = estimator(shown, everywhere, gaps, True)
+        if estimator.by_rows:
+            opinion, truth = (
+                estimator.by_rows(shown, gaps, True),
+                points.values[gaps.rows, gaps.columns],
+            )
+            errors = found.values - truth, opinion.values - truth
+            shares = by_rows.choose_shares(*errors, gaps.columns, self.categorical)
+            rules = rules._replace(row_shares=shares)
+            found = by_rows.blend(found, opinion, shares[gaps.columns])
+        real = self._gaps(points, np.isnan(points.values) & hidden.any(axis=0))
+        runs = HeldOutRuns(self.expanded, self.grid.step, points, gaps, real, known.mean)
+        rules, validation = runs.judge(found, rules)
+        return with_rules(rules), circular.collapse_validation(validation, self.schema)
+
+    def _gaps(self, points: Readings, cells: np.ndarray) -> Neighbours:
+        return Neighbours.of(points.starts, points.times, points.values, cells, self.form.is_causal)
+
+    def _as_trained(self, sample: Statistics) -> Schema:
+        whole = self.expanded.statistics
+        mean = np.where(sample.count > 0, sample.mean, whole.mean)
+        known = replace(sample, mean=mean, minimum=whole.minimum, maximum=whole.maximum)
+        return replace(self.expanded, statistics=known)
+
+    def _first_rules(self, points: Readings) -> Rules:
+        means = pooled(points.values, points.starts, self.categorical)
+        within = Statistics.of(points.values - means.repeat(series_lengths(points), axis=0))
+        shape, constants = (LENGTHS, self.expanded.width), Constants.of(points, self.schema.levels)
+        levels_differ = Statistics.of(means).std > within.std
+        plain = np.zeros(shape, bool), np.ones(shape), within.std
+        return Rules(*plain, levels_differ, np.zeros(shape[1]), constants)
