@@ -15,7 +15,7 @@ from filler_dist.methods.guided.series.autoregression import Problem
 from filler_dist.methods.guided.series.regression import regress
 from filler_dist.methods.series import Segments, SeriesForm
 from filler_dist.stats.statistics import Statistics
-from tests.support.fake_gpu import fake_gpu
+from tests.support.fake_gpu import fake_gpu, meta_gpu
 
 HOUR = 3600.0
 SINGLE = SeriesForm(HOUR, has_calendar=True, is_panel=False, is_causal=False)
@@ -134,12 +134,15 @@ def test_the_period_is_found_without_a_calendar():
     assert weights.config["hands"] == []
 
 
-def test_no_segment_reads_another():
-    lengths = [40, 33, 1, 64, 40, 7]
-    gappy = punch(wander(sum(lengths), 3))
-    fill = fit(cut(gappy, lengths), PANEL, steps=20)
-    alone = [fill(cut(part)) for part in np.split(gappy, np.cumsum(lengths)[:-1])]
-    np.testing.assert_allclose(fill(cut(gappy, lengths)), np.concatenate(alone), atol=1e-3)
+@pytest.mark.parametrize("members", [1, 3])
+def test_no_cohort_reads_another(members):
+    steps = np.array([40, 33, 1, 64, 40, 7])
+    gappy = punch(wander(members * steps.sum(), 3))
+    together = cut(gappy, steps.repeat(members), np.arange(len(steps)).repeat(members))
+    fill = fit(together, PANEL, steps=20)
+    parts = np.split(gappy, members * steps.cumsum()[:-1])
+    alone = [fill(cut(x, [len(x) // members] * members, [0] * members)) for x in parts]
+    np.testing.assert_allclose(fill(together), np.concatenate(alone), atol=1e-4)
 
 
 @pytest.mark.parametrize("members", [1, 3])
@@ -209,3 +212,14 @@ def test_a_gpu_replays_the_step_and_learns_the_same():
         filled = fit(cut(values), levels={2: 3})(cut(values))
     assert gpu.captures == 1
     np.testing.assert_allclose(filled, expected, atol=0.01)
+
+
+def test_no_host_array_strays_into_the_work_of_a_gpu():
+    segments = cut(punch(np.column_stack([wander(100, 2), np.arange(100) // 40])))
+    with meta_gpu():
+        train(segments, levels={2: 3}, steps=2, device="meta")
+    weights, schema = train(segments, levels={2: 3}, steps=2)
+    with meta_gpu():
+        Guided().load_series(weights, SINGLE, schema, "meta")(
+            segments, np.isnan(segments.values), True
+        )

@@ -19,13 +19,14 @@ class Guides(NamedTuple):
     """What the network reads, with the rows of all segments one after another."""
 
     core: Tensor  # (n, d, CORE) the first is the warped value, observed or the Gaussian's
-    details: Tensor  # (n, d, DETAILS) the last is the scale of the segment
+    details: Tensor  # (n, d, DETAILS) the last three are two distances, and the segment's scale
     clock: Tensor  # (n, hands)
     room: Tensor  # (n, 2) the steps of its segment before a row, and after it
     codes: Tensor  # (n, categories, 2) the last and the next observed, plus one; 0 for none
 
 
 def guide(sheet: Sheet, framing: Framing, gaussian: Autoregression) -> Guides:
+    """Features are in their segment's own units, except for the warped value and the scale."""
     is_causal, live = framing.form.is_causal, sheet.live
     problem, anchors, others, level, scale = framing.pose(sheet)
     grouped, surprises = (gaussian.filter if is_causal else gaussian.smooth)(problem)
@@ -37,28 +38,27 @@ def guide(sheet: Sheet, framing: Framing, gaussian: Autoregression) -> Guides:
     core = [fill * scale + level, seen, surprise, fill - (earlier + later) / 2]
 
     near, far = (window_sums(seen, reach, is_causal) for reach in (NEAR, FAR))
-    details = torch.stack(
-        [
-            framing.ungroup(gaussian.within_rows(grouped)),
-            (others - fill) * (others != 0),
-            anchors.line() - fill,
-            anchors.last - fill,
-            anchors.next - fill,
-            window_sums(fill * seen, FAR, is_causal) / (far + 0.1) - fill,
-            -fill,
-            anchors.since.log1p() / 4,
-            anchors.until.log1p() / 4,
-            (window_sums(surprise.abs(), NEAR, is_causal) + 0.1) / (near + 0.5),
-            far / (2 * FAR),
-            scale.expand_as(fill),
-        ],
-        1,
-    )
+    details = [
+        # The way to each other proposal.
+        framing.ungroup(gaussian.within_rows(grouped)),
+        others - fill,
+        anchors.line() - fill,
+        anchors.last - fill,
+        anchors.next - fill,
+        window_sums(fill * seen, FAR, is_causal) / (far + 0.1) - fill,
+        -fill,
+        # How hard the gap is.
+        (window_sums(surprise.abs(), NEAR, is_causal) + 0.1) / (near + 0.5),
+        far / (2 * FAR),
+        anchors.since.log1p() / 4,
+        anchors.until.log1p() / 4,
+        scale.expand_as(fill),
+    ]
     codes = Anchors.of(sheet.values[framing.categories] + 1, is_causal)
     steps = torch.arange(len(live))[:, None].expand_as(live)
     return Guides(
         sheet.unfold(torch.stack(core, 1)),
-        sheet.unfold(details),
+        sheet.unfold(torch.stack(details, 1)),
         sheet.unfold(sheet.clock),
         sheet.unfold(torch.stack([steps, live.sum(0) - 1 - steps])),
         sheet.unfold(torch.stack(codes[:2], 1)).long(),

@@ -4,7 +4,6 @@ Dilated convolutions give each row a context. A head that all columns share then
 alone: it reads that context, the gap's own guides and those of the cells around it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,10 +17,14 @@ from filler_dist.methods.guided.series.scaling import Warp
 from filler_dist.methods.nn import networks
 from filler_dist.methods.series import SeriesForm
 
-HIDDEN, DILATIONS = 96, (1, 2, 4, 8)
+CHANNELS, HIDDEN, DILATIONS = 64, 96, (1, 2, 4, 8)
+FEW_COLUMNS = 4
 GATE = 0.1  # a hundred gates move at once, so each takes small steps
-TABLE = 4.0  # and a table's entry large ones, since it acts alone
-LOG_LIMIT = 12.0
+TABLE = 4.0  # an entry of a table acts alone, so it takes large ones
+HABIT = 16.0  # and so few habits cannot be overfitted
+STAYING = 3.0  # the first bonus for a level observed nearby
+DETAIL = 4.0  # magnifies a gap's features, most of which are small departures
+LARGEST_FEATURE, LOG_LIMIT = 8.0, 12.0
 
 
 @dataclass(frozen=True)
@@ -33,36 +36,29 @@ class SeriesArchitecture:
     is_causal: bool
     taps: int  # the cells that a gap reads
     channels: int
-    hidden: int = 96
-    dilations: Sequence[int] = (1, 2, 4, 8)
+    hidden: int
+    dilations: list[int]
 
     @classmethod
     def choose(cls, schema: Schema, form: SeriesForm, hands: int, taps: int) -> Self:
-        levels, channels = schema.levels.values(), 32 if schema.width < 4 else 64
-        most = max(levels, default=0)
-        return cls(
-            schema.width,
-            hands,
-            len(levels),
-            most,
-            form.is_causal,
-            taps,
-            channels,
-            HIDDEN,
-            list(DILATIONS),
-        )
+        # With few columns, the convolutions would be most of the work for each gap.
+        sizes = CHANNELS // 2 if schema.width < FEW_COLUMNS else CHANNELS, HIDDEN, list(DILATIONS)
+        categories = len(schema.levels), max(schema.levels.values(), default=0)
+        return cls(schema.width, hands, *categories, form.is_causal, taps, *sizes)
 
 
 class Passage(NamedTuple):
-    """Consecutive rows."""
+    """Consecutive rows of `Guides`, without their details."""
 
-    cells: Tensor  # (n, d, CORE)
+    core: Tensor
     clock: Tensor
     room: Tensor
     codes: Tensor
 
 
 class Blanks(NamedTuple):
+    """Gaps in a `Passage`."""
+
     row: Tensor  # (k,)
     column: Tensor  # (k,)
     cells: Tensor  # (k, CORE + DETAILS + taps x CORE)
@@ -71,11 +67,16 @@ class Blanks(NamedTuple):
     def scale(self) -> Tensor:
         return self.cells[:, CORE + DETAILS - 1]
 
+    @property
+    def distances(self) -> Tensor:
+        """(k, 2) to the last observation and the next, in logarithms."""
+        return self.cells[:, CORE + DETAILS - 3 : CORE + DETAILS - 1]
+
 
 class Reply(NamedTuple):
     corrections: Tensor  # (k,) to the Gaussian's fills, in their segments' own units
     log_widths: Tensor  # (k,) of the distance within which nine truths in ten lie
-    logits: Tensor  # (k, most levels), which mean something only for a category
+    logits: tuple[Tensor, Tensor] | None  # those of a `CategoryHead`, if there are categories
 
 
 class SeriesNetwork(nn.Module):
@@ -102,13 +103,15 @@ class SeriesNetwork(nn.Module):
         """Start from the Gaussian's own fills."""
         self.warp.copy_(torch.stack(warp))
         self.trust.fill_(1)
-        networks.zero(self.gates, self.spread[2], *(block.merge for block in self.blocks))
+        networks.zero(self.gates, self.spread[2])
+        networks.zero(*(block.get_submodule("merge") for block in self.blocks))
         nn.init.zeros_(self.by_column)
         if self.categories:
             self.categories.prepare(levels)
 
     def context(self, rows: Passage) -> Tensor:
-        state = self.read_row(torch.cat([_squash(rows.cells).flatten(1), rows.clock], 1))
+        """(n, hidden)"""
+        state = self.read_row(torch.cat([_squash(rows.core).flatten(1), rows.clock], 1))
         if self.categories:
             state = state + self.categories.read(rows.codes).to(state.dtype)
         for block in self.blocks:
@@ -119,21 +122,35 @@ class SeriesNetwork(nn.Module):
         row, column, cells = gaps
         by_column = (TABLE * self.by_column).to(context.dtype).index_select(0, column)
         shift, row_gain, cell_gain = by_column.chunk(3, dim=1)
-        context, state = context.index_select(0, row), self.read_cell(_squash(4 * cells))
+        context, state = context.index_select(0, row), self.read_cell(_squash(DETAIL * cells))
         state = (state + context + shift).addcmul(context, row_gain).addcmul(state, cell_gain)
         for layer in self.layers:
             state = state + layer(hardswish(state))
         state = hardswish(state)
-        gates = self.gates(state).float()
-        corrections = GATE * (gates[:, 0] + (gates[:, 1:] * cells.clamp(-8, 8)).sum(1))
+        # The correction is a weighted sum of the features, so it can lean towards any proposal.
+        gates, features = self.gates(state).float(), cells.clamp(-LARGEST_FEATURE, LARGEST_FEATURE)
+        corrections = GATE * (gates[:, 0] + (gates[:, 1:] * features).sum(1))
         log_widths = self.spread(state.detach())[:, 0].float().clamp(-LOG_LIMIT, LOG_LIMIT) - 1
-        logits = self.categories(state, codes, gaps) if self.categories else corrections[:, None]
+        logits = self.categories(state, codes, gaps) if self.categories else None
         return Reply(corrections, log_widths, logits)
 
-    def corrected(self, gaps: Blanks, corrections: Tensor) -> Tensor:
-        """The estimates, in standard units."""
-        warped = gaps.cells[:, 0] + gaps.scale * self.trust[gaps.column] * corrections
+    def numbers(self, gaps: Blanks, reply: Reply, trust: Tensor | float) -> Tensor:
+        """The estimates in standard units, with that share of the corrections."""
+        warped = gaps.cells[:, 0] + gaps.scale * trust * reply.corrections
         return Warp(*self.warp).undo(warped, gaps.column)
+
+    def estimates(self, gaps: Blanks, reply: Reply) -> Tensor:
+        """Numbers or codes, as each column needs."""
+        trust = self.trust[gaps.column]
+        numbers = self.numbers(gaps, reply, trust)
+        if reply.logits is None:
+            return numbers
+        plain, corrections = reply.logits
+        return (plain + trust[:, None] * corrections).argmax(1).where(self.is_code(gaps), numbers)
+
+    def is_code(self, gaps: Blanks) -> Tensor:
+        assert self.categories
+        return self.categories.place[gaps.column] >= 0
 
 
 class Dilated(nn.Module):
@@ -153,38 +170,46 @@ class Dilated(nn.Module):
 
 
 class CategoryHead(nn.Module):
-    """Scores each level, with a bonus for those last and next observed."""
+    """Scores each level, with a bonus for the last and the next that were observed.
+
+    A few habits of each column give plain scores, which the network corrects like the Gaussian.
+    """
 
     place: Tensor  # (d,) each column's among the categories, or -1
-    barred: Tensor  # (categories, levels) far below zero for a level that a category lacks
+    priors: Tensor  # (categories, levels) logits, far below zero for a level that a category lacks
 
     def __init__(self, arch: SeriesArchitecture) -> None:
         super().__init__()
-        self.meanings = nn.Parameter(
-            torch.empty(arch.categories * (arch.levels + 1), arch.channels)
-        )
-        self.score = nn.Linear(arch.hidden, arch.levels + 2)
+        entries = arch.categories * (arch.levels + 1)
+        self.meanings = nn.Parameter(torch.empty(entries, arch.channels))
+        self.habits = nn.Parameter(torch.empty(arch.categories, 2 + arch.levels))
+        self.score = nn.Linear(arch.hidden, 2 + arch.levels)
         self.register_buffer("place", torch.empty(arch.width, dtype=torch.long))
-        self.register_buffer("barred", torch.empty(arch.categories, arch.levels))
+        self.register_buffer("priors", torch.empty(arch.categories, arch.levels))
 
     def prepare(self, levels: dict[int, int]) -> None:
-        nn.init.zeros_(self.meanings)
+        networks.zero(self)
         self.place.fill_(-1)[list(levels)] = torch.arange(len(levels))
         # Codes are in the order of their frequency.
-        codes = torch.arange(self.barred.shape[1])
-        self.barred.copy_(
-            -codes.log1p() - 1e4 * (codes >= torch.tensor([*levels.values()])[:, None])
-        )
+        codes, counts = torch.arange(self.priors.shape[1]), torch.tensor([*levels.values()])
+        self.priors.copy_(-codes.log1p() - 1e4 * (codes >= counts[:, None]))
 
     def read(self, codes: Tensor) -> Tensor:
-        categories, levels = self.barred.shape
+        categories, levels = self.priors.shape
         first = torch.arange(categories, device=codes.device)[:, None] * (levels + 1)
         return TABLE * embedding(codes + first, self.meanings).sum((1, 2))
 
-    def forward(self, state: Tensor, codes: Tensor, gaps: Blanks) -> Tensor:
-        place, scores = self.place[gaps.column], self.score(state).float()
-        own, bonuses = pad(scores[:, 2:], (1, 0)), scores[:, :2] + 2
-        return own.scatter_add(1, codes[gaps.row, place], bonuses)[:, 1:] + self.barred[place]
+    def forward(self, state: Tensor, codes: Tensor, gaps: Blanks) -> tuple[Tensor, Tensor]:
+        """The (k, levels) plain logits, and their corrections."""
+        place = self.place[gaps.column]
+
+        def logits(scores: Tensor, bonuses: Tensor) -> Tensor:
+            return pad(scores, (1, 0)).scatter_add(1, codes[gaps.row, place], bonuses)[:, 1:]
+
+        habits, learned = HABIT * self.habits[place], self.score(state).float()
+        bonuses = (STAYING + habits[:, :1]) * (-habits[:, 1:2].exp() * gaps.distances).exp()
+        plain = logits(self.priors[place] + habits[:, 2:], bonuses)
+        return plain, logits(learned[:, 2:], learned[:, :2])
 
 
 def _squash(values: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class GuidedSeriesPredictor:
         self.network = networks.restore(network, weights.tensors, "network.").to(self.device)
         self.batch = GPU_BATCH if hardware.is_gpu(self.device) else CPU_BATCH
 
-    @torch.inference_mode()
+    @torch.no_grad()
     def __call__(self, segments: Segments, wanted: np.ndarray, with_std: bool) -> Estimates:
         (centre, scale), found = units(self.schema), np.zeros((2, *wanted.shape))
         values = standardise(segments.values, self.schema)
@@ -67,8 +67,5 @@ class GuidedSeriesPredictor:
         for places in zip(row.split(self.batch), column.split(self.batch), strict=True):
             parts = *places, gather(guides, self.taps, *places)
             gaps = Blanks(*(hardware.upload(x, device) for x in parts))
-            corrections, log_widths, logits = network(context, rows.codes, gaps)
-            values = network.corrected(gaps, corrections)
-            if network.categories:
-                values = values.where(network.categories.place[gaps.column] < 0, logits.argmax(1))
-            yield torch.stack([values, log_widths.exp() * gaps.scale])
+            reply = network(context, rows.codes, gaps)
+            yield torch.stack([network.estimates(gaps, reply), reply.log_widths.exp() * gaps.scale])

@@ -31,14 +31,10 @@ class Unknowns:
         slopes = (covariances / variances).clamp(-0.999, 0.999).flatten()
         precisions = 1 / (variances.flatten() * (1 - slopes**2))
         is_run = (self.index.diff() == segments) & (step[1:] > 0)
-        diagonal, beside = (
-            (precisions * (1 + slopes**2))[column],
-            (-precisions * slopes)[column[1:]],
-        )
-        # LAPACK's wrapper refuses an empty array.
-        self.factors = spttrf(
-            diagonal.numpy(), np.resize((beside * is_run).numpy(), max(1, len(beside)))
-        )[:2]
+        diagonal = (precisions * (1 + slopes**2))[column].numpy()
+        beside = ((-precisions * slopes)[column[1:]] * is_run).numpy()
+        # With one unknown, LAPACK's wrapper still wants an entry beside it.
+        self.factors = spttrf(diagonal, np.resize(beside, max(1, len(beside))))[:2]
 
     def solve(self, multiply: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
         """The cells, zero outside the gaps, whose product equals `target` in the gaps."""
