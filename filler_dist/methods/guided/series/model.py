@@ -14,7 +14,7 @@ from filler_dist.methods.guided.series.losses import batch_loss, temper
 from filler_dist.methods.guided.series.network import SeriesArchitecture, SeriesNetwork
 from filler_dist.methods.guided.series.regression import complete, regress
 from filler_dist.methods.guided.series.scaling import standardise
-from filler_dist.methods.guided.series.sheets import lay_out
+from filler_dist.methods.guided.series.sheets import in_windows, lay_out
 from filler_dist.methods.guided.series.taps import choose_taps
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.training import TrainConfig, train_loop
@@ -27,6 +27,10 @@ RATE, DECAY = 3e-3, 0.3
 
 
 def train(segments: Segments, form: SeriesForm, schema: Schema, training: Training) -> Weights:
+    if form.is_causal and not form.is_panel:
+        segments = in_windows(
+            segments
+        )  # a filter takes its steps in turn, but its segments at once
     rng, device = np.random.default_rng([training.seed, 3]), hardware.locate(training.device)
     generator, hands = networks.generator_from(rng), rhythm.choose_hands(segments, form)
     values, clock = standardise(segments.values, schema), rhythm.read_clock(segments.times, hands)

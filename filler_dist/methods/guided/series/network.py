@@ -41,10 +41,18 @@ class SeriesArchitecture:
 
     @classmethod
     def choose(cls, schema: Schema, form: SeriesForm, hands: int, taps: int) -> Self:
-        # With few columns, the convolutions would be most of the work for each gap.
-        sizes = CHANNELS // 2 if schema.width < FEW_COLUMNS else CHANNELS, HIDDEN, list(DILATIONS)
-        categories = len(schema.levels), max(schema.levels.values(), default=0)
-        return cls(schema.width, hands, *categories, form.is_causal, taps, *sizes)
+        return cls(
+            width=schema.width,
+            hands=hands,
+            categories=len(schema.levels),
+            levels=max(schema.levels.values(), default=0),
+            is_causal=form.is_causal,
+            taps=taps,
+            # With few columns, the convolutions would be most of the work for each gap.
+            channels=CHANNELS // 2 if schema.width < FEW_COLUMNS else CHANNELS,
+            hidden=HIDDEN,
+            dilations=list(DILATIONS),
+        )
 
 
 class Passage(NamedTuple):

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from filler_dist.methods.series import Segments
+from filler_dist.methods.series import WINDOW, Segments
 
 SHEET_CELLS = 2**18  # a solve's arrays stay in cache
 
@@ -48,6 +49,16 @@ class Sheet:
         return replace(self, values=values, clock=clock, rows=rows)
 
 
+def in_windows(segments: Segments) -> Segments:
+    """The segments of a single series, cut into even pieces no longer than a window."""
+    cuts = [
+        np.linspace(a, b, (b - a - 1) // WINDOW + 2, dtype=int)
+        for a, b in pairwise(segments.bounds)
+    ]
+    bounds = np.unique(np.concatenate(cuts))
+    return replace(segments, bounds=bounds, cohorts=np.arange(len(bounds) - 1))
+
+
 def lay_out(segments: Segments, values: Tensor, clock: Tensor) -> Iterator[Sheet]:
     """Sheets of (n, d) `values` and (n, hands) `clock`, whose rows are those of `segments`."""
     starts, lengths = segments.bounds[:-1].astype(np.int64), np.diff(segments.bounds)
@@ -55,9 +66,8 @@ def lay_out(segments: Segments, values: Tensor, clock: Tensor) -> Iterator[Sheet
     kinds = np.stack([sizes[cohort], np.ceil(np.log2(np.maximum(lengths, 1)))], axis=1).astype(int)
     for members, octave in np.unique(kinds[lengths > 0], axis=0).tolist():
         alike = np.flatnonzero((kinds == (members, octave)).all(axis=1) & (lengths > 0))
-        at_once = members * max(
-            1, SHEET_CELLS // (members * lengths[alike].max() * values.shape[1])
-        )
+        cohort_cells = members * lengths[alike].max() * values.shape[1]
+        at_once = members * max(1, SHEET_CELLS // cohort_cells)
         for chosen in np.split(alike, range(at_once, len(alike), at_once)):
             steps = np.arange(lengths[chosen].max())[:, None]
             rows = torch.from_numpy(np.where(steps < lengths[chosen], starts[chosen] + steps, -1))
