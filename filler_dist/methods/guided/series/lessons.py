@@ -15,10 +15,10 @@ from filler_dist.methods.guided.series.sheets import SHEET_CELLS, Sheet
 from filler_dist.methods.guided.series.taps import gather
 
 CROP = 64  # consecutive rows
-FEWEST_CROPS, MOST_CROPS, FEWEST_ASKED, MOST_ASKED = 4, 24, 64, 1536  # in a batch
+FEWEST_CROPS, MOST_CROPS, FEWEST_ASKED, MOST_ASKED = 8, 24, 64, 1536  # in a batch
 POOL_CELLS = 2**21
 # A hidden cell is asked for this often before others are hidden, or more often if guides are dear.
-REUSE, GUIDED_CELLS_PER_STEP = 3, 2**13
+REUSE, GUIDED_CELLS_PER_STEP = 1.25, 2**14
 
 
 class Pool(NamedTuple):
@@ -46,7 +46,7 @@ class Lessons:
         self.turns = chain.from_iterable(rng.permutation(len(sheets)) for _ in count())
         total, budget = sum(x.values.numel() for x in sheets), steps * GUIDED_CELLS_PER_STEP
         # Small data is laid out several times over, since a solve then costs much the same.
-        self.copies = max(1, min(SHEET_CELLS, budget // 4) // total)
+        self.copies = max(1, min(SHEET_CELLS, budget // 8) // total)
         self.pool_cells = min(POOL_CELLS, total, budget)
         self.pool, self.draws = self._fill_pool(), 0
 

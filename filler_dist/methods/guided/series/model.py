@@ -20,10 +20,10 @@ from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.training import TrainConfig, train_loop
 from filler_dist.methods.series import Segments, SeriesForm
 
-FEWEST_STEPS, MOST_STEPS, CELLS_PER_STEP = 20, 2500, 40  # the last: observed cells that earn one
+FEWEST_STEPS, MOST_STEPS, CELLS_PER_STEP = 20, 2400, 40  # the last: observed cells that earn one
 WIDE = 1024  # beyond so many columns, steps grow dearer and so fewer
 MOST_REFITS, FOLDS = 8, 6
-RATE, DECAY = 3e-3, 0.3
+RATE, DECAY = 3e-3, 0.6
 
 
 def train(segments: Segments, form: SeriesForm, schema: Schema, training: Training) -> Weights:

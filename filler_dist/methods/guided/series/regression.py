@@ -7,7 +7,7 @@ from torch import Tensor
 
 from filler_dist.methods.guided.series.autoregression import Autoregression, Problem, stretches
 
-RIDGE = 5.0  # for each column of a group, in units of the residuals' variance
+RIDGE = 8.0  # for each column of a group, in units of the residuals' variance
 FLOOR = 1e-4  # on variances
 
 
