@@ -15,6 +15,7 @@ INPUTS = {
     "cube": "cube.zarr",
     "ticks": "ticks.csv",
     "unset": "unset.nc",
+    "panel": "panel.csv",
 }
 # By the name of the file: its input and its options.
 MODELS = {
@@ -22,7 +23,7 @@ MODELS = {
     for method in ("mean", "filler", "guided")
     for kind, more in (("table", {}), ("images", {}), ("cube", {"tile": 16}))
     if (method, kind) != ("filler", "cube")
-}
+} | {"guided-panel.safetensors": ("panel", {"method": "guided", "steps": 6})}
 OUTPUTS = {
     "format3.zarr": ("rows", {"method": "mean", "missing": -999}),
     "format2.zarr": ("rows2", {"method": "mean", "missing": -999, "standardize": True}),

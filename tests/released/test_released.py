@@ -54,6 +54,8 @@ def assert_same(path, expected):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_keeps_its_hash_and_fills_as_before(home, impute, name):
+    if (home.name, MODELS[name][0]) == ("0.1.0", "panel"):
+        pytest.skip("that release had no series")
     summary = impute(INPUTS[MODELS[name][0]], "now.zarr", model=name)
     assert_same(home / "now.zarr", home / f"by-{Path(name).stem}.zarr")
     assert summary.model_sha256 == stored_hash(name)

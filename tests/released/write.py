@@ -16,6 +16,7 @@ import filler_dist
 from tests.released import ARCHIVES, HOMES, INPUT_TIME, INPUTS, MODELS, OUTPUTS, UNFINISHED
 from tests.support.helpers import curve, hide, tuned, write_dataset
 from tests.support.interrupts import interrupted
+from tests.support.series import panel, punched
 
 
 def write_inputs():
@@ -27,6 +28,7 @@ def write_inputs():
     table.to_csv("table.csv", index=False, float_format="%g")
     ticks = table[["a", "b"]].assign(ticked=np.where(rng.random(60) < 0.2, 1, np.nan))
     ticks.to_csv("ticks.csv", index=False, float_format="%g")
+    punched(panel(2, 130)).to_csv("panel.csv", index=False)
 
     marked = {"x": (("row", "column"), np.where(rng.random(rows.shape) < 0.05, -999, rows))}
     for name, zarr_format in (("rows.zarr", 3), ("rows2.zarr", 2)):
