@@ -24,6 +24,7 @@ class Rules(NamedTuple):
     std_factors: np.ndarray  # (lengths, d)
     line_std: np.ndarray  # (d,) of the line, across a short gap
     levels_differ: np.ndarray  # (d,) series lie further apart than each varies
+    flat: np.ndarray  # (d,) the mean of a column in which nothing does better; NaN for the others
     row_shares: np.ndarray  # (d,) the weight of any model of rows
     constants: Constants
 
@@ -63,6 +64,7 @@ class SeriesEstimator:
         if self.by_rows and rules.row_shares[columns].any():
             opinion = self.by_rows(points, gaps, with_std)
             values, std = blend(Estimates(values, std), opinion, rules.row_shares[columns])
+        values = np.where(np.isnan(rules.flat[columns]), values, rules.flat[columns])
 
         lengths = gaps.length_classes(self.grid.step)
         by_line = gaps.exist & (rules.prefers_line[lengths, columns] | ~np.isfinite(values))

@@ -109,4 +109,6 @@ class SeriesModel:
         shape, constants = (LENGTHS, self.expanded.width), Constants.of(points, self.schema.levels)
         levels_differ = Statistics.of(means).std > within.std
         plain = np.zeros(shape, bool), np.ones(shape), within.std
-        return Rules(*plain, levels_differ, np.zeros(shape[1]), constants)
+        return Rules(
+            *plain, levels_differ, np.full(shape[1], np.nan), np.zeros(shape[1]), constants
+        )

@@ -1,5 +1,6 @@
 """Judging a model of series on held-out runs, by the length of their gaps."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +17,7 @@ from filler_dist.methods.validation.scoring import Validation, spreads, unit_nam
 from filler_dist.stats.statistics import Statistics
 
 FEWEST_RUNS = 8  # for a column to have its own verdict
+FLAT_RUNS = 30
 LENGTHS = len(LENGTH_NAMES)
 
 
@@ -57,6 +59,10 @@ class HeldOutRuns:
         means = np.where(categorical, 0, self.means)[gaps.columns]
         line = np.where(gaps.exist, gaps.line(categorical), means)
         ours, by_line = self.errors(found.values), self.errors(line)
+        by_mean = self.errors(means)
+        flat = np.where(self._is_flat(by_mean, ours, by_line), self.means, np.nan)
+        ours = np.where(np.isnan(flat[gaps.columns]), ours, by_mean)
+        rules = rules._replace(flat=flat)
         prefers_line = self._prefers_line(np.nan_to_num(ours**2 - by_line**2, nan=1))
         takes_line = gaps.exist & (prefers_line[self.lengths, gaps.columns] | np.isnan(ours))
         errors = np.where(takes_line, by_line, np.where(np.isnan(ours), by_line, ours))
@@ -69,12 +75,20 @@ class HeldOutRuns:
             short.count > 0, np.hypot(short.mean, short.std) * scale, rules.line_std
         )
         rules = rules._replace(prefers_line=prefers_line, std_factors=factors, line_std=line_std)
-        return rules, self._validation(errors, by_line, self.errors(means), coverage)
+        return rules, self._validation(errors, by_line, by_mean, coverage)
 
     def _by_column(self, cells: np.ndarray) -> np.ndarray:
         matrix = np.full(self.truth.values.shape, np.nan, np.float32)
         matrix[self.gaps.rows, self.gaps.columns] = cells
         return matrix
+
+    def _is_flat(self, by_mean: np.ndarray, *others: np.ndarray) -> np.ndarray:
+        """(d,) the columns of numbers whose mean beats the others, in short gaps and in all."""
+        width, columns = self.schema.width, self.gaps.columns
+        is_flat = np.bincount(columns[self.runs], minlength=width) >= FLAT_RUNS
+        for errors, chosen in itertools.product(others, (self.lengths == 0, self.lengths >= 0)):
+            is_flat &= np.bincount(columns, (by_mean**2 - errors**2) * chosen, width) < 0
+        return np.asarray(is_flat & ~self.categorical)
 
     def _prefers_line(self, excess: np.ndarray) -> np.ndarray:
         """Where the model's squared error exceeds the line's by more than chance.

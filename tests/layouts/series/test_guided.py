@@ -121,6 +121,13 @@ def test_columns_that_time_says_nothing_about_lose_nothing():
     assert errors[0][1:].mean() < 1.15 * errors[1][1:].mean()
 
 
+def test_a_column_of_noise_is_no_worse_than_its_mean():
+    truth = series(1500).assign(c=np.random.default_rng(3).normal(size=1500))
+    gappy = punched(truth, columns=["a", "b"]).pipe(punched, 0.1, seed=4, columns=["c"])
+    misses = fitted(gappy).transform(gappy)["c"] - truth["c"]
+    assert misses.std() < 1.03 * (gappy["c"].fillna(gappy["c"].mean()) - truth["c"]).std()
+
+
 def test_a_lone_column_is_filled_from_its_neighbours():
     truth = series().set_index("when")["a"]
     gappy = truth.mask(np.arange(len(truth)) % 3 == 1)
