@@ -131,7 +131,7 @@ def test_the_period_is_found_without_a_calendar():
     segments = replace(cut(punch(wander(600, 2))), times=np.full(600, np.nan))
     weights, _ = train(segments, SINGLE._replace(step=1.0, has_calendar=False))
     assert 24 in weights.config["lags"]
-    assert weights.config["hands"] == []
+    assert weights.config["harmonics"] == []
 
 
 @pytest.mark.parametrize("members", [1, 3])

@@ -50,7 +50,8 @@ class Halos:
         """The sign that makes times ascend. NumPy orders complex numbers as pairs."""
         firsts, lasts = self.zones.firsts, self.zones.lasts
         sign = -1 if tuple(firsts[0, :2]) > tuple(lasts[-1, :2]) else 1
-        return sign, *(keys[:, 0] + 1j * sign * keys[:, 1] for keys in (firsts, lasts))  # type: ignore[return-value]
+        first_keys, last_keys = (keys[:, 0] + 1j * sign * keys[:, 1] for keys in (firsts, lasts))
+        return sign, first_keys, last_keys
 
     def at(self, region: Region) -> SeriesBlock:
         inner = spans_of(self.sizes, region)

@@ -18,6 +18,7 @@ from filler_dist.methods.base import Estimates, Loading
 from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
 from filler_dist.methods.series.neighbours import Neighbours
+from filler_dist.methods.series.readings import Readings
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.source import Values
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # Among estimates, these stand for the gaps that stay.
 IS_TOO_LONG, IS_UNSEEN = np.inf, -np.inf
+NEVER, NOT_YET = "in series that never observe them", "before their series is first observed"
 
 
 @dataclass(frozen=True)
@@ -92,22 +94,26 @@ class SeriesContext:
             found = self.fitted.predictor(self._load)(points, is_near, wanted, layout.uncertainty)
         else:
             found = Estimates(wanted.line(self._categorical), np.zeros(len(wanted.rows)))
-        values, std = points.values.astype(np.float64), np.zeros(points.values.shape)
-        values[wanted.rows, wanted.columns], std[wanted.rows, wanted.columns] = found
-        std = fit.angles.collapse_std(values, std)
-        values = fit.from_codes(fit.angles.collapse(values, fit.bounds))
-        if fit.support:
-            # A neighbour's own value is one that the column can hold, though the fit never saw it.
-            is_copy = (found.values == wanted.values).any(axis=0) & (wanted.columns < layout.width)
-            copies = wanted.rows[is_copy], wanted.columns[is_copy]
-            exact, values = values[copies], fit.support.nearest(values)
-            values[copies] = exact
+        values, std = _decoded(fit, points, wanted, found)
         stay = (marks != 0) & (gaps.columns < layout.width)
         values[gaps.rows[stay], gaps.columns[stay]] = marks[stay]
         return np.asarray((np.hstack([values, std]) if layout.uncertainty else values)[own])
 
     def _load(self, fit: Fit, loading: Loading) -> SeriesEstimator:
         return self.layout.model(fit).load(fit.weights, loading.device)
+
+
+def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> Estimates:
+    """The points' rows with the estimates in them, as levels, angles and rounded numbers."""
+    values, std = points.values.astype(np.float64), np.zeros(points.values.shape)
+    values[gaps.rows, gaps.columns], std[gaps.rows, gaps.columns] = found
+    std = fit.angles.collapse_std(values, std)
+    values = fit.from_codes(fit.angles.collapse(values, fit.bounds))
+    # A neighbour's own value is one that the column can hold, though the fit never saw it.
+    is_copy = (found.values == gaps.values).any(axis=0) & (gaps.columns < values.shape[1])
+    copies, rounded = (gaps.rows[is_copy], gaps.columns[is_copy]), fit.support.nearest(values)
+    rounded[copies] = values[copies]
+    return Estimates(rounded, std)
 
 
 @dataclass(frozen=True)
@@ -137,13 +143,8 @@ class SeriesImputer(RowImputer):
 
     def reasons_to_leave(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
         yield from super().reasons_to_leave(rows)
-        values, is_causal = self._found[:, : self.layout.width], self.layout.timing.grid.is_causal
-        when = (
-            "before their series is first observed"
-            if is_causal
-            else "in series that never observe them"
-        )
-        yield when, values == IS_UNSEEN
+        values = self._found[:, : self.layout.width]
+        yield NOT_YET if self.layout.timing.grid.is_causal else NEVER, values == IS_UNSEEN
         yield TOO_LONG, values == IS_TOO_LONG
 
     def estimate(self, rows: Rows, todo: np.ndarray) -> Estimated:

@@ -19,13 +19,14 @@ from filler_dist.stats.sampling import row_keys
 
 HASH_BITS = 52  # that a float64 holds
 LINE_HALO = 64  # steps, where no model runs. Longer gaps are bridged by their edges.
+BY_POSITION = TimeGrid(1.0, 0.0, WINDOW, HALO)
 
 
 @dataclass(frozen=True)
 class Timing:
     clock: Clock
     groups: tuple[Variable, ...] = ()
-    grid: TimeGrid = TimeGrid(1.0, 0.0, WINDOW, HALO)  # noqa: RUF009
+    grid: TimeGrid = BY_POSITION
     members: int = 1  # the series in a cohort, which inform each other
     cohorts: int = 0  # that the groups are hashed into, if they have several members
     is_checked: bool = True  # the order of its dates, and its cohorts, suit this very input

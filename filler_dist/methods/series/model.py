@@ -81,10 +81,8 @@ class SeriesModel:
         estimator = self.load(with_rules(rules), training.device)
         found = estimator(shown, everywhere, gaps, True)
         if estimator.by_rows:
-            opinion, truth = (
-                estimator.by_rows(shown, gaps, True),
-                points.values[gaps.rows, gaps.columns],
-            )
+            opinion = estimator.by_rows(shown, gaps, True)
+            truth = points.values[gaps.rows, gaps.columns]
             errors = found.values - truth, opinion.values - truth
             shares = by_rows.choose_shares(*errors, gaps.columns, self.categorical)
             rules = rules._replace(row_shares=shares)
@@ -106,9 +104,13 @@ class SeriesModel:
     def _first_rules(self, points: Readings) -> Rules:
         means = pooled(points.values, points.starts, self.categorical)
         within = Statistics.of(points.values - means.repeat(series_lengths(points), axis=0))
-        shape, constants = (LENGTHS, self.expanded.width), Constants.of(points, self.schema.levels)
-        levels_differ = Statistics.of(means).std > within.std
-        plain = np.zeros(shape, bool), np.ones(shape), within.std
+        width = self.expanded.width
         return Rules(
-            *plain, levels_differ, np.full(shape[1], np.nan), np.zeros(shape[1]), constants
+            prefers_line=np.zeros((LENGTHS, width), bool),
+            std_factors=np.ones((LENGTHS, width)),
+            line_std=within.std,
+            levels_differ=Statistics.of(means).std > within.std,
+            flat=np.full(width, np.nan),
+            row_shares=np.zeros(width),
+            constants=Constants.of(points, self.schema.levels),
         )

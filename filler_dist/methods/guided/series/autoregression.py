@@ -60,8 +60,8 @@ class Autoregression:
             unknowns = Unknowns(problem.gaps, *self._persistence(problem))
             pull = band.back(band.whiten(filled, offset))
             filled -= unknowns.solve(lambda cells: band.back(band.whiten(cells)), pull)
-        surprises = band.back(band.whiten(filled, offset)) / band.diagonal()
-        return filled.view_as(problem.values), surprises.view_as(problem.values)
+        innovations = band.back(band.whiten(filled, offset)) / band.diagonal()
+        return filled.view_as(problem.values), innovations.view_as(problem.values)
 
     def within_rows(self, values: Tensor) -> Tensor:
         """The way from each cell to what the rest of its row implies, with no regard to time."""
@@ -84,7 +84,7 @@ class Autoregression:
         """The same from the past and the present alone, step by step."""
         size, steps = problem.values.shape[1:3]
         filled, gaps, drivers = (x.permute(2, 0, 3, 1).contiguous() for x in problem[:3])
-        surprises, age = torch.zeros_like(filled), torch.zeros_like(filled[0])
+        innovations, age = torch.zeros_like(filled), torch.zeros_like(filled[0])
         count = drivers.shape[3]
         for start, stop, order, fold in stretches(steps, self.lags, self.folds):
             driving, whitening, lagged = self.weights(order, fold).tensor_split(
@@ -96,17 +96,17 @@ class Autoregression:
             for step in range(start, stop):
                 past = [filled[step - lag] for lag in self.lags[:order]]
                 forecast, gap = torch.cat([drivers[step], *past], 2) @ slopes, gaps[step]
-                surprise = (filled[step] - forecast) * (1 - gap)
-                # After a gap a surprise is mostly the column's own drift, and tells others little.
+                innovation = (filled[step] - forecast) * (1 - gap)
+                # After a gap, an innovation is mostly the column's drift, and tells others little.
                 doubt = torch.diag_embed(variances * (age + 1e9 * gap))
-                pull = torch.linalg.solve(covariance[:, None] + doubt, surprise)
+                pull = torch.linalg.solve(covariance[:, None] + doubt, innovation)
                 filled[step].lerp_((forecast + pull @ covariance).clamp_(-FARTHEST, FARTHEST), gap)
-                surprises[step], age = surprise, (age + 1) * gap
-        return filled.permute(1, 3, 0, 2), surprises.permute(1, 3, 0, 2)
+                innovations[step], age = innovation, (age + 1) * gap
+        return filled.permute(1, 3, 0, 2), innovations.permute(1, 3, 0, 2)
 
 
 class Band:
-    """The map from one sheet's cells to its residuals, with steps and segments as one axis."""
+    """The map from one stack's cells to its residuals, with steps and segments as one axis."""
 
     def __init__(self, model: Autoregression, problem: Problem) -> None:
         _, size, self.steps, self.segments = problem.values.shape

@@ -10,7 +10,7 @@ RIDGE = 0.02
 
 
 def from_the_others(values: Tensor, members: int, is_causal: bool) -> Tensor:
-    """Estimates of every cell of a (d, steps, segments) sheet, whose segments are centred."""
+    """Estimates of every cell of a (d, steps, segments) stack, whose segments are centred."""
     if members == 1:
         return torch.zeros_like(values)
     cohorts = values.unflatten(2, (-1, members)).transpose(1, 2).flatten(0, 1)

@@ -1,4 +1,4 @@
-"""How sheets are put to the Gaussian: in which units, and in which groups of columns."""
+"""How stacks are put to the Gaussian: in which units, and in which groups of columns."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -12,7 +12,7 @@ from filler_dist.methods.guided.series.autoregression import Problem
 from filler_dist.methods.guided.series.cohorts import from_the_others
 from filler_dist.methods.guided.series.nearby import Anchors, delayed
 from filler_dist.methods.guided.series.scaling import Warp, own_units, paces_of, panel_spreads
-from filler_dist.methods.guided.series.sheets import Sheet
+from filler_dist.methods.guided.series.stacks import Stack
 from filler_dist.methods.series import SeriesForm
 
 SMALLEST_GROUP, LARGEST_GROUP, ROWS_PER_COLUMN = 8, 40, 128
@@ -21,7 +21,7 @@ MEMORY = 48  # the depth in a gap, in steps, at which the mean is a better start
 
 
 class Posed(NamedTuple):
-    """A sheet in its segments' own units: a warped value is `level + scale x value`."""
+    """A stack in its segments' own units: a warped value is `level + scale x value`."""
 
     problem: Problem
     anchors: Anchors
@@ -42,28 +42,28 @@ class Framing:
 
     @classmethod
     def fit(
-        cls, sheets: list[Sheet], form: SeriesForm, categories: list[int]
+        cls, stacks: list[Stack], form: SeriesForm, categories: list[int]
     ) -> tuple[Self, Tensor]:
         """The framing, and the columns' (d, d) likeness."""
-        numbers = [sheet.as_numbers(categories) for sheet in sheets]
+        numbers = [stack.as_numbers(categories) for stack in stacks]
         warp, width = Warp.fit(numbers), len(numbers[0])
         spreads = panel_spreads([warp.apply(values) for values in numbers])
         plain = cls(form, categories, False, warp, spreads, torch.ones(width), torch.arange(width))
-        anchors = [Anchors.of(plain._own(sheet)[0], is_causal=False) for sheet in sheets]
+        anchors = [Anchors.of(plain._own(stack)[0], is_causal=False) for stack in stacks]
         paces, likeness = paces_of(anchors), _likeness(anchors)
-        rows = sum(int(sheet.live.sum()) for sheet in sheets)
+        rows = sum(int(stack.live.sum()) for stack in stacks)
         size = min(max(rows // ROWS_PER_COLUMN, SMALLEST_GROUP), LARGEST_GROUP)
         groups = _group_columns(likeness.square().numpy(), size)
-        has_cohorts = any(sheet.members > 1 for sheet in sheets)
+        has_cohorts = any(stack.members > 1 for stack in stacks)
         return replace(plain, has_cohorts=has_cohorts, paces=paces, groups=groups), likeness
 
-    def pose(self, sheet: Sheet) -> Posed:
-        (values, level, scale), paces = self._own(sheet), self.paces[:, None, None]
-        others, drivers = torch.zeros(()), [sheet.clock.expand(len(self.groups), -1, -1, -1)]
+    def pose(self, stack: Stack) -> Posed:
+        (values, level, scale), paces = self._own(stack), self.paces[:, None, None]
+        others, drivers = torch.zeros(()), [stack.clock.expand(len(self.groups), -1, -1, -1)]
         if self.has_cohorts:
-            others = from_the_others(values, sheet.members, self.form.is_causal) / paces
+            others = from_the_others(values, stack.members, self.form.is_causal) / paces
             drivers += [self.group(delayed(others, lag)) for lag in range(COHORT_LAGS)]
-        anchors, live = Anchors.of(values / paces, self.form.is_causal), sheet.live.float()
+        anchors, live = Anchors.of(values / paces, self.form.is_causal), stack.live.float()
         fading = (anchors.since.minimum(anchors.until) * paces**2 / -MEMORY).exp()
         guess, gaps = (self.group(x * live) for x in (anchors.line() * fading, anchors.since > 0))
         problem = Problem(guess, gaps, torch.cat(drivers, 1), live)
@@ -75,19 +75,19 @@ class Framing:
     def ungroup(self, grouped: Tensor) -> Tensor:
         return grouped.flatten(0, 1)[self.groups.flatten().argsort()[: len(self.paces)]]
 
-    def _own(self, sheet: Sheet) -> tuple[Tensor, Tensor, Tensor]:
-        values = self.warp.apply(sheet.as_numbers(self.categories))
+    def _own(self, stack: Stack) -> tuple[Tensor, Tensor, Tensor]:
+        values = self.warp.apply(stack.as_numbers(self.categories))
         if not self.form.is_panel:
             return values, torch.zeros(()), torch.ones(())
         level, scale = own_units(values, self.spreads, self.form.is_causal)
         return (values - level) / scale, level, scale
 
 
-def _likeness(sheets: list[Anchors]) -> Tensor:
+def _likeness(stacks: list[Anchors]) -> Tensor:
     """The columns' correlations, mostly those of their changes."""
-    width = len(sheets[0].last)
+    width = len(stacks[0].last)
     total = torch.zeros(width, width)
-    for anchors in sheets:
+    for anchors in stacks:
         line = anchors.line()
         changes = ((line - 0.8 * delayed(line)) * (anchors.since == 0)).flatten(1).clamp(-2, 2)
         total.addmm_(changes, changes.T)

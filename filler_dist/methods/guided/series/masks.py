@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from filler_dist.methods.guided.series.nearby import latest_step
-from filler_dist.methods.guided.series.sheets import Sheet
+from filler_dist.methods.guided.series.stacks import Stack
 
 OWN, SCATTERED, OUTAGES, WHOLE_ROWS = 0.08, 0.04, 0.03, 0.01  # the shares that each hides
 RESERVED = 0.04
@@ -14,11 +14,11 @@ LONGEST_OUTAGE = 96
 ENOUGH_GAPS, DENSEST, SPELL = 0.2, 0.6, 64
 
 
-def hide(sheet: Sheet, rng: np.random.Generator) -> Tensor:
+def hide(stack: Stack, rng: np.random.Generator) -> Tensor:
     """Few enough that the gaps stay near their real share, unless the data has next to none."""
-    gaps = sheet.values.isnan() & sheet.live
+    gaps = stack.values.isnan() & stack.live
     width, steps, segments = shape = gaps.shape
-    share = float(gaps.sum() / (sheet.live.sum() * width))
+    share = float(gaps.sum() / (stack.live.sum() * width))
 
     def uniform(*size: int) -> Tensor:
         return torch.from_numpy(rng.random(size, np.float32))
@@ -34,12 +34,12 @@ def hide(sheet: Sheet, rng: np.random.Generator) -> Tensor:
     hidden |= _outages(shape, OUTAGES * (1 + lack), rng)
     hidden |= _outages((1, steps, segments), WHOLE_ROWS / 2, rng)
     hidden |= uniform(1, steps, segments) < WHOLE_ROWS / 2
-    return hidden & sheet.values.isfinite()
+    return hidden & stack.values.isfinite()
 
 
-def reserve(sheet: Sheet, rng: np.random.Generator) -> Tensor:
+def reserve(stack: Stack, rng: np.random.Generator) -> Tensor:
     """Cells that training may read, but never asks for."""
-    scattered = torch.from_numpy(rng.random(sheet.values.shape, np.float32) < RESERVED * 3 / 4)
+    scattered = torch.from_numpy(rng.random(stack.values.shape, np.float32) < RESERVED * 3 / 4)
     return scattered | _outages(scattered.shape, RESERVED / 4, rng)
 
 

@@ -21,7 +21,7 @@ CHANNELS, HIDDEN, DILATIONS = 64, 96, (1, 2, 4, 8)
 FEW_COLUMNS = 4
 GATE = 0.1  # a hundred gates move at once, so each takes small steps
 TABLE = 4.0  # an entry of a table acts alone, so it takes large ones
-HABIT = 16.0  # and so few habits cannot be overfitted
+BIAS = 16.0  # and a category has too few biases to overfit
 STAYING = 3.0  # the first bonus for a level observed nearby
 DETAIL = 4.0  # magnifies a gap's features, most of which are small departures
 LARGEST_FEATURE, LOG_LIMIT = 8.0, 12.0
@@ -30,7 +30,7 @@ LARGEST_FEATURE, LOG_LIMIT = 8.0, 12.0
 @dataclass(frozen=True)
 class SeriesArchitecture:
     width: int
-    hands: int
+    harmonics: int
     categories: int
     levels: int  # the most that a category has
     is_causal: bool
@@ -40,10 +40,10 @@ class SeriesArchitecture:
     dilations: list[int]
 
     @classmethod
-    def choose(cls, schema: Schema, form: SeriesForm, hands: int, taps: int) -> Self:
+    def choose(cls, schema: Schema, form: SeriesForm, harmonics: int, taps: int) -> Self:
         return cls(
             width=schema.width,
-            hands=hands,
+            harmonics=harmonics,
             categories=len(schema.levels),
             levels=max(schema.levels.values(), default=0),
             is_causal=form.is_causal,
@@ -55,7 +55,7 @@ class SeriesArchitecture:
         )
 
 
-class Passage(NamedTuple):
+class RowInputs(NamedTuple):
     """Consecutive rows of `Guides`, without their details."""
 
     core: Tensor
@@ -64,8 +64,8 @@ class Passage(NamedTuple):
     codes: Tensor
 
 
-class Blanks(NamedTuple):
-    """Gaps in a `Passage`."""
+class GapInputs(NamedTuple):
+    """Gaps among some `RowInputs`."""
 
     row: Tensor  # (k,)
     column: Tensor  # (k,)
@@ -81,7 +81,7 @@ class Blanks(NamedTuple):
         return self.cells[:, CORE + DETAILS - 3 : CORE + DETAILS - 1]
 
 
-class Reply(NamedTuple):
+class HeadOutputs(NamedTuple):
     corrections: Tensor  # (k,) to the Gaussian's fills, in their segments' own units
     log_widths: Tensor  # (k,) of the distance within which nine truths in ten lie
     logits: tuple[Tensor, Tensor] | None  # those of a `CategoryHead`, if there are categories
@@ -95,7 +95,7 @@ class SeriesNetwork(nn.Module):
         super().__init__()
         self.arch, channels, hidden = arch, arch.channels, arch.hidden
         features = CORE + DETAILS + arch.taps * CORE
-        self.read_row = nn.Linear(arch.width * CORE + arch.hands, channels)
+        self.read_row = nn.Linear(arch.width * CORE + arch.harmonics, channels)
         self.blocks = nn.ModuleList(Dilated(channels, x, arch.is_causal) for x in arch.dilations)
         self.read_context = nn.Linear(channels, hidden)
         self.read_cell = nn.Linear(features, hidden)
@@ -117,7 +117,7 @@ class SeriesNetwork(nn.Module):
         if self.categories:
             self.categories.prepare(levels)
 
-    def context(self, rows: Passage) -> Tensor:
+    def context(self, rows: RowInputs) -> Tensor:
         """(n, hidden)"""
         state = self.read_row(torch.cat([_squash(rows.core).flatten(1), rows.clock], 1))
         if self.categories:
@@ -126,7 +126,7 @@ class SeriesNetwork(nn.Module):
             state = block(state, rows.room)
         return self.read_context(state)
 
-    def forward(self, context: Tensor, codes: Tensor, gaps: Blanks) -> Reply:
+    def forward(self, context: Tensor, codes: Tensor, gaps: GapInputs) -> HeadOutputs:
         row, column, cells = gaps
         by_column = (TABLE * self.by_column).to(context.dtype).index_select(0, column)
         shift, row_gain, cell_gain = by_column.chunk(3, dim=1)
@@ -140,23 +140,23 @@ class SeriesNetwork(nn.Module):
         corrections = GATE * (gates[:, 0] + (gates[:, 1:] * features).sum(1))
         log_widths = self.spread(state.detach())[:, 0].float().clamp(-LOG_LIMIT, LOG_LIMIT) - 1
         logits = self.categories(state, codes, gaps) if self.categories else None
-        return Reply(corrections, log_widths, logits)
+        return HeadOutputs(corrections, log_widths, logits)
 
-    def numbers(self, gaps: Blanks, reply: Reply, trust: Tensor | float) -> Tensor:
+    def numbers(self, gaps: GapInputs, outputs: HeadOutputs, trust: Tensor | float) -> Tensor:
         """The estimates in standard units, with that share of the corrections."""
-        warped = gaps.cells[:, 0] + gaps.scale * trust * reply.corrections
+        warped = gaps.cells[:, 0] + gaps.scale * trust * outputs.corrections
         return Warp(*self.warp).undo(warped, gaps.column)
 
-    def estimates(self, gaps: Blanks, reply: Reply) -> Tensor:
+    def estimates(self, gaps: GapInputs, outputs: HeadOutputs) -> Tensor:
         """Numbers or codes, as each column needs."""
         trust = self.trust[gaps.column]
-        numbers = self.numbers(gaps, reply, trust)
-        if reply.logits is None:
+        numbers = self.numbers(gaps, outputs, trust)
+        if outputs.logits is None:
             return numbers
-        plain, corrections = reply.logits
+        plain, corrections = outputs.logits
         return (plain + trust[:, None] * corrections).argmax(1).where(self.is_code(gaps), numbers)
 
-    def is_code(self, gaps: Blanks) -> Tensor:
+    def is_code(self, gaps: GapInputs) -> Tensor:
         assert self.categories
         return self.categories.place[gaps.column] >= 0
 
@@ -180,7 +180,7 @@ class Dilated(nn.Module):
 class CategoryHead(nn.Module):
     """Scores each level, with a bonus for the last and the next that were observed.
 
-    A few habits of each column give plain scores, which the network corrects like the Gaussian.
+    A few biases of each column give plain scores, which the network corrects like the Gaussian.
     """
 
     place: Tensor  # (d,) each column's among the categories, or -1
@@ -190,7 +190,7 @@ class CategoryHead(nn.Module):
         super().__init__()
         entries = arch.categories * (arch.levels + 1)
         self.meanings = nn.Parameter(torch.empty(entries, arch.channels))
-        self.habits = nn.Parameter(torch.empty(arch.categories, 2 + arch.levels))
+        self.biases = nn.Parameter(torch.empty(arch.categories, 2 + arch.levels))
         self.score = nn.Linear(arch.hidden, 2 + arch.levels)
         self.register_buffer("place", torch.empty(arch.width, dtype=torch.long))
         self.register_buffer("priors", torch.empty(arch.categories, arch.levels))
@@ -207,16 +207,16 @@ class CategoryHead(nn.Module):
         first = torch.arange(categories, device=codes.device)[:, None] * (levels + 1)
         return TABLE * embedding(codes + first, self.meanings).sum((1, 2))
 
-    def forward(self, state: Tensor, codes: Tensor, gaps: Blanks) -> tuple[Tensor, Tensor]:
+    def forward(self, state: Tensor, codes: Tensor, gaps: GapInputs) -> tuple[Tensor, Tensor]:
         """The (k, levels) plain logits, and their corrections."""
         place = self.place[gaps.column]
 
         def logits(scores: Tensor, bonuses: Tensor) -> Tensor:
             return pad(scores, (1, 0)).scatter_add(1, codes[gaps.row, place], bonuses)[:, 1:]
 
-        habits, learned = HABIT * self.habits[place], self.score(state).float()
-        bonuses = (STAYING + habits[:, :1]) * (-habits[:, 1:2].exp() * gaps.distances).exp()
-        plain = logits(self.priors[place] + habits[:, 2:], bonuses)
+        biases, learned = BIAS * self.biases[place], self.score(state).float()
+        bonuses = (STAYING + biases[:, :1]) * (-biases[:, 1:2].exp() * gaps.distances).exp()
+        plain = logits(self.priors[place] + biases[:, 2:], bonuses)
         return plain, logits(learned[:, 2:], learned[:, :2])
 
 

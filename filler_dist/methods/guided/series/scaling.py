@@ -41,9 +41,9 @@ class Warp(NamedTuple):
     scale: Tensor
 
     @classmethod
-    def fit(cls, sheets: list[Tensor]) -> Self:
+    def fit(cls, stacks: list[Tensor]) -> Self:
         """For each column, the warp under which its changes are most alike at all levels."""
-        pairs = torch.cat([torch.stack([x.roll(1, 1), x]).flatten(2) for x in sheets], 2)
+        pairs = torch.cat([torch.stack([x.roll(1, 1), x]).flatten(2) for x in stacks], 2)
         pairs = pairs[..., :: 1 + pairs[0].numel() // TRIAL_CELLS]
         # The trials go by the bulk of the values, since one wild value can set the deviation.
         low, high = pairs[1].nanquantile(torch.tensor([0.01, 0.99]), dim=1)[..., None]
@@ -64,28 +64,28 @@ class Warp(NamedTuple):
         best = torch.stack(costs).argmin(0)
         return cls(*torch.stack(trials)[best, range(len(best))].T)
 
-    def apply(self, sheet: Tensor) -> Tensor:
+    def apply(self, stack: Tensor) -> Tensor:
         pivot, bend, centre, scale = (part[:, None, None] for part in self)
-        return (((sheet - pivot) * bend).asinh() - centre) / scale
+        return (((stack - pivot) * bend).asinh() - centre) / scale
 
     def undo(self, warped: Tensor, column: Tensor) -> Tensor:
         pivot, bend, centre, scale = (part[column] for part in self)
         return (warped * scale + centre).clamp(-16, 16).sinh() / bend + pivot
 
 
-def paces_of(sheets: list[Anchors]) -> Tensor:
+def paces_of(stacks: list[Anchors]) -> Tensor:
     """(d,) a unit in which a smooth column's changes are large enough to learn from. Else one."""
-    squares, counts = torch.full((2, len(sheets[0].last)), 1e-2)
-    for last, _, since, _ in sheets:
+    squares, counts = torch.full((2, len(stacks[0].last)), 1e-2)
+    for last, _, since, _ in stacks:
         has_change = (since[:, 1:] == 0) & (since[:, :-1] < NEVER)
         squares += (last.diff(dim=1).square() / (since[:, :-1] + 1) * has_change).sum((1, 2))
         counts += has_change.sum((1, 2))
     return ((squares / counts).sqrt() / SMALLEST_CHANGE).clamp(max=1)
 
 
-def panel_spreads(sheets: list[Tensor]) -> Tensor:
+def panel_spreads(stacks: list[Tensor]) -> Tensor:
     """(2, d) each column's variance within segments, and that between their levels."""
-    counts, sums, squares = torch.cat([_moments(x, False)[:, :, 0] for x in sheets], dim=2)
+    counts, sums, squares = torch.cat([_moments(x, False)[:, :, 0] for x in stacks], dim=2)
     means = sums / counts.clamp(min=1)
     within = ((squares - sums * means).sum(1) + 1e-2) / ((counts - 1).clamp(min=0).sum(1) + 1e-2)
     between = (sums * means - within[:, None] * (counts > 0)).sum(1) / counts.sum(1).clamp(min=1)

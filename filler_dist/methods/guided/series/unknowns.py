@@ -1,4 +1,4 @@
-"""Conjugate gradients over a sheet's gaps, with one independent system for each segment."""
+"""Conjugate gradients over a stack's gaps, with one independent system for each segment."""
 
 from collections.abc import Callable
 

@@ -11,15 +11,15 @@ from torch import Tensor
 
 from filler_dist.methods.series import WINDOW, Segments
 
-SHEET_CELLS = 2**18  # a solve's arrays stay in cache
+STACK_CELLS = 2**18  # a solve's arrays stay in cache
 
 
 @dataclass(frozen=True)
-class Sheet:
+class Stack:
     """Whole cohorts of one size, each segment padded at its end."""
 
     values: Tensor  # (d, steps, segments), NaN in gaps and padding
-    clock: Tensor  # (hands, steps, segments)
+    clock: Tensor  # (harmonics, steps, segments)
     rows: Tensor  # (steps, segments) positions in the `Segments`, and -1 in padding
     members: int  # of each cohort
 
@@ -59,17 +59,17 @@ def in_windows(segments: Segments) -> Segments:
     return replace(segments, bounds=bounds, cohorts=np.arange(len(bounds) - 1))
 
 
-def lay_out(segments: Segments, values: Tensor, clock: Tensor) -> Iterator[Sheet]:
-    """Sheets of (n, d) `values` and (n, hands) `clock`, whose rows are those of `segments`."""
+def lay_out(segments: Segments, values: Tensor, clock: Tensor) -> Iterator[Stack]:
+    """Stacks of (n, d) `values` and (n, harmonics) `clock`, whose rows are those of `segments`."""
     starts, lengths = segments.bounds[:-1].astype(np.int64), np.diff(segments.bounds)
     _, cohort, sizes = np.unique(segments.cohorts, return_inverse=True, return_counts=True)
     kinds = np.stack([sizes[cohort], np.ceil(np.log2(np.maximum(lengths, 1)))], axis=1).astype(int)
     for members, octave in np.unique(kinds[lengths > 0], axis=0).tolist():
         alike = np.flatnonzero((kinds == (members, octave)).all(axis=1) & (lengths > 0))
         cohort_cells = members * lengths[alike].max() * values.shape[1]
-        at_once = members * max(1, SHEET_CELLS // cohort_cells)
+        at_once = members * max(1, STACK_CELLS // cohort_cells)
         for chosen in np.split(alike, range(at_once, len(alike), at_once)):
             steps = np.arange(lengths[chosen].max())[:, None]
             rows = torch.from_numpy(np.where(steps < lengths[chosen], starts[chosen] + steps, -1))
-            cells, hands = (x[rows].permute(2, 0, 1).contiguous() for x in (values, clock))
-            yield Sheet(cells.masked_fill_(rows < 0, torch.nan), hands, rows, members)
+            cells, harmonics = (x[rows].permute(2, 0, 1).contiguous() for x in (values, clock))
+            yield Stack(cells.masked_fill_(rows < 0, torch.nan), harmonics, rows, members)

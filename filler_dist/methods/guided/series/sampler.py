@@ -10,8 +10,8 @@ from torch import Tensor
 
 from filler_dist.methods.guided.series.guides import Guides
 from filler_dist.methods.guided.series.masks import hide, reserve
-from filler_dist.methods.guided.series.network import Blanks, Passage
-from filler_dist.methods.guided.series.sheets import SHEET_CELLS, Sheet
+from filler_dist.methods.guided.series.network import GapInputs, RowInputs
+from filler_dist.methods.guided.series.stacks import STACK_CELLS, Stack
 from filler_dist.methods.guided.series.taps import gather
 
 CROP = 64  # consecutive rows
@@ -27,30 +27,30 @@ class Pool(NamedTuple):
     hidden: int  # how many those are
 
 
-class Lessons:
+class CropSampler:
     """Draws batches from a pool of guides, which it renews before the network can learn them.
 
-    A batch is a `Passage`, `Blanks` within it, and their truth, which is NaN where there is none.
+    A batch is `RowInputs`, `GapInputs` within them, and their truth, or NaN where there is none.
     """
 
     def __init__(
         self,
-        sheets: list[Sheet],
-        guide: Callable[[Sheet], Guides],
+        stacks: list[Stack],
+        guide: Callable[[Stack], Guides],
         taps: Tensor,
         steps: int,
         rng: np.random.Generator,
     ) -> None:
-        self.sheets, self.guide, self.taps, self.rng = sheets, guide, taps, rng
-        self.reserved = [reserve(sheet, rng) for sheet in sheets]
-        self.turns = chain.from_iterable(rng.permutation(len(sheets)) for _ in count())
-        total, budget = sum(x.values.numel() for x in sheets), steps * GUIDED_CELLS_PER_STEP
+        self.stacks, self.guide, self.taps, self.rng = stacks, guide, taps, rng
+        self.reserved = [reserve(stack, rng) for stack in stacks]
+        self.turns = chain.from_iterable(rng.permutation(len(stacks)) for _ in count())
+        total, budget = sum(x.values.numel() for x in stacks), steps * GUIDED_CELLS_PER_STEP
         # Small data is laid out several times over, since a solve then costs much the same.
-        self.copies = max(1, min(SHEET_CELLS, budget // 8) // total)
+        self.copies = max(1, min(STACK_CELLS, budget // 8) // total)
         self.pool_cells = min(POOL_CELLS, total, budget)
         self.pool, self.draws = self._fill_pool(), 0
 
-        observed = sum(int(sheet.values.isfinite().sum()) for sheet in sheets)
+        observed = sum(int(stack.values.isfinite().sum()) for stack in stacks)
         self.asked = min(max(observed // 4, FEWEST_ASKED), MOST_ASKED)
         rows = self.asked * len(self.pool.truth) // max(1, self.pool.hidden)
         self.crops = min(max(rows // CROP + 1, FEWEST_CROPS), MOST_CROPS)
@@ -65,25 +65,25 @@ class Lessons:
         rows = torch.from_numpy(starts + np.arange(CROP)) % len(self.pool.truth)
         return self._batch(self.pool, rows, self.asked)
 
-    def exam(self) -> Iterator[list[Tensor]]:
-        """Batches that ask for each reserved cell of a pool once. No lesson follows."""
+    def reserved_batches(self) -> Iterator[list[Tensor]]:
+        """Batches that ask for each reserved cell of a pool once. No training follows."""
         del self.pool
         self.copies = 1
-        pool = self._fill_pool(is_exam=True)
+        pool = self._fill_pool(are_reserved=True)
         for rows in torch.arange(len(pool.truth)).split(self.crops * CROP):
             if asked := int(pool.truth[rows].isfinite().sum()):
                 yield self._batch(pool, rows[None], asked)
 
-    def _fill_pool(self, is_exam: bool = False) -> Pool:
+    def _fill_pool(self, are_reserved: bool = False) -> Pool:
         parts, cells = [], 0
         while cells < self.pool_cells:
             turn = next(self.turns)
-            sheet = self.sheets[turn].repeated(self.copies)
-            hidden, reserved = hide(sheet, self.rng), self.reserved[turn].tile(self.copies)
-            asked = reserved if is_exam else hidden & ~reserved
-            truth = sheet.unfold(sheet.values.where(asked, torch.nan))
-            parts.append([*self.guide(sheet.without(hidden | asked)), truth])
-            cells += self.sheets[turn].values.numel()
+            stack = self.stacks[turn].repeated(self.copies)
+            hidden, reserved = hide(stack, self.rng), self.reserved[turn].tile(self.copies)
+            asked = reserved if are_reserved else hidden & ~reserved
+            truth = stack.unfold(stack.values.where(asked, torch.nan))
+            parts.append([*self.guide(stack.without(hidden | asked)), truth])
+            cells += self.stacks[turn].values.numel()
         *guides, truth = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
         return Pool(Guides(*guides), truth, int(truth.isfinite().sum()))
 
@@ -97,5 +97,5 @@ class Lessons:
         hidden = self.rng.permutation(np.flatnonzero(np.isfinite(truth.numpy())))
         cells = torch.from_numpy(np.resize(hidden, asked))
         row, column = cells // truth.shape[1], cells % truth.shape[1]
-        blanks = Blanks(row, column, gather(guides, self.taps, rows[row], column))
-        return [*Passage(core, clock, room, codes), *blanks, truth[row, column]]
+        gaps = GapInputs(row, column, gather(guides, self.taps, rows[row], column))
+        return [*RowInputs(core, clock, room, codes), *gaps, truth[row, column]]
