@@ -40,7 +40,7 @@ def prepare(
         SeriesContext(layout, fitted, reader, halos.span), group, group.blocks, halos
     )
     blocks = replace(group.blocks, at=replace(halos, members=timing.members).at, has_halo=True)
-    return blocks, context.then(lambda x: partial(SeriesImputer, context=x))
+    return blocks, context.then(attrgetter("imputer"))
 
 
 def _zones_in_order(layout: "SeriesLayout", group: PlannedGroup) -> Zones | None:
@@ -91,7 +91,7 @@ def _by_sorting(
     found, _ = sort(executor, task, 1 + layout.width * (1 + layout.uncertainty), 1)
     variables, arrays = [*group.blocks.variables, *found.variables], group.blocks.arrays
     blocks = replace(group.blocks, variables=variables, arrays=arrays | found.arrays)
-    return blocks, Ready(SeriesImputer)
+    return blocks, Ready(SeriesImputer.from_records)
 
 
 def _with_edges(

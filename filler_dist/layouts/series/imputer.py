@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from filler_dist.blocks.passes import Block
 from filler_dist.blocks.sorting import RECORDS, Listing
 from filler_dist.encoding.durations import TOO_LONG
-from filler_dist.layouts.base import Estimated, Rows
+from filler_dist.layouts.base import Estimated, Layout, Rows
 from filler_dist.layouts.rows import RowImputer
 from filler_dist.layouts.series.pieces import ROW, Piece, Reader
 from filler_dist.methods.base import Estimates, Loading
@@ -40,6 +40,11 @@ class SeriesContext:
     reader: Reader
     span: tuple[float, float] | None  # the first and last times, if all series have the same
     edges: np.ndarray | None = None
+
+    def imputer(
+        self, layout: Layout, fitted: Fitted, block: Block, gathered: Values
+    ) -> "SeriesImputer":
+        return SeriesImputer(layout, fitted, block, gathered, self.estimates(block, gathered))
 
     def with_edges(self, found: Listing) -> "SeriesContext":
         return replace(self, edges=found.rows[found.rows[:, 0].argsort(kind="stable")])
@@ -119,8 +124,12 @@ def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> 
 @dataclass(frozen=True)
 class SeriesImputer(RowImputer):
     layout: Any
-    # Without one, the rows were estimated in time order, and the block has read the results.
-    context: SeriesContext | None = None
+    found: np.ndarray  # as `SeriesContext.estimates` gives them
+
+    @classmethod
+    def from_records(cls, layout: Layout, fitted: Fitted, block: Block, gathered: Values) -> Self:
+        """For rows that were estimated in time order, and sorted back."""
+        return cls(layout, fitted, block, gathered, gathered[RECORDS][:, 1:])
 
     @cached_property
     def fit(self) -> Fit:
@@ -135,15 +144,9 @@ class SeriesImputer(RowImputer):
         )
         return replace(fit, statistics=replace(known, minimum=low, maximum=high))
 
-    @cached_property
-    def _found(self) -> np.ndarray:
-        if self.context:
-            return self.context.estimates(self.block, self.gathered)
-        return self.gathered[RECORDS][:, 1:]
-
     def reasons_to_leave(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
         yield from super().reasons_to_leave(rows)
-        values = self._found[:, : self.layout.width]
+        values = self.found[:, : self.layout.width]
         yield NOT_YET if self.layout.timing.grid.is_causal else NEVER, values == IS_UNSEEN
         yield TOO_LONG, values == IS_TOO_LONG
 
@@ -151,6 +154,6 @@ class SeriesImputer(RowImputer):
         layout, fit = self.layout, self.fitted.fit
         if not layout.estimates_in_time:
             return super().estimate(rows, todo)
-        values = np.where(todo, self._found[:, : layout.width], fit.means)
-        std = self._found[:, layout.width :] if layout.uncertainty else None
+        values = np.where(todo, self.found[:, : layout.width], fit.means)
+        std = self.found[:, layout.width :] if layout.uncertainty else None
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")

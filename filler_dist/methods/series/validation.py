@@ -63,7 +63,7 @@ class HeldOutRuns:
         flat = np.where(self._is_flat(by_mean, ours, by_line), self.means, np.nan)
         ours = np.where(np.isnan(flat[gaps.columns]), ours, by_mean)
         rules = rules._replace(flat=flat)
-        prefers_line = self._prefers_line(np.nan_to_num(ours**2 - by_line**2, nan=1))
+        prefers_line = self._prefers_line(np.nan_to_num(ours, nan=1) ** 2, by_line**2)
         takes_line = gaps.exist & (prefers_line[self.lengths, gaps.columns] | np.isnan(ours))
         errors = np.where(takes_line, by_line, np.where(np.isnan(ours), by_line, ours))
         std = np.where(takes_line, np.fmax(found.std, np.abs(found.values - line)), found.std)
@@ -90,21 +90,24 @@ class HeldOutRuns:
             is_flat &= np.bincount(columns, (by_mean**2 - errors**2) * chosen, width) < 0
         return np.asarray(is_flat & ~self.categorical)
 
-    def _prefers_line(self, excess: np.ndarray) -> np.ndarray:
-        """Where the model's squared error exceeds the line's by more than chance.
+    def _prefers_line(self, ours: np.ndarray, line: np.ndarray) -> np.ndarray:
+        """From squared errors: where the model does worse than the line, by more than chance.
 
-        A column with few runs of some length follows the others. With few in all, the line wins.
+        One column of many must show that plainly. With few runs of some length it follows the
+        others, and with few in all, the line wins.
         """
-        sums, width = np.add.reduceat(excess, self.runs), self.schema.width
+        ours, line = (np.add.reduceat(x, self.runs) for x in (ours, line))
+        excess, width = ours - line, self.schema.width
         kinds = self.lengths[self.runs] * width + self.gaps.columns[self.runs]
-        count, total, squares = (
+        count, total, squares, by_line = (
             np.bincount(kinds, x, LENGTHS * width).reshape(LENGTHS, width)
-            for x in (None, sums, sums**2)
+            for x in (None, excess, excess**2, line)
         )
-        overall = sums.sum() > 0 or len(sums) < FEWEST_RUNS
+        overall = excess.sum() > 0 or len(excess) < FEWEST_RUNS
         by_length = total.sum(axis=1) > np.sqrt(squares.sum(axis=1))
-        by_length = np.where(count.sum(axis=1) >= FEWEST_RUNS, by_length, overall)
-        return np.where(count >= FEWEST_RUNS, total > np.sqrt(squares), by_length[:, None])
+        by_length = np.where(count.sum(axis=1) >= FEWEST_RUNS, by_length, overall)[:, None]
+        errors = np.where(by_length, 0, np.where(total > by_line, 1, 2))  # standard ones, to exceed
+        return np.where(count >= FEWEST_RUNS, total > errors * np.sqrt(squares), by_length)
 
     def _calibrate(self, errors: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, float | None]:
         """A factor for each column, then one for each length; and the coverage."""
