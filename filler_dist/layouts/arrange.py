@@ -65,7 +65,7 @@ def arrange(
             layouts[len(layouts)] = replace(layout, finding=(findings or {}).get(names[0]))
         else:
             copied |= dict.fromkeys(names, "has no time")
-    if not any(map(_has_time, layouts.values())):
+    if not any(x.reads_neighbours for x in layouts.values()):
         refuse_without_time(chosen[0].variables[0], source, settings)
     if not layouts:
         raise InputError("There is nothing to fill but the time. Name what to fill with --var.")
@@ -103,7 +103,7 @@ def arrange_like(source: Source, settings: Settings, model: Model) -> Arrangemen
     if not layouts:
         wanted = listing(c.name for fit in model.fits for c in fit.columns)
         raise other_columns(f"it fills {wanted}, and the input has {listing(source.variables)}")
-    if settings.max_gap and not any(map(_has_time, layouts.values())):
+    if settings.max_gap and not any(x.reads_neighbours for x in layouts.values()):
         raise InputError(
             "--max-gap needs a time, and the model fills each row on its own. Fit again with it."
         )
@@ -149,10 +149,6 @@ def _choose(group: VariableGroup, source: Source, settings: Settings) -> Iterato
             yield choice
             taken = {variable.name for variable in choice.variables.variables} | {*choice.keys}
             group = group._replace(variables=[v for v in group.variables if v.name not in taken])
-
-
-def _has_time(layout: Layout) -> bool:
-    return layout.reads_neighbours or isinstance(layout, GridLayout)
 
 
 def _with_flags_named(layouts: dict[int, Layout]) -> dict[int, Layout]:

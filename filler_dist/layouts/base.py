@@ -82,6 +82,7 @@ class Layout(ABC):
 
     kind: ClassVar[str]  # stored in a model
     rescans: ClassVar[bool] = False  # fills rest on each input's own statistics, kept in scratch
+    reads_neighbours: ClassVar[bool] = False  # a fill needs other rows than its own
 
     parts: tuple[Part, ...]
     used: np.ndarray  # (d,) false for a label and for ignored columns
@@ -147,11 +148,6 @@ class Layout(ABC):
     def survey(self, source: Source, settings: Settings, executor: Executor) -> dict[str, Any]:
         """JSON values, with which the layouts then `choose` again."""
         raise NotImplementedError
-
-    @property
-    def reads_neighbours(self) -> bool:
-        """Whether a fill needs other rows than its own."""
-        return False
 
     def can_learn(self, found: "ColumnStats", has_decoder: bool) -> bool:
         return found.can_learn(has_decoder)

@@ -50,7 +50,7 @@ SHIFTED = ("mean", "minimum", "maximum")  # like the values of a window
 @dataclass(frozen=True, kw_only=True)
 class GridLayout(Layout):
     kind = TILES
-    rescans = True
+    rescans = reads_neighbours = True
 
     cube: Cube
     gap_limit: GapLimit | None = None

@@ -45,6 +45,7 @@ BLOCK_COHORTS = 4
 @dataclass(frozen=True, kw_only=True)
 class SeriesLayout(RowLayout):
     kind = "series"
+    reads_neighbours = True
 
     timing: Timing
     method: Method
@@ -106,10 +107,6 @@ class SeriesLayout(RowLayout):
         if not self.learns:
             return self.estimates_in_time
         return bool(self.station_dims) and not self.fills_empty_rows
-
-    @property
-    def reads_neighbours(self) -> bool:
-        return True
 
     @property
     def inputs(self) -> list[Variable]:

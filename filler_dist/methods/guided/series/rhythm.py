@@ -6,9 +6,10 @@ from torch import Tensor
 
 from filler_dist.methods.guided.series.stacks import Stack
 from filler_dist.methods.series import WINDOW, Segments, SeriesForm
+from filler_dist.methods.series.grid import YEAR
 
 DAY = 86_400.0
-WEEK, YEAR = 7 * DAY, 365.2425 * DAY
+WEEK = 7 * DAY
 HARMONICS = {DAY: (1, 2, 3), WEEK: (1, 2), YEAR: (1, 2)}
 FEWEST_CYCLES = {DAY: 3, WEEK: 6, YEAR: 2}  # with fewer, a harmonic would only tell the rows apart
 SHORT_LAGS = (1, 2, 3)
