@@ -47,10 +47,21 @@ class Profile:
     def of(cls, column: "pd.Series") -> Self:
         kind, values = kind_of(column), column.dropna()
         if kind == NUMBER:
-            head = tuple(map(float, values.iloc[:PROBE]))
-            only_ones = set(head) <= {1} and bool((values == 1).all())
-            return cls(kind, len(column), len(values), head=head, only_ones=only_ones)
-        categories, distinct = None, () if kind == "other" else values.unique()
+            return cls.of_numbers(values.to_numpy(np.float64), len(column))
+        distinct: Any = () if kind == "other" else values.unique()
+        return cls.of_distinct(kind, distinct, len(column), len(values))
+
+    @classmethod
+    def of_numbers(cls, values: np.ndarray, rows: int) -> Self:
+        """`values` are without the gaps."""
+        head = tuple(values[:PROBE].astype(np.float64).tolist())
+        only_ones = set(head) <= {1} and bool((values == 1).all())
+        return cls(NUMBER, rows, len(values), head=head, only_ones=only_ones)
+
+    @classmethod
+    def of_distinct(cls, kind: str, distinct: Sequence[Any], rows: int, present: int) -> Self:
+        """From the values in the order of their first rows. Past the limit, one more will do."""
+        categories = None
         if kind in ("text", "levels"):
             if len(distinct) <= MAX_CATEGORIES:
                 categories = frozenset(map(_plain, distinct))
@@ -58,7 +69,7 @@ class Profile:
             if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
         examples = tuple(str(x)[:LONGEST_EXAMPLE] for x in distinct[: forms.EXAMPLES])
-        return cls(kind, len(column), len(values), categories, examples=examples)
+        return cls(kind, rows, present, categories, examples=examples)
 
     def merge(self, other: Self) -> Self:
         kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
