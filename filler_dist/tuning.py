@@ -15,7 +15,10 @@ class Tuning:
     grid_block_cells: int = 2**23
     grid_block_side: int = 256  # at least, so that a halo costs little
     span_cells: int = 2**28  # the most that one task on a cluster folds
-    staged_rows: int = 2**16  # in a chunk of a staged table
+    chunk_rows: int = 2**16  # where a table is written as a store
+    # A task reads this much of a table's file, or a few times less if it also runs a model.
+    piece_cells: int = 2**23  # of Parquet
+    piece_bytes: int = 2**24  # of text
     task_bytes: float | None = None  # in place of what the workers' memory allows
     checkpoint_seconds: float = 2.0  # at least; 0 saves after every block
     grace_seconds: float = 2.0  # for the tasks under way when a job is interrupted, or fails

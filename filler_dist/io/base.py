@@ -1,13 +1,14 @@
 """The interface of a format. Reading and writing are apart: a format may only be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
 
+from filler_dist.blocks.executor import Executor
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError
 from filler_dist.methods.base import Progress
@@ -50,8 +51,10 @@ class Opening:
     text: TextOptions
     scratch: Scratch
     reporter: Reporter
+    executor: Callable[[], Executor]  # of the job's workers, which start when it is first called
     is_text: dict[str, bool] = field(default_factory=dict)  # of the columns that are known
     folders: Sequence[Sequence[str]] = ()  # between IN and each file; they may name partitions
+    target: "Format | None" = None  # that the job writes
 
     def partition_keys(self) -> dict[str, list[str | None]]:
         """The columns that folders named key=value add, as in Hive, with each file's value."""

@@ -14,10 +14,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar, cast
 from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile
 from upath import UPath
 from upath.implementations.cloud import CloudPath
 
@@ -31,6 +32,7 @@ T = TypeVar("T")
 FIRST_CONTACT_SECONDS = 5  # a mistyped endpoint is not worth a minute's wait
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 BATCH = 1000
+PART_BYTES, MOST_PARTS = 2**25, 9000  # of an upload; S3 takes 10,000 parts
 THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds for each
 # What each kind of store calls the thing that changes with an object's content.
 VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify")
@@ -71,6 +73,25 @@ def read(path: AnyPath) -> bytes | None:
     return _look("read", path, get, None)
 
 
+def opened(path: AnyPath) -> IO[bytes]:
+    """To read parts of an object. A store is asked for just those, so read much at a time."""
+    check_literal(path)
+    if isinstance(path, Path):
+        return retried("read", path, lambda: path.open("rb"))
+    return cast(IO[bytes], _Ranges(path, retried("reach", path, partial(path.fs.size, path.path))))
+
+
+class _Ranges(AbstractBufferedFile):
+    """Each request is tried again by itself, so that no reader takes a failure for damage."""
+
+    def __init__(self, path: UPath, size: int) -> None:
+        self.url = path
+        super().__init__(path.fs, path.path, cache_type="none", size=size)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return retried("read", self.url, partial(self.fs.cat_file, self.path, start, end))
+
+
 def write(
     path: AnyPath,
     data: bytes | memoryview,
@@ -82,21 +103,59 @@ def write(
     def attempt() -> None:
         check()
         if isinstance(path, Path):
-            _write_file(path, data, drafts if isinstance(drafts, Path) else None)
+            _write_file(path, lambda x: x.write(data), drafts if isinstance(drafts, Path) else None)
         else:
             _put(path, lambda key: path.fs.pipe_file(key, bytes(data)), drafts)
 
     retried("write", path, attempt)
 
 
-def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> None:
+def stream(
+    path: AnyPath,
+    produce: Callable[[IO[bytes]], T],
+    drafts: AnyPath,
+    check: Callable[[], None],
+    size: int = 0,
+) -> T:
+    """As `write`, for what memory need not hold. `produce` may be called again."""
+
+    def attempt() -> T:
+        check()
+        if isinstance(path, Path):
+            return _write_file(path, produce, Path(str(drafts)))
+        results = []
+        part = max(PART_BYTES, size // MOST_PARTS)
+        _put(path, lambda key: results.append(_upload(path.fs, key, part, produce, check)), drafts)
+        return results[0]
+
+    return retried("write", path, attempt)
+
+
+def _upload(
+    fs: Any, key: str, part: int, produce: Callable[[IO[bytes]], T], check: Callable[[], None]
+) -> T:
+    """Closing a file would otherwise complete its upload, even after an error."""
+    file = fs.open(key, "wb", block_size=part, autocommit=False)
+    try:
+        with file:
+            result = produce(file)
+        check()
+        file.commit()
+    except BaseException:
+        with suppress(Exception):
+            file.discard()
+        raise
+    return result
+
+
+def _write_file(path: Path, produce: Callable[[IO[bytes]], T], drafts: Path | None) -> T:
     if drafts is None:
         (drafts := path.parent).mkdir(parents=True, exist_ok=True)
     draft = drafts / f".{uuid.uuid4().hex}.draft"
     try:
         with draft.open("wb") as file:
             access.inherit(draft, path)
-            file.write(data)
+            result = produce(file)
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep a block's mark, and lose its data
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -104,6 +163,7 @@ def _write_file(path: Path, data: bytes | memoryview, drafts: Path | None) -> No
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
+    return result
 
 
 def _put(path: UPath, send: Callable[[str], object], drafts: Any = None) -> None:
