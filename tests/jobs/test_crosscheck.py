@@ -200,7 +200,7 @@ def test_a_last_row_of_parquet_that_says_total_is_data(passes, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
 def test_rows_that_were_dropped_are_matched(passes, verify, tmp_path, name, tune):
-    tune(staged_rows=11, block_rows=11)
+    tune(chunk_rows=11, block_rows=11)
     frame = pd.DataFrame({"id": range(40), **NUMBERS, "label": GAPPY[:, 2]})
     frame.to_parquet(source := tmp_path / "in.parquet")
     out = passes(source, name, label="label", drop_discarded=True)

@@ -255,7 +255,7 @@ def test_a_staged_job_goes_on_even_without_its_scratch(impute, tmp_path, out, tu
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.nc"])
 def test_a_file_is_resumed_and_leaves_no_journal(impute, tmp_path, name, tune):
-    tune(staged_rows=200)
+    tune(chunk_rows=200)
     pd.DataFrame(GAPPY[:, :2], columns=["a", "b"]).to_csv(table := tmp_path / "in.csv", index=False)
     impute(table, whole := tmp_path / "whole" / name)
     with interrupted("Fill", 2):

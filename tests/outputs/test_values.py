@@ -105,7 +105,7 @@ def test_mean_writes_the_mean_wherever_the_type_can_hold_it(weather, tmp_path, i
 
 
 def test_a_column_that_is_blank_at_one_level_of_another_is_named(tmp_path, impute, tune):
-    tune(staged_rows=100, block_rows=100)
+    tune(chunk_rows=100, block_rows=100)
     rng = np.random.default_rng(0)
     sex, smokes = rng.choice(["f", "m"], 400), rng.integers(0, 2, 400)
     table = pd.DataFrame({"age": hide(rng.normal(40, 9, 400)), "sex": sex, "smokes": smokes})

@@ -22,7 +22,7 @@ READERS = {
 
 @pytest.fixture(autouse=True)
 def registered(tune):
-    tune(block_rows=10, staged_rows=10)  # the first two blocks have no gap
+    tune(block_rows=10, chunk_rows=10)  # the first two blocks have no gap
     OUTPUTS.append(RowNumber)
     yield
     OUTPUTS.remove(RowNumber)

@@ -52,7 +52,7 @@ def stage(table: Table, files: list[Path], opening: Opening) -> Source:
     if not rows:
         raise InputError(f"{files[0]} has no rows. Check that it was written in full.")
 
-    step = min(rows, tuning().staged_rows, CHUNK_CELLS // len(dtypes))
+    step = min(rows, tuning().chunk_rows, CHUNK_CELLS // len(dtypes))
     arrays = {
         name: zarr.create_array(
             PathStore(folder / str(number), writable=True),
