@@ -27,7 +27,7 @@ import zarr
 from benchmarks.common import parser, record
 from filler_dist.checkpoint.journal import MODEL, Journal, stage_progress
 from filler_dist.io.zarr.reader import quiet_zarr
-from filler_dist.jobs.sinks import StoreSink
+from filler_dist.jobs.sinks.store import StoreSink
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath, absolute
 from filler_dist.tuning import Tuning

@@ -51,11 +51,12 @@ class Variable:
     fill_value: Any = None  # Zarr's
     masks_zero: bool = False  # xarray would read this array's zeros as gaps
     categories: tuple[Any, ...] | None = None  # the levels of text or booleans
-    blanks: tuple[str, ...] = ()  # how the table that it was staged from spells a gap
+    blanks: tuple[str, ...] = ()  # how its table spells a gap
     default_fill: Any = None  # NetCDF's: what a cell holds that was never written
     user_type: UserType | None = None
     is_integer: bool = False  # in its table's file, though nulls make it floats here
     time_form: str | None = None  # how a table's column could spell a time; None is not yet known
+    names_folders: bool = False  # a partition key that the output keeps, so it cannot change
 
     @property
     def group(self) -> str:

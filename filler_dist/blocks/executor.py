@@ -10,6 +10,7 @@ from filler_dist.blocks.plan import Budget, Plan
 from filler_dist.display.progress import Reporter
 from filler_dist.methods.base import Progress
 from filler_dist.source import Arrays, Region
+from filler_dist.storage.paths import AnyPath
 
 T = TypeVar("T")
 Create = Callable[[ArraySpec], Any]  # makes an array to write to
@@ -44,10 +45,19 @@ class Executor(ABC):
         """Run a group's fit."""
 
     def map(
-        self, kind: str, work: Callable[[Any], T], items: Iterable[Any], count: int
+        self,
+        kind: str,
+        work: Callable[[Any], T],
+        items: Iterable[Any],
+        count: int,
+        is_brief: bool = False,
     ) -> Iterator[T]:
-        """For work that reads what it needs by itself."""
+        """For work that reads what it needs by itself. If it `is_brief`, a task takes several."""
         return map(work, items)
+
+    def share(self, files: Sequence[AnyPath]) -> Sequence[AnyPath]:
+        """The files, or copies of them that the work can reach."""
+        return files
 
     def plan(self, layouts: Mapping[int, Any]) -> dict[int, Plan]:
         return {number: layout.plan(None, self.budget) for number, layout in layouts.items()}

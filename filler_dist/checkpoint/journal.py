@@ -130,8 +130,9 @@ class Stage:
             objects.remove_tree(self.journal.folder / self.name)
 
     def add(self, result: Any) -> None:
-        """Take the next block's result."""
-        self.result = result if self.result is None else self.result.merge(result)
+        """Take the next block's result, if it has one."""
+        if result is not None:
+            self.result = result if self.result is None else self.result.merge(result)
         self.done += 1
         if self.done == self.total or time.monotonic() > self._due:
             self._checkpoint()

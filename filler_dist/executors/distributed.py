@@ -3,36 +3,38 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 import zarr
 
 from filler_dist.blocks.executor import Create, Executor
-from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Ready, Work, Written
-from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Index, Plan, Shape, plan_copy
+from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later, Pass, Ready, Work
+from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Plan, Shape, plan_copy
 from filler_dist.checkpoint.journal import Journal, Stage, fit_name
 from filler_dist.cluster.payloads import most_blocks
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError, listing
+from filler_dist.executors.tasks import BlockTask, CopyTask, PieceTask, Runs, as_read, for_workers
 from filler_dist.io import model_file
-from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
+from filler_dist.io.tables.columns import table_of
+from filler_dist.io.tables.fragments import Fragments
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.io.zarr.writer import ZarrWriter, lost_chunks
 from filler_dist.methods.base import Progress
-from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.model.model import Model
 from filler_dist.source import Arrays, Region, Source
+from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.scratch import Scratch
 from filler_dist.tuning import tuning
 
 T = TypeVar("T")
 MakeItems = Callable[[], Iterable[Any]]
+Lost = Callable[[], list[str]]  # names what lacks some of the objects that were written for it
 
 
 class Distributed(Executor):
@@ -70,9 +72,9 @@ class Distributed(Executor):
         return plans
 
     def reduce(self, task: Pass) -> Later[Any]:
-        plan = task.blocks.plan
-        stage = Stage(self.journal if task.resumes else None, task.kind, task.label, len(plan.grid))
-        items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in plan.regions())
+        runs = Runs.of(task.blocks, is_aligned=False)
+        stage = Stage(self.journal if task.resumes else None, task.kind, task.label, len(runs))
+        items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in runs)
         return Ready(self._run(stage, BlockTask.of(task), items, _Needs.of(task)))
 
     def write(
@@ -83,17 +85,32 @@ class Distributed(Executor):
         final = {spec.variable.name: create(spec) for spec in specs}
         detours = [spec for spec in specs if plan.staged_chunks and not spec.chunks]
         first = final | self._create_staged(label, plan, detours)
-        stage = Stage(self.journal, task.kind, task.label, len(plan.grid))
+        runs = Runs.of(task.blocks, is_aligned=True)
+        stage = Stage(self.journal, task.kind, task.label, len(runs))
         work = BlockTask.of(task, [(spec, first[spec.variable.name]) for spec in specs])
-        total = self._write(stage, work, lambda: zip(plan.regions()), _Needs.of(task), first)
+        lost = partial(lost_chunks, first)
+        total = self._write(stage, work, lambda: zip(runs), _Needs.of(task), lost)
         if task.check:
             task.check(total)
         self.copy(label, detours, first, final)
         return {spec.key: final[spec.variable.name] for spec in specs}, Ready(total)
 
+    def write_pieces(self, task: Pass, fragments: Fragments, lost: Lost) -> Any:
+        """As `write`, into a table's files. Returns the merged summaries."""
+        numbers = range(len(fragments.writer.table.pieces))
+        stage = Stage(self.journal, task.kind, task.label, len(numbers))
+        work = PieceTask(for_workers(task), fragments)
+        total = self._write(stage, work, lambda: numbers, _Needs.of(task), lost)
+        if task.check:
+            task.check(total)
+        return total
+
     def copy(self, label: str, specs: Sequence[ArraySpec], inputs: Arrays, outputs: Arrays) -> None:
         """Arrays go by their variables' names."""
         if not (variables := {spec.variable.name: spec.variable for spec in specs}):
+            return
+        if table_of(inputs[name] for name in variables):
+            self._copy_columns(label, specs, inputs, outputs)
             return
 
         def plan() -> Iterator[tuple[str, Shape]]:
@@ -113,12 +130,23 @@ class Distributed(Executor):
             CopyTask({name: inputs[name] for name in grids}, outputs),
             lambda: ((name, index) for name, grid in grids.items() for index in grid),
             _Needs(size * COPY_COPIES, batch=most_blocks(0)),
-            outputs,
+            partial(lost_chunks, outputs),
         )
+
+    def _copy_columns(
+        self, label: str, specs: Sequence[ArraySpec], inputs: Arrays, outputs: Arrays
+    ) -> None:
+        """All in one pass, since a table is read by the row."""
+        variables = [spec.variable for spec in specs]
+        lead, at = variables[0], partial(Block.at, variables[0].sizes)
+        grid = ChunkGrid(lead.shape, storage_unit(outputs[lead.name]))
+        blocks = Blocks(Plan(lead.dims, grid, 0), variables, inputs, at)
+        task = Pass("copy", label, blocks, Ready(as_read))
+        self.write(task, specs, lambda spec: outputs[spec.variable.name])
 
     def sample(self, blocks: Blocks, work: Work, regions: Sequence[Region]) -> Later[list[Any]]:
         task = BlockTask.of(Pass("sample", 0, blocks, Ready(work)))
-        return Ready(list(self.map("sample", task, zip(regions), len(regions))))
+        return Ready(list(self.map("sample", task, zip(zip(regions)), len(regions))))
 
     def train(self, number: int, work: Callable[[Any, Progress], T], sample: Later[Any]) -> T:
         Stage(self.journal, "fit", number, 1)  # for `filler status`
@@ -127,11 +155,34 @@ class Distributed(Executor):
         return self.workers.train(work, sample.result(), threads)
 
     def map(
-        self, kind: str, work: Callable[[Any], T], items: Iterable[Any], count: int
+        self,
+        kind: str,
+        work: Callable[[Any], T],
+        items: Iterable[Any],
+        count: int,
+        is_brief: bool = False,
     ) -> Iterator[T]:
-        return self._map(kind, work, items, count, 0, _Needs())
+        return self._map(
+            kind, work, items, count, 0, _Needs(batch=most_blocks(0) if is_brief else 1)
+        )
+
+    def share(self, files: Sequence[AnyPath]) -> Sequence[AnyPath]:
+        """Files on a disk that only the client has go to --scratch."""
+        if not isinstance(files[0], Path):
+            return files
+        if not any(self.workers.ask(Preflight((files[0], files[-1])).unseen).values()):
+            return files
+        folder, copies = self.space.new_folder(), list[AnyPath]()
+        self._check_workers()
+        with self.reporter.stage("Upload", "files") as advance:
+            for number, file in enumerate(files):
+                copies.append(objects.copy(file, folder / str(number) / file.name))
+                advance(len(copies), len(files))
+        return copies
 
     def staged(self, label: str, plan: Plan, specs: Sequence[ArraySpec], arrays: Arrays) -> Arrays:
+        if table_of(arrays.values()):  # it is read in batches of any size
+            return arrays
         if specs := [x for x in specs if x.like in (plan.staged_chunks or ()) and not x.chunks]:
             self.reporter.say("The chunks are too large for the workers: staging a copy.")
         copies = self._create_staged(label, plan, specs)
@@ -176,12 +227,12 @@ class Distributed(Executor):
         return {x.variable.name: create(x._replace(chunks=chunks[x.like])) for x in specs}
 
     def _write(
-        self, stage: Stage, work: Work, items: MakeItems, needs: "_Needs", into: Arrays
+        self, stage: Stage, work: Work, items: MakeItems, needs: "_Needs", find_lost: Lost
     ) -> Any:
         """Mark each finished block. At the end, see that every chunk is really there."""
         for _ in range(2):
             result = self._run(stage, stage.marked(work), enumerate(items()), needs)
-            if not (lost := lost_chunks(into)):
+            if not (lost := find_lost()):
                 return result
             self.reporter.say(f"Finished chunks of {listing(lost)} are gone: redoing them.")
             stage.forget()
@@ -219,54 +270,9 @@ class _Needs(NamedTuple):
 
     @classmethod
     def of(cls, task: Pass) -> "_Needs":
-        batch = 1 if task.result_columns is None else most_blocks(task.result_columns)
+        is_small = task.result_columns is not None and not table_of(task.blocks.arrays.values())
+        batch = most_blocks(task.result_columns or 0) if is_small else 1
         return cls(task.blocks.plan.task_bytes, task.uses_torch, batch)
-
-
-@dataclass(frozen=True)
-class BlockTask:
-    """Reads a block, works on it, and writes what a pass writes."""
-
-    task: Pass
-    targets: Sequence[tuple[ArraySpec, zarr.Array]]
-
-    @classmethod
-    def of(cls, task: Pass, targets: Sequence[tuple[ArraySpec, zarr.Array]] = ()) -> Self:
-        return cls(replace(task, hint=None, check=None), targets)  # those serve the client
-
-    def __call__(self, item: tuple[Any, ...]) -> Any:
-        (region, *hint), task = item, self.task
-        if not (result := task.shortcut and task.shortcut(task.blocks.at(region))):
-            # Dask already runs a task on each of the worker's cores.
-            with torch_threads(1) if task.uses_torch else nullcontext():
-                result = task.run(region, self._read, *hint)
-        if not self.targets:
-            return result
-        together(self._writes(result.region or region, result))
-        return result.summary
-
-    def _read(self, name: str, index: Index) -> np.ndarray:
-        return read(name, self.task.blocks.arrays[name], index)
-
-    def _writes(self, region: Region, written: Written) -> Iterator[Write]:
-        for (key, variable, like, *_), target in self.targets:
-            name, index, values = variable.name, variable.index(region), written.arrays.get(key)
-            if values is None or key in written.changed:
-                source = self.task.blocks.arrays[like]
-                yield from rewrites(name, source, target, index, values, written.changed.get(key))
-            else:
-                yield partial(write, name, target, index, values)
-
-
-@dataclass(frozen=True)
-class CopyTask:
-    inputs: Arrays
-    outputs: Arrays
-
-    def __call__(self, item: tuple[str, Index]) -> None:
-        name, index = item
-        source = self.inputs[name]
-        together(rewrites(name, source, self.outputs[name], index, read(name, source, index)))
 
 
 def after_preflight(preflight: Preflight, work: Callable[[Any], Any], item: Any) -> Any:

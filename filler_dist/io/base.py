@@ -15,7 +15,6 @@ from filler_dist.methods.base import Progress
 from filler_dist.outputs.base import OutputVar
 from filler_dist.settings import Settings
 from filler_dist.source import Source
-from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.scratch import Scratch
 
@@ -55,6 +54,7 @@ class Opening:
     is_text: dict[str, bool] = field(default_factory=dict)  # of the columns that are known
     folders: Sequence[Sequence[str]] = ()  # between IN and each file; they may name partitions
     target: "Format | None" = None  # that the job writes
+    is_folder: bool = False  # it writes a twin of each file
 
     def partition_keys(self) -> dict[str, list[str | None]]:
         """The columns that folders named key=value add, as in Hive, with each file's value."""
@@ -72,10 +72,7 @@ class Export:
 
     filled: Source
     source: Source
-    outputs: Sequence[OutputVar]
     provenance: dict[str, Any]
-    indicator: bool
-    drop_discarded: bool
 
 
 class Format(ABC):
@@ -90,7 +87,7 @@ class Format(ABC):
 
     @abstractmethod
     def open(self, files: list[Any], opening: Opening) -> Source:
-        """From local files, or one store anywhere.
+        """From local files. A store, or the files of a table, may lie anywhere.
 
         Values stay as they are stored. The arrays go to the workers, so they should be lazy.
         """
@@ -110,21 +107,21 @@ class Format(ABC):
 
 
 class FileFormat(Format):
-    """A format that is also written: as one file, from the store that the workers fill."""
+    """A format that is also written, as a file that tells which job wrote it."""
 
     is_compressible: ClassVar[bool] = False
 
     @abstractmethod
-    def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        """Write the local file `draft`, so that `provenance` finds `export.provenance` again."""
-
-    @abstractmethod
-    def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
-        """What a file says of the job that wrote it. `local` is a copy of `path`."""
+    def provenance(self, path: AnyPath, maybe_edited: bool) -> dict[str, Any]: ...
 
     def variables(self, path: AnyPath) -> list[str]:
         """To tell what somebody has added since."""
         return []
 
-    def publish(self, draft: Path, path: AnyPath, provenance: dict[str, Any]) -> None:
-        objects.publish(draft, path)
+
+class ExportedFormat(FileFormat):
+    """The client writes it, from a store that the workers fill."""
+
+    @abstractmethod
+    def export(self, export: Export, draft: Path, progress: Progress) -> None:
+        """Write the local file `draft`, so that `provenance` finds `export.provenance` again."""

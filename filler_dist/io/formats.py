@@ -14,7 +14,7 @@ from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError, StorageError, listing
 from filler_dist.io.base import Format, Opening, suffix_of
 from filler_dist.io.netcdf import NetCdf
-from filler_dist.io.tables import Delimited, Parquet
+from filler_dist.io.tables import Delimited, Parquet, is_unfinished_folder
 from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
 from filler_dist.storage import globs, objects, web
@@ -40,7 +40,9 @@ def by_suffix(path: AnyPath) -> Format | None:
 
 
 def format_of(path: AnyPath) -> Format:
-    """Of a local file or folder, or of a store elsewhere."""
+    """Of a local file or folder, or of a store or a table's file elsewhere."""
+    if not isinstance(path, Path) and (found := by_suffix(path)) and found.is_table:
+        return found if objects.describe(path) else ZARR
     if not isinstance(path, Path) or path.is_dir():
         return ZARR
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
@@ -68,7 +70,9 @@ def open_input(files: list[AnyPath], mask_files: list[AnyPath], opening: Opening
 
 def _open(paths: list[AnyPath], opening: Opening, is_mask: bool = False) -> Source:
     files = _downloaded(paths, opening)
-    kind, *others = dict.fromkeys(map(format_of, files))
+    # A lake has many thousands of files, so one stands for all that have its suffix.
+    examples = {"".join(file.suffixes[-2:]) if by_suffix(file) else file: file for file in files}
+    kind, *others = dict.fromkeys(map(format_of, examples.values()))
     if others or (kind is ZARR and len(files) > 1):
         raise InputError(
             f"The input is several things: {listing((path.name for path in files), most=5)}. "
@@ -80,15 +84,17 @@ def _open(paths: list[AnyPath], opening: Opening, is_mask: bool = False) -> Sour
         )
     kind.require()
     source = with_templates(kind.open(files, opening))
-    # Only the client has a download, and a table is staged anyway.
+    # Only the client has a download, and a table sees to that itself.
     if files != paths and not (source.is_table or isinstance(opening.scratch.root, Path)):
         return stage_arrays(source, opening.scratch.new_folder(), opening.reporter)
     return source
 
 
 def _downloaded(paths: list[AnyPath], opening: Opening) -> list[AnyPath]:
-    """Files in an object store are downloaded. A Zarr store is read where it is."""
+    """Stores and tables are read where they are, but a web server may not send parts of a file."""
     if isinstance(paths[0], Path) or not objects.describe(paths[0]) or is_store(paths[0]):
+        return paths
+    if (kind := by_suffix(paths[0])) and kind.is_table and not web.is_web(paths[0]):
         return paths
     folder, files = opening.scratch.local_folder(), list[AnyPath]()
     # Folders are kept: files in two of them may have one name.
@@ -122,6 +128,12 @@ class Inputs(NamedTuple):
     mask: list[AnyPath]
     # For each file, the folders between IN and it. They may name a table's partitions.
     folders: tuple[tuple[str, ...], ...] = ()
+    is_folder: bool = False  # or a pattern
+
+    @property
+    def names(self) -> list[str]:
+        """Of the files, from IN."""
+        return ["/".join([*x, file.name]) for x, file in zip(self.folders, self.files, strict=True)]
 
     @property
     def all(self) -> list[AnyPath]:
@@ -138,7 +150,8 @@ def find_inputs(source: PathLike, keep_missing: str | None, resolve: PathResolve
     is_file = holder and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
-    return Inputs(files, locate(resolve(holder, "in")) if is_file else [], folders)
+    mask = locate(resolve(holder, "in")) if is_file else []
+    return Inputs(files, mask, folders, is_folder=files != [origin])
 
 
 def locate(path: AnyPath) -> list[AnyPath]:
@@ -153,7 +166,7 @@ def locate(path: AnyPath) -> list[AnyPath]:
                 "is nothing. Check the URL and credentials."
             )
         raise InputError(f"There is nothing at {path} that is a file or a store. Check the URL.")
-    if objects.exists(path / JOB_FOLDER):
+    if objects.exists(path / JOB_FOLDER) or is_unfinished_folder(path):
         raise InputError(f"{path} is an unfinished output. Run the command that began it again.")
     if not (found := _inside(path) if objects.exists(path) else globs.matches(path)):
         raise InputError(f"There is nothing at {path}. Check the path.")

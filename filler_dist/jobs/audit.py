@@ -1,6 +1,7 @@
 """Looking at an output: how far its job has come, and whether it is what its input calls for."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,16 @@ from filler_dist.checkpoint import locking
 from filler_dist.checkpoint.journal import Journal, stage_progress
 from filler_dist.errors import InputError, listing
 from filler_dist.io import model_file
-from filler_dist.io.base import Opening, suffix_of
+from filler_dist.io.base import suffix_of
 from filler_dist.io.crosscheck import Discrepancies
-from filler_dist.io.formats import Inputs, open_input
+from filler_dist.io.formats import TEXT, Inputs, find_inputs, open_input
+from filler_dist.io.tables import for_output, receipt_of
 from filler_dist.io.zarr.writer import lost_chunks
-from filler_dist.jobs.run import Run
-from filler_dist.jobs.sinks import FileSink, Sink, sink_for
+from filler_dist.jobs.run import Connection, Run
+from filler_dist.jobs.sinks import sink_for
+from filler_dist.jobs.sinks.base import Sink
+from filler_dist.jobs.sinks.files import FileSink
+from filler_dist.jobs.sinks.tables import FolderSink
 from filler_dist.layouts.arrange import arrange_as_recorded
 from filler_dist.model.stored import read_settings
 from filler_dist.pipeline.fit import fit_model
@@ -23,15 +28,12 @@ from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath, PathLike
-from filler_dist.storage.scratch import Scratch
 from filler_dist.storage.zarr_store import can_list
 
 
 def run_status(run: Run, target: PathLike) -> Status:
     objects.check_reach(path := run.resolve(target, "out"))
-    sink: Sink = sink_for(path)
-    if sink.is_in_place and (objects.describe(path) or objects.exists(FileSink(path).folder)):
-        sink = FileSink(path)  # a model
+    sink = _sink_at(path)
     holder = locking.holder(sink.leases)
     jobs = [(stage_progress(journal), journal.request) for journal in Journal.all(sink.journals)]
     finished = sink.finished()
@@ -43,8 +45,8 @@ def run_status(run: Run, target: PathLike) -> Status:
 def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Verification:
     from filler_dist.jobs.crosscheck import CrossCheck  # xarray would cost every job 70 MB
 
-    sink = sink_for(run.resolve(target, "out"))
-    objects.check_reach(sink.path)
+    objects.check_reach(path := run.resolve(target, "out"))
+    sink = sink_for(path, find_inputs(source, None, run.resolve))
     if "filler_settings" not in (provenance := sink.provenance(maybe_edited=True)):
         raise InputError(
             f"{sink.path} is not a finished output of filler. `filler status` tells how far a "
@@ -57,37 +59,61 @@ def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Veri
     if (model or is_given) and not (model and model.digest == provenance["filler_model_sha256"]):
         raise InputError(f"Pass the --model that {sink.path} was filled with.")
 
-    with run.scratch() as scratch:
+    with (
+        run.scratch() as scratch,
+        run.connection(settings, scratch, runs_model=False) as connection,
+    ):
         inputs = run.locate(source, settings)
-        data = run.open(inputs, settings, scratch, model)
-        output = _open_output(run, sink.path, inputs, data, settings, scratch)
+        written = find_inputs(path, None, run.resolve) if sink.is_folder else Inputs([path], [])
+        if sink.is_folder and (flaws := list(_odd_files(inputs.names, written.names))):
+            return Verification.of(str(source), str(target), Findings(), flaws, [], run.seconds)
+        data = connection.open(inputs, settings, model, sink)
+        output = _open_output(connection, written, inputs, data, settings)
         data = replace(data, sentinels=data.sentinels + output.sentinels)
-        arrangement = arrange_as_recorded(data, settings, model, fits, is_given)
-        with run.plan(data, arrangement, settings, scratch, runs_model=False) as work:
-            dropped, findings, others = find_dropped(work, output), Findings(), Discrepancies()
-            flaws = find_flaws(work, output, dropped)
-            if sink.is_in_place and can_list(sink.path) and (lost := lost_chunks(output.arrays)):
-                flaws.append(f"chunks of {listing(lost)} are gone")
-            if not flaws:
-                # A scan of the input gives as much of a model as is needed.
-                model = model or fit_model(work, trains=False)
-                findings = verify(work, model, output, dropped)
-            if model and not flaws and not findings.faults:  # or it would only repeat them
-                paths = run.resolve(source, "in"), inputs.files, sink.path
-                others = CrossCheck(work, model, output, *paths).run(run.text.decimal, dropped)
+        work = connection.plan(
+            data, arrange_as_recorded(data, settings, model, fits, is_given), settings
+        )
+        dropped, findings, others = find_dropped(work, output), Findings(), Discrepancies()
+        flaws = find_flaws(work, output, dropped)
+        if sink.is_in_place and can_list(sink.path) and (lost := lost_chunks(output.arrays)):
+            flaws.append(f"chunks of {listing(lost)} are gone")
+        if not flaws:
+            # A scan of the input gives as much of a model as is needed.
+            model = model or fit_model(work, trains=False)
+            findings = verify(work, model, output, dropped)
+        if model and not flaws and not findings.faults:  # or it would only repeat them
+            paths = run.resolve(source, "in"), inputs.files, sink.path
+            others = CrossCheck(work, model, output, *paths).run(run.text.decimal, dropped)
     flaws += others.faults
     return Verification.of(str(source), str(target), findings, flaws, others.unchecked, run.seconds)
 
 
-def _open_output(
-    run: Run, path: AnyPath, inputs: Inputs, data: Source, settings: Settings, scratch: Scratch
-) -> Source:
-    is_alike = suffix_of(inputs.files[0]) == suffix_of(path)
-    text = run.text if is_alike else replace(run.text, delimiter=None)
-    is_text = {name: not variable.is_numeric for name, variable in data.variables.items()}
-    bare = replace(settings, keep_missing=None, categorical=())
-    if data.is_table:
-        from filler_dist.io.tables.staging import for_output  # its libraries come with an extra
+def _sink_at(path: AnyPath) -> Sink:
+    """With no input to go by, a name without a suffix may be a store, a model or a folder."""
+    if not (sink := sink_for(path, None)).is_in_place:
+        return sink
+    if objects.describe(path):
+        return FileSink(path)
+    is_beside = objects.describe(receipt_of(path)) or objects.exists(FileSink(path).folder)
+    return FolderSink(path, TEXT, False, False) if is_beside else sink
 
-        bare, text = for_output(data, bare, text)
-    return open_input([path], [], Opening(bare, text, scratch, run.reporter, is_text))
+
+def _odd_files(wanted: list[str], found: list[str]) -> Iterator[str]:
+    if lost := sorted({*wanted} - {*found}):
+        yield f"there is no {listing(lost, most=5)}"
+    if added := sorted({*found} - {*wanted}):
+        yield f"the input has no {listing(added, most=5)}"
+
+
+def _open_output(
+    connection: Connection, written: Inputs, inputs: Inputs, data: Source, settings: Settings
+) -> Source:
+    is_text = {name: not variable.is_numeric for name, variable in data.variables.items()}
+    opening = connection.opening(
+        written, replace(settings, keep_missing=None, categorical=()), is_text
+    )
+    if suffix_of(inputs.files[0]) != suffix_of(written.files[0]):
+        opening = replace(opening, text=replace(opening.text, delimiter=None))
+    if data.is_table:
+        opening = for_output(data, opening)
+    return open_input(written.files, [], opening)

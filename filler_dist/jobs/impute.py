@@ -6,28 +6,24 @@ from functools import partial
 from typing import Any
 
 from filler_dist import __version__
-from filler_dist.blocks.executor import Create
 from filler_dist.checkpoint.identity import request_for
 from filler_dist.checkpoint.journal import MODEL
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, UnclearTime
 from filler_dist.evaluation.page import Page
-from filler_dist.executors.distributed import Distributed
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
 from filler_dist.io.formats import Inputs, open_input
-from filler_dist.io.zarr.writer import copied_spec, without_implicit_markers
 from filler_dist.jobs.run import Run
-from filler_dist.jobs.sinks import DataSink, FileSink, Finished, FinishedFill, Sink, sink_for
+from filler_dist.jobs.sinks import check_can_be_written, sink_for
+from filler_dist.jobs.sinks.base import DataSink, Finished, FinishedFill, Job, Sink
+from filler_dist.jobs.sinks.files import FileSink
 from filler_dist.jobs.state import JobSpec, JobState, open_job
 from filler_dist.layouts.arrange import Arrangement, arrange
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import MEAN
 from filler_dist.model.model import Model
 from filler_dist.model.stored import write_settings
-from filler_dist.outputs import outputs_of
-from filler_dist.pipeline import Workload
-from filler_dist.pipeline.fill import FillCounts, fill
 from filler_dist.pipeline.fit import fit_model, scan
 from filler_dist.results.inspection import Inspection
 from filler_dist.results.summary import (
@@ -42,8 +38,6 @@ from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathLike
 from filler_dist.storage.scratch import PREFIX
 
-Job = Workload[Distributed]
-
 
 def run_impute(
     run: Run,
@@ -55,10 +49,11 @@ def run_impute(
     report: PathLike | None,
     **shape: bool,
 ) -> Summary:
-    sink = sink_for(run.resolve(target, "out"), **shape)
-    given = None if model is None else run.model(model, sink.path)
+    check_can_be_written(path := run.resolve(target, "out"))
+    given = None if model is None else run.model(model, path)
     settings = given.settings.for_model(options) if given else Settings.of(options)
-    spec, inputs = _specify(run, source, sink, settings, overwrite, given, shape)
+    sink = sink_for(path, inputs := run.locate(source, settings), **shape)
+    spec = _specify(run, source, inputs, sink, settings, overwrite, given, shape)
     taken = [run.resolve(source, "in"), *inputs.all, sink.path]
     page = Page.at(run.resolve(report, "out"), taken) if report else None
 
@@ -86,7 +81,8 @@ def run_fit(
     run: Run, source: PathLike, target: PathLike, settings: Settings, overwrite: bool
 ) -> FitSummary:
     sink = FileSink(run.resolve(target, "model"))
-    spec, inputs = _specify(run, source, sink, settings, overwrite, None, {})
+    inputs = run.locate(source, settings)
+    spec = _specify(run, source, inputs, sink, settings, overwrite, None, {})
     with open_job(spec, run.reporter) as job:
         if isinstance(job, Finished):
             return FitSummary.of(job.summary, source, target, run.seconds)
@@ -102,12 +98,12 @@ def run_fit(
 
 def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
     settings, obstacles = replace(settings, device="cpu"), []
-    with run.scratch() as scratch:
-        data = run.open(run.locate(source, settings), settings, scratch)
+    with run.scratch() as scratch, run.connection(settings, scratch) as connection:
+        data = connection.open(run.locate(source, settings), settings)
 
         def scanned(arrangement: Arrangement) -> tuple[Job, list[ColumnStats]]:
-            with run.plan(data, arrangement, settings, scratch) as work:
-                return work, [scan(group).result() for group in work.groups]
+            work = connection.plan(data, arrangement, settings)
+            return work, [scan(group).result() for group in work.groups]
 
         def as_rows(obstacle: InputError) -> Arrangement:
             """If `mean` can take the data, it is still worth a look."""
@@ -134,19 +130,19 @@ def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
 def _specify(
     run: Run,
     source: PathLike,
+    inputs: Inputs,
     sink: Sink,
     settings: Settings,
     overwrite: bool,
     given: Model | None,
     shape: dict[str, bool],
-) -> tuple[JobSpec, Inputs]:
-    inputs, origin = run.locate(source, settings), run.resolve(source, "in")
-    digest = given.digest if given else None
+) -> JobSpec:
+    origin, digest = run.resolve(source, "in"), given.digest if given else None
     request = request_for(origin, settings, digest, **shape, **asdict(run.text))
     check_apart(sink.path, [origin, *inputs.all])
     if run.scratch_folder:
         check_apart(run.scratch_folder / PREFIX, inputs.all)
-    return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder), inputs
+    return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder)
 
 
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
@@ -167,8 +163,8 @@ def _fill_and_commit(
     work: Job, job: JobState, sink: DataSink, model: Model, is_given: bool
 ) -> dict[str, Any]:
     """Returns the summary's fields."""
-    writer = sink.writer(job, model)
-    counts = _write(work, model, job.journal.folder / MODEL, writer.like(work.source))
+    fetch = partial(model_file.load_once, job.journal.folder / MODEL, model.decoder)
+    counts, draft = sink.write(job, work, model, fetch)
     fingerprint = job.check_input()
     summary = describe_model(work.arrangement, model)
     summary |= describe_fill(work.arrangement.layouts, counts)
@@ -185,22 +181,8 @@ def _fill_and_commit(
         "filler_fits": json.dumps(summary["fits"]),
     }
     log_stage("Commit")
-    sink.commit(job, FinishedFill(work, model, writer, fingerprint, summary, provenance))
+    sink.commit(job, FinishedFill(work, model, draft, fingerprint, summary, provenance))
     return summary
-
-
-def _write(work: Job, model: Model, saved: AnyPath, create: Create) -> dict[int, FillCounts]:
-    """Every array of the output: those that the fill writes, and copies of the others."""
-    fetch, source = partial(model_file.load_once, saved, model.decoder), work.source
-    counts = {n: x.result() for n, x in fill(work, model, create, fetch).counts.items()}
-    for group in work.groups:
-        for spec in (output.spec(group.plan) for output in outputs_of(group.layout)):
-            has_gaps = spec.like in counts[group.number].with_gaps
-            if not has_gaps and (plain := without_implicit_markers(spec)):
-                create(plain)
-    copies = [copied_spec(source.variables[x], work.settings) for x in work.arrangement.copied]
-    work.executor.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
-    return counts
 
 
 def _kept_model(sink: DataSink, digest: str) -> Model | None:
@@ -224,6 +206,8 @@ def _report(
 ) -> None:
     from filler_dist.evaluation.groups import judge_fill  # a slow import
 
-    opening = Opening(Settings(), TextOptions(), work.executor.space, run.reporter)
+    opening = Opening(
+        Settings(), TextOptions(), work.executor.space, run.reporter, lambda: work.executor
+    )
     found = judge_fill(work, model, summary, is_given, partial(open_input, [output], [], opening))
     page.write(found, summary)

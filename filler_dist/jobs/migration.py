@@ -24,7 +24,7 @@ from filler_dist.source import Values
 from filler_dist.storage import objects
 
 # Of the input, and of this run: they hold under any rules.
-LASTING = {FINGERPRINT, f"{DAMAGED}.json", f"{FINDINGS}.json", "scratch"}
+LASTING = {FINGERPRINT, f"{DAMAGED}.json", f"{FINDINGS}.json", "table.json", "scratch"}
 
 Counted = tuple[list[int] | None, int]  # which blocks (None is all), and the gaps that they had
 
@@ -87,12 +87,13 @@ def _count_gaps(layout: Layout, block: Block, values: Values) -> int:
 
 
 def _forget_blocks(journal: Journal) -> None:
-    """A table's columns may now be staged in other types. It keeps its fit, and is filled anew."""
+    """A table is now cut into other blocks. It keeps its fit, and is filled anew."""
     stages = (name.removesuffix(".json") for name in objects.children(journal.folder / FOLDER))
     for name in {name for name in stages if name.startswith(("fill-", "copy-"))}:
         objects.remove(journal.folder / FOLDER, [f"{name}.json"])
         objects.remove_tree(journal.folder / FOLDER / name)
     objects.remove(journal.folder, ["copy-rest.json"])
+    objects.remove_tree(journal.folder / "store")
 
 
 def _clear(journal: Journal, keep: set[str]) -> None:

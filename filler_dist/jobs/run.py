@@ -1,9 +1,10 @@
 """The options that say where and how a job runs, and not what it computes."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import Any, Self
 
 from filler_dist.checkpoint.journal import FORMAT, Journal
@@ -15,6 +16,7 @@ from filler_dist.io import model_file
 from filler_dist.io.base import Opening, TextOptions
 from filler_dist.io.formats import Inputs, find_inputs, open_input
 from filler_dist.jobs.migration import migrate
+from filler_dist.jobs.sinks.base import DataSink, Sink
 from filler_dist.jobs.state import JobState
 from filler_dist.layouts.arrange import FINDINGS, Arrangement, arrange, arrange_like
 from filler_dist.model.model import Model
@@ -69,13 +71,24 @@ class Run:
         """For a job that has no output to keep it in."""
         return Scratch.temporary(self.scratch_folder)
 
-    def open(
-        self, inputs: Inputs, settings: Settings, scratch: Scratch, model: Model | None = None
-    ) -> Source:
-        self.cluster.check_device(settings.model_device)
-        is_text = model.text_columns if model else {}
-        opening = Opening(settings, self.text, scratch, self.reporter, is_text, inputs.folders)
-        return open_input(inputs.files, inputs.mask, opening)
+    @contextmanager
+    def connection(
+        self,
+        settings: Settings,
+        scratch: Scratch,
+        journal: Journal | None = None,
+        runs_model: bool = True,
+    ) -> Iterator["Connection"]:
+        device = settings.model_device if runs_model else "cpu"
+        self.cluster.check_device(device)
+        with ExitStack() as stack:
+
+            def connect() -> Workers:
+                client = stack.enter_context(self.cluster.connect(self.reporter, device))
+                return Workers(client, self.reporter, device)
+
+            with_torch = runs_model and settings.abilities.uses_torch
+            yield Connection(self, cache(connect), scratch, journal, with_torch)
 
     @contextmanager
     def workload(
@@ -86,39 +99,58 @@ class Run:
         job: JobState | None = None,
     ) -> Iterator[Workload[Distributed]]:
         """Open an input, lay it out, for any model, and plan it."""
-        with nullcontext(job.scratch) if job else self.scratch() as scratch:
-            source = self.open(inputs, settings, scratch, model)
+        with (
+            nullcontext(job.scratch) if job else self.scratch() as scratch,
+            self.connection(settings, scratch, job.journal if job else None) as connection,
+        ):
+            source = connection.open(inputs, settings, model, job.spec.sink if job else None)
             laid_out = arrange_like(source, settings, model) if model else arrange(source, settings)
             if job:
                 job.expect(source, laid_out, settings)
-            journal = job.journal if job else None
-            with self.plan(source, laid_out, settings, scratch, journal) as work:
-                yield work
+            yield connection.plan(source, laid_out, settings)
 
-    @contextmanager
-    def plan(
+
+@dataclass(frozen=True)
+class Connection:
+    """A run on its cluster, which is not started or joined until there is work for it."""
+
+    run: Run
+    workers: Callable[[], Workers]
+    scratch: Scratch
+    journal: Journal | None
+    with_torch: bool
+
+    def executor(self, source: Source | None = None) -> Distributed:
+        source = source or Source({}, {})
+        return Distributed(source, self.workers(), self.scratch, self.journal, self.with_torch)
+
+    def opening(self, inputs: Inputs, settings: Settings, is_text: dict[str, bool]) -> Opening:
+        run, executor = self.run, cache(self.executor)
+        folders = inputs.folders
+        return Opening(settings, run.text, self.scratch, run.reporter, executor, is_text, folders)
+
+    def open(
         self,
-        source: Source,
-        arrangement: Arrangement,
+        inputs: Inputs,
         settings: Settings,
-        scratch: Scratch,
-        journal: Journal | None = None,
-        runs_model: bool = True,
-    ) -> Iterator[Workload[Distributed]]:
-        """On the cluster, for as long as the block runs."""
-        device = settings.model_device if runs_model else "cpu"
-        with self.cluster.connect(self.reporter, device) as client:
-            workers = Workers(client, self.reporter, device)
+        model: Model | None = None,
+        sink: Sink | None = None,
+    ) -> Source:
+        opening = self.opening(inputs, settings, model.text_columns if model else {})
+        if isinstance(sink, DataSink):
+            opening = replace(opening, target=sink.format, is_folder=sink.is_folder)
+        return open_input(inputs.files, inputs.mask, opening)
 
-            def plan() -> Workload[Distributed]:
-                with_torch = runs_model and settings.abilities.uses_torch
-                executor = Distributed(source, workers, scratch, journal, with_torch)
-                return Workload.plan(source, arrangement, settings, executor)
+    def plan(
+        self, source: Source, arrangement: Arrangement, settings: Settings
+    ) -> Workload[Distributed]:
+        def plan() -> Workload[Distributed]:
+            return Workload.plan(source, arrangement, settings, self.executor(source))
 
-            if journal and journal.format < FORMAT:
-                # It was begun row by row, and goes on so.
-                findings = journal.decide(FINDINGS, dict)
-                if any(layout.needs_survey for layout in arrangement.layouts.values()):
-                    arrangement = arrange(source, settings, findings=findings)
-                migrate(journal, arrangement.layouts, plan, self.reporter)
-            yield plan()
+        if (journal := self.journal) and journal.format < FORMAT:
+            # It was begun row by row, and goes on so.
+            findings = journal.decide(FINDINGS, dict)
+            if any(layout.needs_survey for layout in arrangement.layouts.values()):
+                arrangement = arrange(source, settings, findings=findings)
+            migrate(journal, arrangement.layouts, plan, self.run.reporter)
+        return plan()

@@ -13,7 +13,7 @@ from filler_dist.checkpoint.identity import Fingerprint, differences
 from filler_dist.checkpoint.journal import Journal, Request, stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
-from filler_dist.jobs.sinks import DataSink, Finished, Sink
+from filler_dist.jobs.sinks.base import DataSink, Finished, Sink
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.outputs import check_names_are_free, outputs_of, possible_names
 from filler_dist.settings import Settings
@@ -49,7 +49,8 @@ def open_job(spec: JobSpec, reporter: Reporter) -> Iterator["JobState | Finished
     new_folders = [p for p in sink.folder.parents if isinstance(p, Path) and not p.exists()]
     try:
         with locking.hold(sink.leases, sink.path, reporter) as lease:
-            if isinstance(sink.path, Path) and sink.path.is_file():  # a copy is made there
+            if isinstance(sink.path, Path) and sink.path.exists() and not sink.is_in_place:
+                # A copy of the data is made there.
                 access.shield(Path(str(sink.folder)), sink.path)
             found = _find(spec, lease, reporter)
             if isinstance(found, Finished):

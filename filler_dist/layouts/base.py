@@ -219,7 +219,8 @@ class Layout(ABC):
 
     def is_scaled(self, part: Part) -> bool:
         """Whether a variable is written as z-scores."""
-        return self.standardize and not self.categorical[part.span].all()
+        is_fixed = part.variable.names_folders
+        return self.standardize and not (is_fixed or self.categorical[part.span].all())
 
     def titles(self, columns: Iterable[int]) -> list[str]:
         return titles_of(self.parts, columns)

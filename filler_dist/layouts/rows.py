@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import Any, Self
 
@@ -74,6 +74,12 @@ class RowLayout(Layout):
     def least_block(self) -> dict[str, int]:
         """Whether a place is ever observed shows only in a block that spans all its times."""
         return {self.time_dim: self.sizes[self.time_dim]} if self.time_dim else {}
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """(d,) the columns that name an output's folders."""
+        sizes = [part.columns.size for part in self.parts]
+        return np.repeat([part.variable.names_folders for part in self.parts], sizes)
 
     @property
     def block_cells(self) -> float:
@@ -153,6 +159,8 @@ class RowLayout(Layout):
     def reasons_to_leave(self, rows: Rows, unseen: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """`unseen` marks the columns that the fit never observed."""
         yield "in the label or an ignored column", ~self.used
+        if self.keys.any():
+            yield "in a partition key, since the row would have to move", self.keys
         if rows.kept is not None:
             yield "under --keep-missing", rows.kept
         yield "in discarded rows", rows.discarded[:, None]

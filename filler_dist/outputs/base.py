@@ -97,7 +97,7 @@ def differing(ours: np.ndarray, found: np.ndarray) -> np.ndarray:
 def _differing_text(ours: np.ndarray, found: np.ndarray) -> np.ndarray:
     """Text is compared exactly, but for true and false, which each format spells in its way."""
     spelled = np.vectorize(_spelled, [object])
-    if ours.dtype.kind != found.dtype.kind:
+    if ours.dtype.kind != found.dtype.kind and {ours.dtype.kind, found.dtype.kind} != {"O", "T"}:
         return np.asarray(spelled(ours) != spelled(found))
     differs = np.asarray(ours != found)
     was, now = spelled(ours[differs]), spelled(found[differs])

@@ -11,7 +11,7 @@ import numpy as np
 from filler_dist.blocks.executor import Create
 from filler_dist.blocks.passes import Block, Later, Pass, Ready, Written
 from filler_dist.blocks.records import Fields, Record
-from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, Rows
+from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, PlannedGroup, Rows
 from filler_dist.layouts.screening import Screening
 from filler_dist.model.model import Fitted, Model
 from filler_dist.outputs import outputs_of
@@ -73,30 +73,37 @@ def fill(
     create: Create | None = None,
     fetch: Callable[[], Model] | None = None,
 ) -> FillResult:
-    """`fetch` gives workers the model, so that its weights need not travel in tasks."""
     result = FillResult({}, {})
     for group in work.groups:
-        fit, layout = model.fits[group.number], group.layout
-        if group.intact is not None:
-            layout = replace(layout, is_screened=True)
-        blocks, context = layout.context(group, fit)
-        outputs, fetch = outputs_of(layout), fetch or Ready(model).result
-        filling = partial(Filling, layout, outputs, fetch, group.number, work.settings)
-        skips = group.intact and not layout.standardize
-        task = Pass(
-            "fill",
-            group.number,
-            blocks,
-            context.then(filling),
-            shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
-            check=partial(_check, layout, fit.statistics),
-            uses_torch=fit.abilities.uses_torch,
-            result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
-        )
+        task, outputs = fill_pass(group, model, fetch)
         specs = [output.spec(group.plan) for output in outputs]
         arrays, result.counts[group.number] = group.executor.write(task, specs, create)
         result.arrays.update(arrays)
     return result
+
+
+def fill_pass(
+    group: PlannedGroup, model: Model, fetch: Callable[[], Model] | None = None
+) -> tuple[Pass, list[OutputVar]]:
+    """`fetch` gives workers the model, so that its weights need not travel in tasks."""
+    fit, layout = model.fits[group.number], group.layout
+    if group.intact is not None:
+        layout = replace(layout, is_screened=True)
+    blocks, context = layout.context(group, fit)
+    outputs, fetch = outputs_of(layout), fetch or Ready(model).result
+    filling = partial(Filling, layout, outputs, fetch, group.number, group.settings)
+    skips = group.intact and not layout.standardize
+    task = Pass(
+        "fill",
+        group.number,
+        blocks,
+        context.then(filling),
+        shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
+        check=partial(_check, layout, fit.statistics),
+        uses_torch=fit.abilities.uses_torch,
+        result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
+    )
+    return task, outputs
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from filler_dist.blocks.passes import Block, Pass, Ready, merge_all
 from filler_dist.blocks.plan import Index, plan_copy
+from filler_dist.io.tables.columns import read_together
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.layouts.base import Layout, PlannedGroup
@@ -107,6 +108,8 @@ def _verify(
         found = group.executor.staged(f"output-{group.number}", group.plan, specs, found)
     layout, number = group.layout, group.number
     blocks, context = layout.context(group, model.fits[number])
+    if dropped:  # it knows where the plan's own blocks begin
+        blocks = replace(blocks, free_dims=())
     filling = partial(Filling, layout, outputs, Ready(model).result, number, work.settings)
     compare = partial(partial, _compare, found, dropped.starts if dropped else None)
     task = Pass("verify", number, blocks, context.then(filling).then(compare))
@@ -126,6 +129,7 @@ def _compare(
         region = {dim: slice(starts[span.start], starts[span.start] + int(kept.sum()))}
     filled = estimate(filling.imputer(block, gathered), stored, layout.to_rows(stored))
     findings = Findings(int((~filled.rows.gaps).sum()), int(filled.todo.sum()), filled.left)
+    found = read_together(found)
     for output in filling.outputs:
         array = read(output.name, found[output.name], output.variable.index(region))
         for fault, cells in output.faults(output.to_matrix(array), filled).items():
@@ -136,11 +140,16 @@ def _compare(
 
 def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> Findings:
     # Left to the cross-check: rows that have moved, and a column of dates, say, which is not
-    # staged alike from text and from Parquet.
+    # read alike from text and from Parquet.
     source = work.source
     copied = [] if dropped else [source.variables[name] for name in work.arrangement.copied]
     is_converted = output.is_table and type(output.origin) is not type(source.origin)
     variables = [v for v in copied if v.is_numeric or not is_converted]
+    found = {v.name: output.arrays[_key(work, output, v.name)] for v in variables}
+    if source.is_table and variables:  # it is read by the row
+        blocks = replace(work.groups[0].blocks, variables=variables, arrays=source.arrays)
+        task = Pass("verify", "copies", blocks, Ready(partial(_compare_columns, variables, found)))
+        return work.executor.reduce(task).result()
 
     def items() -> Iterator[tuple[Variable, Index]]:
         for variable in variables:
@@ -148,17 +157,27 @@ def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> F
             for index in plan_copy(variable, unit, unit, work.executor.budget):
                 yield variable, index
 
-    names = [variable.name for variable in variables]
-    pairs = {name: (source.arrays[name], output.arrays[_key(work, output, name)]) for name in names}
-    compare, count = partial(_compare_copied, pairs), sum(1 for _ in items())
+    pairs = {name: (source.arrays[name], array) for name, array in found.items()}
+    compare, count = partial(_compare_arrays, pairs), sum(1 for _ in items())
     return reduce(Findings.merge, work.executor.map("verify", compare, items(), count), Findings())
 
 
-def _compare_copied(pairs: Arrays, item: tuple[Variable, Index]) -> Findings:
+def _compare_columns(
+    variables: list[Variable], found: Arrays, block: Block, gathered: Values
+) -> Findings:
+    found, index = read_together(found), variables[0].index(block.region)
+    return merge_all(_compare_copied(v, index, gathered[v.name], found[v.name]) for v in variables)
+
+
+def _compare_arrays(pairs: Arrays, item: tuple[Variable, Index]) -> Findings:
     variable, index = item
-    ours, found = (read(variable.name, array, index) for array in pairs[variable.name])
+    ours, found = pairs[variable.name]
+    return _compare_copied(variable, index, read(variable.name, ours, index), found)
+
+
+def _compare_copied(variable: Variable, index: Index, ours: np.ndarray, found: Any) -> Findings:
     findings, region = Findings(observed=ours.size), dict(zip(variable.dims, index, strict=True))
-    findings.note(CHANGED, differing(ours, found), variable, region)
+    findings.note(CHANGED, differing(ours, read(variable.name, found, index)), variable, region)
     return findings
 
 

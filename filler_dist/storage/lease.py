@@ -1,7 +1,10 @@
 """A job's right to write an output. Every write goes through it, and fails once it is lost."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import IO
 
 from filler_dist.errors import JobError, StorageError
 from filler_dist.storage import objects
@@ -34,8 +37,22 @@ class Lease:
         self._seen = now
 
     def write(self, path: AnyPath, data: bytes | memoryview) -> None:
-        try:
+        with self._blamed():
             objects.write(path, data, self.folder, self.check_lately)
+
+    def stream(self, path: AnyPath, produce: Callable[[IO[bytes]], object], size: int) -> None:
+        with self._blamed():
+            objects.stream(path, produce, self.folder, self.check_lately, size)
+
+    def move(self, source: AnyPath, path: AnyPath) -> None:
+        with self._blamed():
+            objects.move(source, path, self.folder, self.check)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        """A write may fail because the lease's folder has gone with it."""
+        try:
+            yield
         except StorageError:
             self.check()
             raise

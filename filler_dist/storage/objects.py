@@ -113,8 +113,8 @@ def write(
 def stream(
     path: AnyPath,
     produce: Callable[[IO[bytes]], T],
-    drafts: AnyPath,
-    check: Callable[[], None],
+    drafts: AnyPath | None = None,
+    check: Callable[[], None] = lambda: None,
     size: int = 0,
 ) -> T:
     """As `write`, for what memory need not hold. `produce` may be called again."""
@@ -122,7 +122,7 @@ def stream(
     def attempt() -> T:
         check()
         if isinstance(path, Path):
-            return _write_file(path, produce, Path(str(drafts)))
+            return _write_file(path, produce, drafts if isinstance(drafts, Path) else None)
         results = []
         part = max(PART_BYTES, size // MOST_PARTS)
         _put(path, lambda key: results.append(_upload(path.fs, key, part, produce, check)), drafts)
@@ -195,6 +195,29 @@ def publish(file: Path, path: AnyPath) -> None:
         file.replace(path)
 
     retried("write", path, attempt)
+
+
+def move(source: AnyPath, path: AnyPath, drafts: AnyPath, check: Callable[[], None]) -> None:
+    """In one step, within a disk or a store. A store copies by itself, and keeps the source."""
+
+    def attempt() -> None:
+        check()
+        if isinstance(path, Path):
+            access.inherit(Path(str(source)), path)
+            Path(str(source)).replace(path)
+        else:
+            _put(path, partial(path.fs.cp_file, cast(UPath, source).path), drafts)
+
+    retried("write", path, attempt)
+
+
+def copy(source: AnyPath, path: AnyPath) -> AnyPath:
+    def produce(file: IO[bytes]) -> None:
+        with opened(source) as original:
+            shutil.copyfileobj(original, file, PART_BYTES)
+
+    stream(path, produce, size=found.size if (found := describe(source)) else 0)
+    return path
 
 
 def fetch(path: AnyPath, folder: Path) -> Path:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from filler_dist import InputError, JobError
-from filler_dist.io.base import FileFormat, Format
+from filler_dist.io.base import ExportedFormat, Format
 from filler_dist.io.formats import FORMATS
 from filler_dist.source import Source, Variable
 from tests.support.helpers import curve, hide, mean_filled, snapshot, stored, write_dataset
@@ -33,7 +33,7 @@ class Matrix(Format):
         return source_of({"data": np.load(files[0])})
 
 
-class Archive(FileFormat):
+class Archive(ExportedFormat):
     """Named arrays, as `numpy.savez` writes them."""
 
     name = "archive"
@@ -48,8 +48,8 @@ class Archive(FileFormat):
         with draft.open("wb") as file:
             np.savez(file, provenance=json.dumps(export.provenance), **arrays)
 
-    def provenance(self, local, path, maybe_edited):
-        with np.load(local) as file:
+    def provenance(self, path, maybe_edited):
+        with np.load(path) as file:
             return json.loads(file["provenance"].item())
 
 

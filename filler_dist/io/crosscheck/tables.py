@@ -20,7 +20,7 @@ from fsspec.utils import infer_compression
 
 from filler_dist.io.crosscheck import Terms
 from filler_dist.io.crosscheck.arrays import ArrayPiece, decode
-from filler_dist.io.tables import int96
+from filler_dist.io.tables.parquet import int96
 from filler_dist.io.tables.records import TextFile
 from filler_dist.storage.paths import AnyPath
 
@@ -74,7 +74,7 @@ class ParquetPart:
             )
             rows = max(256, BATCH_CELLS // file.metadata.num_columns)
             batches = file.iter_batches(rows, use_threads=False)
-            if unit == "us" and int96.may_misplace(file):
+            if unit == "us" and int96.may_misplace(file.metadata):
                 batches = map(int96.put_back, batches, self.batches("ns"))
             yield from batches
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from filler_dist.io.base import Export, FileFormat, Opening
+from filler_dist.io.base import Export, ExportedFormat, Opening
 from filler_dist.methods.base import Progress
 from filler_dist.outputs.base import OutputVar
 from filler_dist.source import Source
@@ -13,7 +13,7 @@ from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
 
-class NetCdf(FileFormat):
+class NetCdf(ExportedFormat):
     name = "NetCDF"
     suffixes = ".nc", ".nc4", ".cdf"
     libraries, extra = ("netCDF4",), "netcdf"
@@ -33,10 +33,11 @@ class NetCdf(FileFormat):
 
         write_netcdf(export.filled, export.source, draft, progress)
 
-    def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
+    def provenance(self, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
         from filler_dist.io.netcdf.handles import open_groups
 
-        return dict(open_groups(local)[""].get_attrs())
+        with objects.local_copy(path) as local:
+            return dict(open_groups(local)[""].get_attrs())
 
     def variables(self, path: AnyPath) -> list[str]:
         from filler_dist.io.netcdf.handles import open_groups

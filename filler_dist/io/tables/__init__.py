@@ -2,22 +2,39 @@
 
 import hashlib
 import json
+from abc import abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from typing import IO, Any
 
-from filler_dist.errors import InputError
-from filler_dist.io.base import OUTPUT_FORMAT, Export, FileFormat, Opening
-from filler_dist.methods.base import Progress
+from filler_dist.errors import InputError, StorageError
+from filler_dist.io.base import OUTPUT_FORMAT, FileFormat, Opening
+from filler_dist.io.tables.columns import open_table
+from filler_dist.io.tables.table import GAP_SPELLINGS, Table, TableWriter
 from filler_dist.outputs.base import OutputVar
 from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
+DIGEST_BYTES = 2**23
+
 
 class TableFormat(FileFormat):
+    """The workers read and write it where it lies."""
+
     is_table = True
     libraries, extra = ("pyarrow", "clevercsv"), "tables"
+    has_receipt = False  # no room for provenance, which then goes in a hidden file beside it
+
+    @abstractmethod
+    def table(self) -> type[Table]: ...
+
+    @abstractmethod
+    def writer(self) -> type[TableWriter]: ...
+
+    def open(self, files: list[Any], opening: Opening) -> Source:
+        return open_table(self.table(), files, opening)
 
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
         if not source.is_table:
@@ -28,73 +45,73 @@ class Parquet(TableFormat):
     name = "Parquet"
     suffixes = ".parquet", ".pq"
 
-    def open(self, files: list[Any], opening: Opening) -> Source:
-        from filler_dist.io.tables.parquet import ParquetTable
-        from filler_dist.io.tables.staging import stage
+    def table(self) -> type[Table]:
+        from filler_dist.io.tables.parquet.table import ParquetTable
 
-        return stage(ParquetTable(files, opening), files, opening)
+        return ParquetTable
 
-    def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        from filler_dist.io.tables.export import FilledTable, write_parquet
+    def writer(self) -> type[TableWriter]:
+        from filler_dist.io.tables.parquet.writer import ParquetWriter
 
-        write_parquet(FilledTable(export, progress), draft)
+        return ParquetWriter
 
-    def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
-        from pyarrow.parquet import read_schema
-
-        metadata = read_schema(local).metadata or {}
+    def provenance(self, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
+        metadata = self._schema(path).metadata or {}
         return {k.decode(): x.decode() for k, x in metadata.items() if k.startswith(b"filler_")}
 
     def variables(self, path: AnyPath) -> list[str]:
-        from pyarrow.parquet import read_schema
+        return list(self._schema(path).names)
 
-        with objects.local_copy(path) as local:
-            return list(read_schema(local).names)
+    def _schema(self, path: AnyPath) -> Any:
+        from filler_dist.io.tables.parquet.files import ParquetFile
+
+        return ParquetFile(path).schema()
 
 
 class Delimited(TableFormat):
-    """Text has no room for metadata, so its provenance goes in a hidden receipt beside it."""
-
     name = "delimited text"
     suffixes = ".csv", ".tsv", ".tab", ".txt", ".data", ".dat"
-    is_compressible = True
+    is_compressible = has_receipt = True
 
-    def open(self, files: list[Any], opening: Opening) -> Source:
-        from filler_dist.io.tables.delimited import TextTable
-        from filler_dist.io.tables.staging import stage
+    def table(self) -> type[Table]:
+        from filler_dist.io.tables.text.table import TextTable
 
-        return stage(TextTable(files, opening), files, opening)
+        return TextTable
 
-    def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:
-        """It has no way to mark a value as text, short of changing it."""
-        super().check(source, outputs)
-        if formula := getattr(source.origin, "formula", None):
-            raise InputError(
-                f"The table holds the text {formula[:60]!r}, which a spreadsheet would run as a "
-                "formula if it came from a CSV file. Write Parquet or Zarr."
-            )
+    def writer(self) -> type[TableWriter]:
+        from filler_dist.io.tables.text.writer import TextWriter
 
-    def export(self, export: Export, draft: Path, progress: Progress) -> None:
-        from filler_dist.io.tables.export import FilledTable
-        from filler_dist.io.tables.to_text import write_text
+        return TextWriter
 
-        write_text(FilledTable(export, progress), draft)
-
-    def provenance(self, local: Path, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
-        found = dict(json.loads(objects.read(_receipt(path)) or "{}"))
+    def provenance(self, path: AnyPath, maybe_edited: bool) -> dict[str, Any]:
+        found = dict(json.loads(objects.read(receipt_of(path)) or "{}"))
         # A later release's receipt may say it otherwise.
-        is_newer = int(found["filler_format"]) > OUTPUT_FORMAT
-        return found if is_newer or maybe_edited or found.get("sha256") == _sha256(local) else {}
-
-    def publish(self, draft: Path, path: AnyPath, provenance: dict[str, Any]) -> None:
-        objects.write(_receipt(path), json.dumps(provenance | {"sha256": _sha256(draft)}).encode())
-        super().publish(draft, path, provenance)
+        if maybe_edited or int(found["filler_format"]) > OUTPUT_FORMAT:
+            return found
+        with objects.opened(path) as file:
+            return found if found.get("sha256") == _sha256(file) else {}
 
 
-def _receipt(path: AnyPath) -> AnyPath:
+def for_output(source: Source, opening: Opening) -> Opening:
+    """How to read a table that was written from `source`, so that nothing is guessed anew."""
+    levels = ((v.name, str(x)) for v in source.variables.values() for x in v.categories or ())
+    values = [f"{name}={level}" for name, level in levels if level.strip().lower() in GAP_SPELLINGS]
+    settings = replace(opening.settings, not_missing=(*opening.settings.not_missing, *values))
+    return replace(opening, settings=settings, text=source.origin.reading_of_output(opening.text))
+
+
+def receipt_of(path: AnyPath) -> AnyPath:
     return path.with_name(f".{path.name}.filler.json")
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def is_unfinished_folder(path: AnyPath) -> bool:
+    with suppress(StorageError, ValueError):  # the folder above an input may be closed to us
+        return json.loads(objects.read(receipt_of(path)) or "{}").get("complete") is False
+    return False
+
+
+def _sha256(file: IO[bytes]) -> str:
+    digest = hashlib.sha256()
+    while data := file.read(DIGEST_BYTES):
+        digest.update(data)
+    return digest.hexdigest()

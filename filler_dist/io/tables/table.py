@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from filler_dist.errors import InputError
-from filler_dist.io.base import Opening
+from filler_dist.io.base import Opening, TextOptions, Verbatim
 from filler_dist.source import Variable
 from filler_dist.storage.paths import AnyPath
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # it comes with an extra
     import pyarrow as pa
 
 MAX_COLUMNS = 4096
+GAP_SPELLINGS = {"", "na", "n/a", "nan", "null", "?", "#n/a", "<na>"}  # in text, in any case
 TEXT = np.dtypes.StringDType()  # the type of any column that is not numbers
 
 Fragment = Callable[[], IO[bytes]]  # opens what was written for one piece
@@ -47,8 +48,8 @@ class Contents(NamedTuple):
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         def variable(fields: dict[str, Any]) -> Variable:
-            found = Variable(**{k: tuple(x) if type(x) is list else x for k, x in fields.items()})
-            return replace(found, dtype=np.dtype(fields["dtype"] or TEXT))
+            tuples: Any = {name: tuple(x) for name, x in fields.items() if isinstance(x, list)}
+            return replace(Variable(**fields | tuples), dtype=np.dtype(fields["dtype"] or TEXT))
 
         return cls(
             {fields["name"]: variable(fields) for fields in saved["variables"]},
@@ -80,6 +81,7 @@ class Table(ABC):
 
     def __init__(self, files: Sequence[AnyPath], contents: Contents, opening: Opening) -> None:
         self.files, self.pieces, self.variables = files, contents.pieces, contents.variables
+        self.keys = opening.partition_keys()
 
     @classmethod
     @abstractmethod
@@ -89,6 +91,10 @@ class Table(ABC):
     @abstractmethod
     def read(self, piece: Piece, names: Sequence[str] | None = None) -> Iterator[Batch]:
         """In batches of a bounded size. Only those of all columns, or None, can be written."""
+
+    def reading_of_output(self, options: TextOptions) -> TextOptions:
+        """For delimited text that was written from this table."""
+        return Verbatim(header=True, decimal=".")
 
 
 class Changes(NamedTuple):
@@ -124,7 +130,9 @@ class TableWriter(ABC):
         """The fragment of a piece. If a folder's file has no other, it is that whole file."""
 
     @abstractmethod
-    def join(self, fragments: Iterable[Fragment], provenance: dict[str, Any], to: IO[bytes]) -> None:
+    def join(
+        self, fragments: Iterable[Fragment], provenance: dict[str, Any], to: IO[bytes]
+    ) -> None:
         """One file from its fragments, which are not decoded. A folder's has no `provenance`."""
 
 

@@ -14,7 +14,7 @@ import zarr
 from zarr.codecs import ShardingCodec
 
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
-from filler_dist.errors import DamagedInput, JobError, StorageError
+from filler_dist.errors import DamagedInput, FillerError, JobError, StorageError
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
 from filler_dist.storage.zarr_store import PathStore
@@ -60,7 +60,7 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
         return np.asarray(array[index])
     except StorageError as error:
         raise StorageError(f"Reading {_cells(name, index)} failed. {error.for_command}") from None
-    except MemoryError:
+    except (MemoryError, FillerError):
         raise
     except Exception as error:  # each codec has errors of its own
         if not (damaged := list(_damaged(array, index))):

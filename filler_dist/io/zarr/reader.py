@@ -133,9 +133,11 @@ class Zarr(Format):
                 )
 
 
-def template(variable: Variable, unit: Sequence[int] | None = None) -> zarr.Array:
+def template(
+    variable: Variable, unit: Sequence[int] | None = None, chunks: Shape | None = None
+) -> zarr.Array:
     """The empty Zarr array that would hold a variable, in chunks made of its file's own `unit`."""
-    chunks = grow(variable.shape, unit or (1,) * len(variable.shape), CHUNK_CELLS)
+    chunks = chunks or grow(variable.shape, unit or (1,) * len(variable.shape), CHUNK_CELLS)
     with quiet_zarr():
         return zarr.create_array({}, shape=variable.shape, dtype=variable.dtype, chunks=chunks)
 

@@ -4,8 +4,7 @@ Nanoseconds reach only from 1677 to 2262 and wrap around silently, as at 9999-12
 that goes further is read in microseconds.
 """
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -17,34 +16,39 @@ from filler_dist.errors import InputError
 
 FURTHEST = (2**63 - 1) // 1000  # in microseconds
 
-Reader = Callable[[Path, str, list[str]], Iterator[pa.RecordBatch]]
+
+def extremes(fine: pa.RecordBatch, coarse: pa.RecordBatch) -> tuple[set[str], set[str]]:
+    """Of rows read in both units: the columns that need microseconds, and nanoseconds."""
+    far, exact = set(), set()
+    for name in fine.schema.names:
+        for nanos, micros in _counts(fine[name], coarse[name]):
+            if ((np.abs(micros) >= FURTHEST) & (nanos // 1000 != micros)).any():
+                far.add(name)
+            if (nanos != micros * 1000).any():  # both sides wrap around alike
+                exact.add(name)
+    return far, exact
 
 
-def far_columns(paths: list[Path], read: Reader) -> set[str]:
-    """The columns that need microseconds. `read` gives some columns of a file, in a unit."""
-    far, fine = set(), set()
-    for path in paths:
-        if not (names := _columns(path)):
-            continue
-        for batches in zip(read(path, "ns", names), read(path, "us", names), strict=True):
-            for name in names:
-                for nanos, micros in _counts(*(batch[name] for batch in batches)):
-                    if ((np.abs(micros) >= FURTHEST) & (nanos // 1000 != micros)).any():
-                        far.add(name)
-                    if (nanos != micros * 1000).any():  # both sides wrap around alike
-                        fine.add(name)
-    for name in sorted(far & fine):
+def far_columns(found: Iterable[tuple[set[str], set[str]]]) -> list[str]:
+    """From the `extremes` of all rows."""
+    far, exact = set[str](), set[str]()
+    for own_far, own_exact in found:
+        far, exact = far | own_far, exact | own_exact
+    for name in sorted(far & exact):
         raise InputError(
             f"{name} has INT96 timestamps outside the years 1677 to 2262, and also nanoseconds. "
             "No type that can be written holds both. Write the input with microseconds."
         )
-    return far
+    return sorted(far)
 
 
-def may_misplace(file: pq.ParquetFile) -> bool:
+def has_any(footer: pq.FileMetaData) -> bool:
+    return any(column.physical_type == "INT96" for column in footer.schema)
+
+
+def may_misplace(footer: pq.FileMetaData) -> bool:
     """Before release 23, Arrow wrote a time before 1970 so that only nanoseconds read it right."""
-    has_any = any(column.physical_type == "INT96" for column in file.schema)
-    return has_any and file.metadata.created_by.startswith("parquet-cpp")
+    return has_any(footer) and footer.created_by.startswith("parquet-cpp")
 
 
 def put_back(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:
@@ -58,16 +62,6 @@ def put_back(coarse: pa.RecordBatch, fine: pa.RecordBatch) -> pa.RecordBatch:
             column = pc.if_else(is_late, pa.array(nanos // 1000, field.type), coarse[number])
             coarse = coarse.set_column(number, field, column)
     return coarse
-
-
-def schema(path: Path, unit: str) -> pa.Schema:
-    with pq.ParquetFile(path, coerce_int96_timestamp_unit=unit) as file:
-        return file.schema_arrow
-
-
-def _columns(path: Path) -> list[str]:
-    pairs = zip(schema(path, "ns"), schema(path, "us"), strict=True)
-    return [fine.name for fine, coarse in pairs if fine.type != coarse.type]
 
 
 def _counts(fine: pa.Array, coarse: pa.Array) -> Iterator[tuple[np.ndarray, np.ndarray]]:

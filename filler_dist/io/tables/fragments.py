@@ -1,0 +1,125 @@
+"""A table's output on its way: a fragment for each piece, and the files that they become."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from filler_dist.blocks.passes import Written
+from filler_dist.io.tables import receipt_of
+from filler_dist.io.tables.table import Added, Batch, Changes, TableWriter
+from filler_dist.outputs.base import OutputVar
+from filler_dist.outputs.extras import Discarded, Imputed
+from filler_dist.outputs.values import Filled
+from filler_dist.storage import objects
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+
+Key = tuple[str, str]  # of an output variable
+
+
+@dataclass(frozen=True)
+class OutputColumns:
+    """Which of a fill's arrays go where in a table's file."""
+
+    fills: dict[str, tuple[Key, Key]]  # a column's values, and its mask
+    scaled: Mapping[str, OutputVar]
+    added: dict[str, OutputVar]
+    discarded: Key | None  # if those rows are left out
+
+    @classmethod
+    def of(cls, outputs: Sequence[OutputVar], indicator: bool, drops: bool) -> "OutputColumns":
+        fills, scaled, added, discarded = {}, {}, {}, None
+        for output in outputs:
+            layout, part = output.layout, output.part
+            if isinstance(output, Filled) and layout.is_scaled(part):
+                scaled[output.name] = output
+            elif isinstance(output, Filled):
+                fills[output.name] = output.key, Imputed(layout, part).key
+            elif drops and isinstance(output, Discarded):
+                discarded = output.key
+            elif output.in_tables or indicator:
+                added[output.name] = output
+        return cls(fills, scaled, added, discarded)
+
+    def for_writer(self) -> dict[str, Any]:
+        return {
+            "filled": frozenset(self.fills),
+            "scaled": {name: x.variable.dtype for name, x in self.scaled.items()},
+            "added": {
+                n: Added(x.variable.dtype, x.part.variable.name) for n, x in self.added.items()
+            },
+        }
+
+    def changes(self, blocks: Sequence[Written]) -> Changes:
+        """For a batch that these blocks make up. One without rows has none."""
+
+        def whole(key: Key, dtype: Any = bool) -> np.ndarray:
+            parts = [block.arrays[key] for block in blocks] or [np.empty(0, dtype)]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+        return Changes(
+            {name: (whole(x, float), whole(mask)) for name, (x, mask) in self.fills.items()},
+            {name: whole(x.key, x.variable.dtype) for name, x in self.scaled.items()},
+            {name: whole(x.key, x.variable.dtype) for name, x in self.added.items()},
+            ~whole(self.discarded) if self.discarded else None,
+        )
+
+
+@dataclass(frozen=True)
+class Fragments:
+    """They lie in the job's journal, where no reader of OUT sees them."""
+
+    writer: TableWriter
+    columns: OutputColumns
+    folder: AnyPath
+    lease: Lease
+
+    def path(self, number: int) -> AnyPath:
+        return self.folder / str(number)
+
+    def write(self, number: int, batches: Iterable[tuple[Batch, Sequence[Written]]]) -> None:
+        changes = ((batch, self.columns.changes(blocks)) for batch, blocks in batches)
+        self.writer.write(number, changes, buffer := io.BytesIO())
+        self.lease.write(self.path(number), buffer.getbuffer())
+
+    def sizes(self) -> dict[int, int]:
+        """Of those that are there."""
+        return {int(x.name): x.size for x in objects.walk(self.folder) if x.name.isdigit()}
+
+    def join(
+        self,
+        numbers: Sequence[int],
+        path: AnyPath,
+        size: int,
+        provenance: dict[str, Any],
+        with_receipt: bool = False,
+    ) -> None:
+        """One file in one step. Its receipt comes first, so that it never stands without one."""
+
+        def fragments() -> Iterator[Any]:
+            return (partial(objects.opened, self.path(number)) for number in numbers)
+
+        def produce(file: IO[bytes]) -> None:
+            if not with_receipt:
+                self.writer.join(fragments(), provenance, file)
+                return
+            self.writer.join(fragments(), provenance, hashed := _Hashed(file))  # type: ignore[arg-type]
+            receipt = provenance | {"sha256": hashed.digest.hexdigest()}
+            self.lease.write(receipt_of(path), json.dumps(receipt).encode())
+
+        self.lease.stream(path, produce, size)
+
+
+class _Hashed(io.RawIOBase):
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.digest = file, hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        self.digest.update(data)
+        return self.file.write(data)

@@ -1,0 +1,187 @@
+"""Tables, which the workers write: as one file, or as a folder with a twin of each input file."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from filler_dist.checkpoint.journal import read_versioned
+from filler_dist.display.progress import log_stage
+from filler_dist.errors import InputError, listing
+from filler_dist.io.base import OUTPUT_FORMAT
+from filler_dist.io.tables import TableFormat, receipt_of
+from filler_dist.io.tables.fragments import Fragments, OutputColumns
+from filler_dist.io.zarr.replacing import is_litter
+from filler_dist.jobs.sinks.base import Counts, Fetch, Finished, FinishedFill, Job
+from filler_dist.jobs.sinks.files import DataFileSink
+from filler_dist.model.model import Model
+from filler_dist.pipeline.fill import fill_pass
+from filler_dist.storage import objects
+from filler_dist.storage.guards import check_replaceable
+from filler_dist.storage.lease import Lease
+from filler_dist.storage.paths import AnyPath
+
+if TYPE_CHECKING:
+    from filler_dist.jobs.state import JobState
+
+FORMAT_KEY = "filler_format"
+# It is not Parquet, nor UTF-8, and its quotes are never closed.
+PLACEHOLDER = b'"\xff filler has not finished this folder.\n\xff","Run its command again.\n'
+
+
+@dataclass(frozen=True)
+class TableSink(DataFileSink):
+    format: TableFormat
+    indicator: bool
+    drop_discarded: bool
+
+    def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
+        (group,) = work.groups
+        task, outputs = fill_pass(group, model, fetch)
+        columns = OutputColumns.of(outputs, self.indicator, self.drop_discarded)
+        table, described = work.source.origin, columns.for_writer()
+        writer = self.format.writer()(table, self.path, self.is_folder, **described)
+        fragments = Fragments(writer, columns, job.journal.folder / "pieces", job.lease)
+        lost = partial(self.lost, job, fragments)
+        return {group.number: work.executor.write_pieces(task, fragments, lost)}, fragments
+
+    def lost(self, job: "JobState", fragments: Fragments) -> list[str]:
+        is_whole = len(fragments.sizes()) == len(fragments.writer.table.pieces)
+        return [] if is_whole else [self.path.name]
+
+    def publish(self, job: "JobState", result: FinishedFill) -> None:
+        fragments, sizes = result.draft, result.draft.sizes()
+        job.begin()
+        log_stage("Publish")
+        join = partial(
+            fragments.join,
+            path=self.path,
+            size=sum(sizes.values()),
+            provenance=result.provenance,
+            with_receipt=self.format.has_receipt,
+        )
+        list(result.work.executor.map("publish", join, [range(len(sizes))], 1))
+
+
+@dataclass(frozen=True)
+class FolderSink(TableSink):
+    """No store can rename a folder. So every file is first a placeholder, which no reader takes.
+
+    Some readers take any file in a folder for data, so the receipt lies beside it.
+    """
+
+    names: Sequence[str] = ()  # of its files
+
+    is_folder = True
+
+    @classmethod
+    def of(cls, path: AnyPath, *details: Any) -> Self:
+        if not path.name or (isinstance(path, Path) and path.is_mount()):
+            raise InputError(
+                f"{path} is the top of a disk or a bucket, and a job keeps its state beside its "
+                "output. Choose a folder inside it."
+            )
+        return cls(path, *details)
+
+    @property
+    def first_file(self) -> AnyPath:
+        return self.path / self.names[0]
+
+    def provenance(self, maybe_edited: bool = False) -> dict[str, Any]:
+        receipt = self._receipt()
+        return receipt if receipt.get("complete") and objects.exists(self.path) else {}
+
+    def finished(self) -> Finished | None:
+        receipt, found = self._receipt(), self._files()
+        is_ours = bool(receipt) or not found
+        check_replaceable(self.path, is_ours and not objects.describe(self.path), overwrite=True)
+        if not (found and receipt["complete"]):
+            return None
+        finished = self.finished_with(receipt)
+        if odd := [name for name, size in receipt["files"].items() if found.get(name) != size]:
+            reason = f"since then, {listing(odd, most=3)} changed or went"
+            return replace(finished, differences=lambda *_: reason)
+        return finished
+
+    def strangers(self) -> list[str]:
+        """A file that somebody has edited is no longer ours."""
+        ours = self._receipt().get("files", {})
+        return sorted(x for x, size in self._files().items() if ours.get(x, -1) not in (None, size))
+
+    def clear(self, job: "JobState", model: bytes) -> None:
+        """At no moment are old files read together with new ones."""
+        old, lease = self._files(), job.lease
+        self._write_receipt(lease, complete=False, files=dict.fromkeys([*old, *self.names]))
+        log_stage("Clear")
+        self._block(self.names, lease)
+        objects.remove(self.path, stale := old.keys() - {*self.names}, lease.check)
+        folders = {
+            above for name in stale for above in (self.path / name).parents[: name.count("/")]
+        }
+        objects.remove_if_empty(*sorted(folders, key=str, reverse=True))
+
+    def lost(self, job: "JobState", fragments: Fragments) -> list[str]:
+        sizes, pieces = fragments.sizes(), self._pieces(fragments)
+        pending = self._pending() if job.has_begun else self.names
+        return [name for name in pending if not sizes.keys() >= {*pieces[name]}]
+
+    def publish(self, job: "JobState", result: FinishedFill) -> None:
+        fragments, sizes = result.draft, result.draft.sizes()
+        job.begin()
+        self._block({*self.names} - self._files().keys(), job.lease)  # if any went meanwhile
+        log_stage("Publish")
+        pending, pieces = self._pending(), self._pieces(fragments)
+        items = ((x, pieces[x], sum(sizes[n] for n in pieces[x])) for x in pending)
+        place = partial(_place, fragments, self.path)
+        placed = result.work.executor.map("publish", place, items, len(pending), is_brief=True)
+        for done, _ in enumerate(placed, start=1):
+            log_stage("Publish", done, len(pending))
+        found = self._files()
+        files = {name: found[name] for name in self.names}
+        self._write_receipt(job.lease, **result.provenance, complete=True, files=files)
+
+    def _pieces(self, fragments: Fragments) -> dict[str, list[int]]:
+        numbers = defaultdict(list)
+        for number, piece in enumerate(fragments.writer.table.pieces):
+            numbers[self.names[piece.file]].append(number)
+        return numbers
+
+    def _pending(self) -> list[str]:
+        """Once the job has begun, any file that is no placeholder is finished."""
+        found = self._files()
+        doubtful = [x for x in self.names if found.get(x, len(PLACEHOLDER)) == len(PLACEHOLDER)]
+        is_done = objects.each(_is_done, (self.path / name for name in doubtful))
+        return [name for name, done in zip(doubtful, is_done, strict=True) if not done]
+
+    def _block(self, names: Iterable[str], lease: Lease) -> None:
+        objects.each(lambda name: lease.write(self.path / name, PLACEHOLDER), names)
+
+    def _files(self) -> dict[str, int]:
+        entries = objects.walk(self.path)
+        return {entry.name: entry.size for entry in entries if not is_litter(entry.name)}
+
+    def _receipt(self) -> dict[str, Any]:
+        if (data := objects.read(path := receipt_of(self.path))) is None:
+            return {}
+        return read_versioned(path, data, FORMAT_KEY, OUTPUT_FORMAT)
+
+    def _write_receipt(self, lease: Lease, **fields: Any) -> None:
+        lease.write(
+            receipt_of(self.path), json.dumps({FORMAT_KEY: OUTPUT_FORMAT} | fields).encode()
+        )
+
+
+def _place(fragments: Fragments, folder: AnyPath, item: tuple[str, list[int], int]) -> None:
+    name, numbers, size = item
+    if numbers[1:]:
+        fragments.join(numbers, folder / name, size, {})
+    elif objects.describe(source := fragments.path(numbers[0])) or not _is_done(folder / name):
+        fragments.lease.move(source, folder / name)  # unless a task that was lost has done so
+
+
+def _is_done(path: AnyPath) -> bool:
+    found = objects.describe(path)
+    return bool(found and (found.size != len(PLACEHOLDER) or objects.read(path) != PLACEHOLDER))
