@@ -74,7 +74,7 @@ def as_text(column: pa.Array) -> pa.Array:
 def as_objects(column: pa.Array, null: str) -> np.ndarray:
     """Its text in Python's strings, each of which is made once."""
     if not types.is_dictionary(column.type):
-        column = (column if is_string(column.type) else as_text(column)).dictionary_encode()
+        column = as_text(column).dictionary_encode()
     levels = as_text(column.dictionary).fill_null(null).to_numpy(zero_copy_only=False)
     codes = column.indices.cast(pa.int32()).fill_null(len(levels)).to_numpy()
     return np.append(levels, np.array(null, object)).take(codes)

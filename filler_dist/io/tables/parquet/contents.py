@@ -186,7 +186,9 @@ def _traits_of(column: pa.Array, field: pa.Field, converts: bool, to_text: bool)
         return Traits(Profile.of_distinct("date", examples.to_pylist(), rows, present))
     if role and not converts:  # nested values and bytes are only ever carried over
         return Traits(Profile("other", rows, present))
-    distinct = (as_text(column).unique() if role else as_text(column.unique())).drop_null()
+    distinct = (
+        as_text(column.unique() if types.is_dictionary(kind) else column).unique().drop_null()
+    )
     if to_text:
         _refuse_formulas(distinct)
     has_blanks = bool(pc.equal(pc.utf8_trim_whitespace(distinct), "").true_count)
