@@ -47,8 +47,9 @@ class Crosstab:
             return cls()
         changes = np.diff(np.sort(values[:FIRST_ROWS], axis=0), axis=0) > 0
         few = np.flatnonzero(changes.sum(axis=0) < MOST_LEVELS).tolist()
-        seen, ones = np.packbits(~gaps, axis=1), np.ones(len(values), np.int64)
-        return cls({c: found for c in few if (found := Levels.of(values[:, c], ones, seen))})
+        first = np.packbits(~gaps[:FIRST_ROWS], axis=1)
+        found = {c: _levels_of(values[:, c], gaps, first) for c in few}
+        return cls({column: levels for column, levels in found.items() if levels})
 
     def merge(self, other: Self) -> Self:
         shared = (column for column in self.columns if column in other.columns)
@@ -67,3 +68,22 @@ class Crosstab:
                 if blank := np.flatnonzero(is_blank).tolist():
                     found.append(Skip(column, float(level), int(rows), blank))
         return sorted(found, key=lambda skip: -skip.rows)
+
+
+def _levels_of(column: np.ndarray, gaps: np.ndarray, first: np.ndarray) -> Levels | None:
+    """Most levels observe every column within the `first` rows. Their rows need only be counted."""
+    everything = np.packbits(np.ones(gaps.shape[1], bool))
+    early = Levels.of(column[: len(first)], np.ones(len(first), np.int64), first)
+    settled = early.values[(early.seen == everything).all(axis=1)] if early else column[:0]
+    column, counts = np.ascontiguousarray(column), np.zeros(len(settled), np.int64)
+    is_open = ~np.isnan(column)
+    for number, level in enumerate(settled):
+        counts[number] = np.count_nonzero(is_level := column == level)
+        is_open ^= is_level
+    rows = np.flatnonzero(is_open)
+    seen = np.packbits(~gaps[rows] if len(rows) < len(gaps) else ~gaps, axis=1)
+    return Levels.of(
+        np.concatenate([settled, column[rows]]),
+        np.concatenate([counts, np.ones(len(rows), np.int64)]),
+        np.concatenate([np.tile(everything, (len(settled), 1)), seen]),
+    )

@@ -54,7 +54,20 @@ def as_numbers(column: pa.Array, dtype: np.dtype) -> np.ndarray:
     """With NaN for null."""
     if types.is_decimal(column.type):  # Arrow's own cast makes 0.35 into 0.35000000000000003
         column = column.cast(pa.string())
-    return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
+    if column.type != (kind := pa.from_numpy_dtype(dtype)):
+        column = column.cast(kind, safe=False)
+    if not column.null_count or dtype.kind != "f":
+        return column.to_numpy(zero_copy_only=False)
+    return _filled_in(column, dtype, np.nan)
+
+
+def _filled_in(column: pa.Array, dtype: np.dtype, null: float) -> np.ndarray:
+    """Arrow's own conversion tests each cell, which for scattered nulls is three times as slow."""
+    (validity, data), rows = column.buffers(), slice(column.offset, column.offset + len(column))
+    values = np.frombuffer(data, dtype, rows.stop)[rows].copy()
+    is_null = np.unpackbits(~np.frombuffer(validity, np.uint8), count=rows.stop, bitorder="little")
+    values[np.flatnonzero(is_null[rows].view(bool))] = null
+    return values
 
 
 def as_text(column: pa.Array) -> pa.Array:
@@ -76,7 +89,8 @@ def as_objects(column: pa.Array, null: str) -> np.ndarray:
     if not types.is_dictionary(column.type):
         column = as_text(column).dictionary_encode()
     levels = as_text(column.dictionary).fill_null(null).to_numpy(zero_copy_only=False)
-    codes = column.indices.cast(pa.int32()).fill_null(len(levels)).to_numpy()
+    codes = column.indices.cast(pa.int32())
+    codes = _filled_in(codes, np.dtype(np.int32), -1) if codes.null_count else codes.to_numpy()
     return np.append(levels, np.array(null, object)).take(codes)
 
 
@@ -97,31 +111,32 @@ def merged(batch: pa.RecordBatch, changes: Changes) -> pa.RecordBatch:
 
 
 def _with_fills(column: pa.Array, values: np.ndarray, cells: np.ndarray) -> pa.Array:
-    if values.dtype.kind == "O":
-        return _put(column, cells, pa.array(values[cells], pa.string()))
-    if column.type != pa.from_numpy_dtype(values.dtype):
-        return _put(column, cells, pa.array(values[cells]))
+    if values.dtype.kind == "O" or column.type != pa.from_numpy_dtype(values.dtype):
+        rows = np.flatnonzero(cells)
+        return _put(column, rows, pa.array(values.take(rows), from_pandas=True))
     # The values hold the observed cells too, bit for bit. A gap that stays keeps its form.
-    is_present = pc.or_(column.is_valid(), pa.array(cells))
+    bits = pa.py_buffer(np.packbits(cells, bitorder="little"))
+    is_filled = pa.Array.from_buffers(pa.bool_(), len(column), [None, bits])
+    is_present = pc.or_(column.is_valid(), is_filled)
     validity = is_present.buffers()[1] if is_present.false_count else None
     data = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(column.type, len(column), [validity, data])
 
 
-def _put(column: pa.Array, cells: np.ndarray, fills: pa.Array) -> pa.Array:
+def _put(column: pa.Array, rows: np.ndarray, fills: pa.Array) -> pa.Array:
     kind = column.type
     if types.is_string_view(kind):  # few of Arrow's functions take one
-        return _put(column.cast(pa.large_string()), cells, fills).cast(kind)
+        return _put(column.cast(pa.large_string()), rows, fills).cast(kind)
     if types.is_dictionary(kind):
         fills = fills.cast(kind.value_type)
         new = pc.unique(fills.filter(pc.invert(pc.is_in(fills, column.dictionary))))
         levels = pa.concat_arrays([column.dictionary, new])
-        codes = _put(column.indices, cells, pc.index_in(fills, levels))
+        codes = _put(column.indices, rows, pc.index_in(fills, levels))
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
     if types.is_integer(kind):
         fills = pc.round(fills)
-    places = np.arange(len(column))
-    places[cells] = np.arange(len(column), len(column) + len(fills))
+    places = np.arange(len(column), dtype=np.int32)
+    places[rows] = np.arange(len(column), len(column) + len(fills))
     return pa.concat_arrays([column, fills.cast(kind, safe=False)]).take(places)
 
 

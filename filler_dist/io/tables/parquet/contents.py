@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,6 +34,7 @@ from filler_dist.tuning import tuning
 
 EXACT_INTEGER = 2**53
 FORMULA = r"^\s*(=.|[-+@].*[(|!])"  # text that a spreadsheet would run
+HEAD_ROWS = 2**14  # enough to settle most columns
 MOST_PARTS = 32  # of a row group, since each is decoded from the group's start
 CELL_BYTES = 16  # a larger value, such as an image, counts as several cells
 MODEL_SHARE = 8  # a model takes far longer over a cell than decoding does
@@ -143,12 +144,13 @@ def _read_columns(table: ParquetTable, opening: Opening) -> dict[str, Traits]:
     work = partial(_traits, table, converts, isinstance(opening.target, Delimited))
     fields, found = {field.name: field for field in table.schema}, dict[str, Traits]()
     if not converts:
-        (first,) = executor.map("open", work, [(pieces[0], list(fields), 1)], 1)
+        head = pieces[0]._replace(stop=min(pieces[0].stop, HEAD_ROWS))
+        (first,) = executor.map("open", work, [(head, list(fields))], 1)
         found = {name: x for name, x in first.items() if x.settle(fields[name])}
     pending = dict.fromkeys(name for name in fields if name not in found)
 
     # Items are drawn as results come. Whatever is read of a settled column meanwhile is not used.
-    items = ((piece, list(pending), None) for piece in pieces)
+    items = ((piece, list(pending)) for piece in pieces)
     for own in executor.map("read", work, items, len(pieces)) if pending else ():
         for name in list(pending):
             found[name] = found[name].merge(own[name]) if name in found else own[name]
@@ -161,11 +163,11 @@ def _read_columns(table: ParquetTable, opening: Opening) -> dict[str, Traits]:
 
 
 def _traits(
-    table: ParquetTable, converts: bool, to_text: bool, item: tuple[Piece, list[str], int | None]
+    table: ParquetTable, converts: bool, to_text: bool, item: tuple[Piece, list[str]]
 ) -> dict[str, Traits]:
-    piece, names, batches = item
+    piece, names = item
     fields, found = [table.schema.field(name) for name in names], dict[str, Traits]()
-    for batch in islice(table.read(piece, names), batches) if names else ():
+    for batch in table.read(piece, names) if names else ():
         for field in fields:
             own = _traits_of(batch.typed(field), field, converts, to_text)
             found[field.name] = found[field.name].merge(own) if field.name in found else own
@@ -175,11 +177,14 @@ def _traits(
 def _traits_of(column: pa.Array, field: pa.Field, converts: bool, to_text: bool) -> Traits:
     role, rows, kind = fixed_role(field), len(column), column.type
     if not role and (is_number(kind) or types.is_null(kind)):
-        values = as_numbers(column.drop_null(), np.dtype(np.float64))
+        keeps_type = types.is_integer(kind) or types.is_floating(kind)
+        values = as_numbers(
+            column.drop_null(), np.dtype(kind.to_pandas_dtype() if keeps_type else float)
+        )
         if types.is_floating(kind):
             return Traits(Profile.of_numbers(values[~np.isnan(values)], rows))
-        is_large = bool(len(values) and np.abs(values).max() >= EXACT_INTEGER)
-        return Traits(Profile.of_numbers(values, rows), is_large)
+        ends = float(values.min(initial=0)), float(values.max(initial=0))
+        return Traits(Profile.of_numbers(values, rows), max(map(abs, ends)) >= EXACT_INTEGER)
     present = rows - column.null_count
     if role == "date":
         examples = as_text(column.drop_null()[: PROBE * EXAMPLES].unique()[:EXAMPLES])
@@ -192,7 +197,7 @@ def _traits_of(column: pa.Array, field: pa.Field, converts: bool, to_text: bool)
     if to_text:
         _refuse_formulas(distinct)
     has_blanks = bool(pc.equal(pc.utf8_trim_whitespace(distinct), "").true_count)
-    levels = "levels" if types.is_boolean(kind) or types.is_dictionary(kind) else "text"
+    levels = "levels" if types.is_boolean(kind) or types.is_dictionary(field.type) else "text"
     first = [] if role else distinct[: MAX_CATEGORIES + 1].to_pylist()
     return Traits(Profile.of_distinct(role or levels, first, rows, present), has_blanks=has_blanks)
 

@@ -18,6 +18,7 @@ from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
 BATCH_BYTES = 2**26
+CODED_ROWS = 2**14  # smaller row groups are quicker to read several at a time
 # For each column. A store takes as long to answer as to send a megabyte.
 DISK_BUFFER, STORE_BUFFER = 2**16, 2**22
 
@@ -46,28 +47,41 @@ class ParquetFile:
             return reader.schema_arrow
 
     def read(
-        self, rows: range, names: Sequence[str] | None, size: int, unit: str = "ns"
+        self,
+        rows: range,
+        names: Sequence[str] | None,
+        size: int,
+        unit: str = "ns",
+        coded: Sequence[str] = (),
     ) -> Iterator[pa.RecordBatch]:
-        """In batches of at most `size` rows, and fewer where rows are large."""
+        """In batches of at most `size` rows. Text that is `coded` may come as a dictionary."""
         if rows.stop > self.starts[-1]:
             raise DamagedInput(f"{self.path} has lost rows. Restore it.", [str(self.path)])
         if rows and unit == "us" and int96.may_misplace(self.footer):
-            both = (self._read(rows, names, size, each) for each in ("us", "ns"))
+            both = (self._read(rows, names, size, each, ()) for each in ("us", "ns"))
             return map(int96.put_back, *both)
-        return self._read(rows, names, size, unit) if rows else iter(())
+        return self._read(rows, names, size, unit, coded) if rows else iter(())
 
     def _read(
-        self, rows: range, names: Sequence[str] | None, size: int, unit: str
+        self, rows: range, names: Sequence[str] | None, size: int, unit: str, coded: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         starts = self.starts
         groups = range(bisect_right(starts, rows.start) - 1, bisect_left(starts, rows.stop))
         first, start = self.footer.row_group(groups[0]), starts[groups.start]
-        size = max(1, min(size, BATCH_BYTES * first.num_rows // max(1, first.total_byte_size)))
+        size = max(
+            1,
+            min(
+                size,
+                rows.stop - start,
+                BATCH_BYTES * first.num_rows // max(1, first.total_byte_size),
+            ),
+        )
         is_whole = rows == range(start, starts[groups.stop])
-        with self._reader(unit, fetches_all=is_whole) as reader:
+        codes = self._leaves(coded) if first.num_rows >= CODED_ROWS else []
+        leaves = None if names is None else self._leaves(names)
+        with self._reader(unit, is_whole, codes) as reader:
             # Each row group has dictionaries of its own, which no batch can join.
-            is_apart = "dictionary<" in reader.schema_arrow.to_string(False, False, False, 2**20)
-            leaves = None if names is None else _leaves(reader, names)
+            is_apart = codes or self._has_dictionaries
             for run in [[n] for n in groups] if is_apart else [groups]:
                 for batch in reader.reader.iter_batches(size, run, leaves, use_threads=False):
                     # The reader cannot skip, so a row group is always decoded from its start.
@@ -77,14 +91,32 @@ class ParquetFile:
                         return
             raise pa.ArrowInvalid("it has fewer rows than its footer says")
 
+    @cached_property
+    def _has_dictionaries(self) -> bool:
+        return any("dictionary<" in str(kind) for kind in self.schema().types)
+
+    @cached_property
+    def _leaf_names(self) -> list[str]:
+        """For each of Parquet's own columns, the table's that it is part of."""
+        with self._reader("ns") as reader:
+            return [path[0] for path in reader.reader.column_paths]
+
+    def _leaves(self, names: Sequence[str]) -> list[int]:
+        """By name, pyarrow would also take the field b of a struct a for a column called a.b."""
+        wanted = set(names)
+        return [leaf for leaf, name in enumerate(self._leaf_names) if name in wanted]
+
     @contextmanager
-    def _reader(self, unit: str, fetches_all: bool = False) -> Iterator[pq.ParquetFile]:
+    def _reader(
+        self, unit: str, fetches_all: bool = False, coded: Sequence[int] = ()
+    ) -> Iterator[pq.ParquetFile]:
         is_local, footer = isinstance(self.path, Path), self.footer
         try:
             with self._opened() as handle:
                 yield pq.ParquetFile(
                     handle,
                     metadata=footer,
+                    read_dictionary=list(coded),
                     coerce_int96_timestamp_unit=unit,
                     buffer_size=DISK_BUFFER if is_local else STORE_BUFFER,
                     pre_buffer=fetches_all and not is_local,
@@ -102,9 +134,3 @@ class ParquetFile:
     def _opened(self) -> Any:
         is_local = isinstance(self.path, Path)
         return pa.OSFile(str(self.path)) if is_local else objects.opened(self.path)
-
-
-def _leaves(reader: pq.ParquetFile, names: Sequence[str]) -> list[int]:
-    """By name, pyarrow would also take the field b of a struct a for a column called a.b."""
-    wanted = set(names)
-    return [leaf for leaf, path in enumerate(reader.reader.column_paths) if path[0] in wanted]

@@ -4,17 +4,17 @@ import base64
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pyarrow import types
 
 from filler_dist.encoding.categorical import null_of
 from filler_dist.errors import InputError
 from filler_dist.io.base import Opening
-from filler_dist.io.tables.arrow import as_numbers, as_objects
+from filler_dist.io.tables.arrow import as_numbers, as_objects, merged
 from filler_dist.io.tables.parquet.files import ParquetFile
-from filler_dist.io.tables.table import Batch, Contents, Piece, Table
+from filler_dist.io.tables.table import Batch, Changes, Contents, Piece, Table
 from filler_dist.storage.paths import AnyPath
 from filler_dist.tuning import tuning
 
@@ -27,6 +27,9 @@ class ParquetTable(Table):
         self.schema = schema_from_text(contents.details["schema"])
         self.far: list[str] = contents.details["far"]  # INT96 columns that need microseconds
         self.batch_rows = batch_rows(len(self.schema))
+        # Until the variables are known, any text may be a category.
+        texts = (f.name for f in self.schema if types.is_string(f.type))
+        self.coded = [x for x in texts if not self.variables or self.variables[x].categories]
         self._run = object()  # so that no footer is taken from another job, whose file has changed
 
     @classmethod
@@ -43,7 +46,8 @@ class ParquetTable(Table):
         rows = range(first, first + piece.stop - piece.start)
         far = [name for name in self.far if names is None or name in names]
         coarse = file.read(rows, far, self.batch_rows, "us") if far else iter(())
-        for batch in file.read(rows, names, self.batch_rows):
+        # Both readings must cut their batches alike.
+        for batch in file.read(rows, names, self.batch_rows, coded=() if far else self.coded):
             columns = dict(zip(batch.schema.names, batch.columns, strict=True))
             if twin := next(coarse, None):
                 columns |= {name: twin[name] for name in far}
@@ -66,15 +70,29 @@ class ParquetBatch(Batch):
             return as_numbers(column, variable.dtype)
         return as_objects(column, null_of(variable.attrs))
 
-    def to_arrow(self, schema: Any = None) -> pa.RecordBatch:
-        schema = schema or self.table.schema
-        return pa.RecordBatch.from_arrays(list(map(self.typed, schema)), schema=schema)
+    def to_arrow(self) -> pa.RecordBatch:
+        return self.merged(self.table.schema, Changes({}, {}, {}, None))
+
+    def merged(self, schema: pa.Schema, changes: Changes) -> pa.RecordBatch:
+        """These columns, changed. Text that was read as codes is spelled out only afterwards."""
+        columns = list(map(self.typed, schema))
+        pairs = list(zip(schema, columns, strict=True))
+        coded = pa.schema([field.with_type(x.type) for field, x in pairs], schema.metadata)
+        batch = merged(pa.RecordBatch.from_arrays(columns, schema=coded), changes)
+        for place, (field, column) in enumerate(pairs):
+            if column.type != field.type:
+                batch = batch.set_column(place, field, batch[place].cast(field.type))
+        return batch
 
     def typed(self, field: pa.Field) -> pa.Array:
+        """In the field's type, or as a dictionary of it."""
         if (column := self.stored.get(field.name)) is None:
-            key = pa.array([self.table.keys[field.name][self.file]], pa.string())
-            return self._cast(key, field).take(np.zeros(self.rows, np.int32))
-        return column if column.type == field.type else self._cast(column, field)
+            key = self._cast(pa.array([self.table.keys[field.name][self.file]], pa.string()), field)
+            if types.is_string(key.type) and not key.null_count:
+                return pa.DictionaryArray.from_arrays(np.zeros(self.rows, np.int32), key)
+            return pa.repeat(key[0], self.rows)
+        is_coded = types.is_dictionary(column.type) and column.type.value_type == field.type
+        return column if is_coded or column.type == field.type else self._cast(column, field)
 
     def _cast(self, column: pa.Array, field: pa.Field) -> pa.Array:
         try:

@@ -20,7 +20,7 @@ CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
 DEFAULT_CODEC = "SNAPPY"
 # Readers trust these over the file's own schema, so they would hide a new column or type.
 OTHER_SCHEMAS = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema")
-PROBE, MOST_DISTINCT = 1024, 0.9  # a dictionary of numbers that seldom repeat only costs time
+PROBE, MOST_SINGLE = 1024, 0.9  # a dictionary of numbers that seldom repeat only costs time
 
 
 class ParquetWriter(TableWriter):
@@ -51,7 +51,7 @@ class ParquetWriter(TableWriter):
     @staticmethod
     def _merged(batches: Iterable[tuple[Any, Changes]], own: Any) -> Iterator[pa.RecordBatch]:
         for batch, changes in batches:
-            yield merged(batch.to_arrow() if own is None else batch.to_arrow(own), changes)
+            yield merged(batch.to_arrow(), changes) if own is None else batch.merged(own, changes)
 
     def _schema_of(self, table: ParquetTable, number: int) -> pa.Schema:
         """A file's own. Where the files' types differ, only the joint one may hold a fill."""
@@ -107,9 +107,11 @@ def _leaves(schema: pa.Schema) -> list[str]:
 
 
 def _repeats(column: pa.Array) -> bool:
-    values, share = column[:PROBE], 1 if is_string(column.type) else MOST_DISTINCT
+    """By the values seen once, since one fill in many gaps is no reason for a dictionary."""
+    share = 1 if is_string(column.type) else MOST_SINGLE
     with suppress(pa.ArrowNotImplementedError):
-        return len(values.unique()) < share * (len(values) - values.null_count)
+        counts = column[:PROBE].drop_null().value_counts().field("counts").to_numpy()
+        return bool((counts == 1).sum() < share * len(counts))
     return True
 
 
