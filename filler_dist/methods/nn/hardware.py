@@ -23,6 +23,7 @@ Array = np.ndarray | Tensor
 Work = Callable[..., None]
 Graphs = dict[tuple, tuple[torch.cuda.CUDAGraph, list[Tensor]]]  # by shapes, each with its inputs
 
+FEWEST_ROWS = 8  # in a padded batch; BLAS has other kernels for fewer, which round differently
 LANES = 2  # while one stream computes a batch, the other copies the next
 STREAMS = 32  # all that torch has for a device: it would hand out the same ones again
 WARM_UP = 3  # plain steps before a capture, in which libraries set themselves up
@@ -107,6 +108,8 @@ class Batches:
         start = 0
         while start < len(inputs[0]):
             size = self.size
+            if not is_gpu(self.device):  # a few rows do not pay for a full batch
+                size = min(size, max(FEWEST_ROWS, 1 << (len(inputs[0]) - 1).bit_length()))
             given = [_stage(array[start : start + size], self.device) for array in inputs]
             targets = [torch.from_numpy(array[start : start + size]) for array in outputs]
             try:
