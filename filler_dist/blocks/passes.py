@@ -55,6 +55,9 @@ class Block:
         region = {dim: own[0] for dim, own in runs.items()}
         wrapping = [dim for dim, own in runs.items() if own[1:]]
 
+        if not wrapping:
+            return {name: read(name, index) for name, index in indices_of(variables, region)}
+
         def gather(variable: Variable) -> np.ndarray:
             for dim in (dim for dim in wrapping if variable.sizes.get(dim, 1) > 1):
                 indices = (variable.index(region | {dim: run}) for run in runs[dim])
@@ -67,7 +70,16 @@ class Block:
     def crop(self, variables: Iterable[Variable], gathered: Values) -> Values:
         """Without the halo."""
         inside = {dim: within(span, self.present(dim)) for dim, span in self.inner.items()}
-        return {v.name: gathered[v.name][v.index(inside)] for v in variables}
+        return {name: gathered[name][index] for name, index in indices_of(variables, inside)}
+
+
+def indices_of(variables: Iterable[Variable], region: Region) -> Iterator[tuple[str, Index]]:
+    """Where a region is in each variable. All the columns of a table share one answer."""
+    dims = shape = None
+    for variable in variables:
+        if variable.dims != dims or variable.shape != shape:
+            dims, shape, index = variable.dims, variable.shape, variable.index(region)
+        yield variable.name, index
 
 
 def spans_of(sizes: Mapping[str, int], region: Region) -> dict[str, range]:

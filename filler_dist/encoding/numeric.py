@@ -5,7 +5,7 @@ An encoding works on (rows, columns) matrices of one variable's values, as they 
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from shlex import quote
@@ -167,6 +167,18 @@ class NumericEncoding:
         return np.result_type(self.dtype, np.float64 if self.is_packed else np.float32)
 
     @property
+    def likeness(self) -> Hashable | None:
+        """Equal for encodings that can stand in for each other.
+
+        None for one that treats its columns differently, or may have to name its variable.
+        """
+        markers = (*self.markers, *self.cleared)
+        if self.doubts_zero or self.range != Range() or any(x.columns is not None for x in markers):
+            return None
+        values = tuple((x.value.tobytes(), x.origin) for x in markers)  # NaN equals nothing
+        return self.stored, self.dtype, values, self.scale, self.offset
+
+    @property
     def blank(self) -> np.generic | None:
         """What a gap that stays is written as, so that one declaration covers them all."""
         everywhere = [marker for marker in self.markers if marker.columns is None]
@@ -300,7 +312,7 @@ def _markers(variable: Variable, missing: Sequence[MissingValueSpec]) -> list[Ma
     """In the order in which they serve to mark a gap that stays."""
 
     def marked(origin: str, *values: Any) -> list[Marker]:
-        held = (cast_marker(value, variable) for value in values)
+        held = (cast_marker(value, variable) for value in values if value is not None)
         return [Marker(value, origin) for value in held if value is not None]
 
     attrs = variable.attrs

@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from filler_dist.blocks.executor import Create, Executor
-from filler_dist.blocks.passes import ArraySpec, Blocks, Later, Pass, Read, Ready, Work, merge_tree
+from filler_dist.blocks.passes import (
+    ArraySpec,
+    Blocks,
+    Later,
+    Pass,
+    Read,
+    Ready,
+    Work,
+    indices_of,
+    merge_tree,
+)
 from filler_dist.methods.base import Progress
 from filler_dist.methods.nn.devices import side_by_side
 from filler_dist.source import Region
@@ -34,8 +44,9 @@ class Serial(Executor):
 
         def write_block(region: Region) -> Any:
             written = task.run(region, read, merge=merge_tree)
-            for key, variable, *_ in specs:
-                arrays[key][variable.index(written.region or region)] = written.arrays[key]
+            indices = indices_of([spec.variable for spec in specs], written.region or region)
+            for (key, array), (_, index) in zip(arrays.items(), indices, strict=True):
+                array[index] = written.arrays[key]
             return written.summary
 
         regions = list((replace(plan, grid=plan.grid.evened()) if is_free else plan).regions())

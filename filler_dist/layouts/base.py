@@ -19,6 +19,7 @@ from filler_dist.encoding.conventions import is_time_name
 from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.masks import Mask
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.stacks import STACKED_ROWS, Stacking
 from filler_dist.methods.base import Training
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
@@ -42,7 +43,7 @@ class Part:
     keep: Mask | None = None  # cells that are never filled
     written_as: Encoding | None = None  # of values that are decoded already, their file's
 
-    @property
+    @cached_property
     def _axes(self) -> list[int]:
         dims = self.variable.dims
         rows = [dims.index(dim) for dim in self.sample_dims]
@@ -55,7 +56,8 @@ class Part:
     def unflatten(self, matrix: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if self.order is not None:
             matrix = matrix[:, np.argsort(self.order)]
-        axes = self._axes
+        if len(axes := self._axes) == 1:
+            return matrix.reshape(shape)
         return matrix.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
 
 
@@ -98,6 +100,7 @@ class Layout(ABC):
     time_dim: str | None = None  # the sample dimension that "never" runs along
     standardize: bool = False
     uncertainty: bool = False
+    marks_gaps: bool = False  # all of them, beside those that are filled
     fills_empty_rows: bool = False  # the user has asked for that
     is_screened: bool = False  # its values were screened before, so nothing in them is doubted
     directions: Directions = field(default_factory=Directions)
@@ -195,7 +198,7 @@ class Layout(ABC):
     def width(self) -> int:
         return len(self.used)
 
-    @property
+    @cached_property
     def precision(self) -> np.dtype:
         # A z-score is exactly zero only if the mean reaches it unrounded.
         least = np.float64 if self.standardize else np.float32
@@ -210,12 +213,20 @@ class Layout(ABC):
     def discards(self) -> bool:
         return self.label is not None or self.max_missing is not None
 
-    @property
+    @cached_property
     def inputs(self) -> list[Variable]:
         """Every variable that a block needs."""
         readers = [*self.parts, self.label, self.fit_rows, *(part.keep for part in self.parts)]
         found = {r.variable.name: r.variable for r in readers if isinstance(r, Part | Mask)}
         return list(found.values())
+
+    @cached_property
+    def stacking(self) -> Stacking:
+        return Stacking.of(self.parts)
+
+    def stacking_for(self, rows: int) -> Stacking:
+        """How the values of a block with this many rows are best decoded and encoded."""
+        return self.stacking if rows <= STACKED_ROWS else Stacking((), self.parts)
 
     def is_scaled(self, part: Part) -> bool:
         """Whether a variable is written as z-scores."""
@@ -248,10 +259,19 @@ class Layout(ABC):
         lead = self.parts[0].variable
         extent = dict(zip(lead.dims, values[lead.name].shape, strict=True))
         sizes = {dim: extent[dim] for dim in self.sizes}
-        matrices = {p.variable.name: p.flatten(values[p.variable.name]) for p in self.parts}
-        precision = self.precision
-        pairs = [p.encoding.decode(matrices[p.variable.name], precision) for p in self.parts]
+        stacking, precision = self.stacking_for(math.prod(sizes.values())), self.precision
+        matrices: Values = {}
+        pairs = []
+        for stack in stacking.stacks:
+            matrix = stack.matrix(values)
+            matrices.update(zip(stack.names, matrix.T[:, :, None], strict=True))
+            pairs.append(stack.like.encoding.decode(matrix, precision))
+        for part in stacking.others:
+            matrix = matrices[part.variable.name] = part.flatten(values[part.variable.name])
+            pairs.append(part.encoding.decode(matrix, precision))
         decoded, gaps = (_join(each) for each in zip(*pairs, strict=True))
+        if stacking.order is not None:
+            decoded, gaps = decoded[:, stacking.order], gaps[:, stacking.order]
         if not self.used.all():
             decoded = np.where(self.used, decoded, np.nan)
         kept = self._kept(values)
@@ -266,8 +286,12 @@ class Layout(ABC):
             allowed &= self.fit_rows.spread(values, rows.sizes).ravel()
         return allowed
 
+    @cached_property
+    def _keeps(self) -> bool:
+        return any(part.keep for part in self.parts)
+
     def _kept(self, values: Values) -> np.ndarray | None:
-        if not any(part.keep for part in self.parts):
+        if not self._keeps:
             return None
         matrices = []
         for part in self.parts:

@@ -2,16 +2,17 @@
 
 import posixpath
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.base import Layout
-from filler_dist.outputs.base import OutputVar
-from filler_dist.outputs.extras import Discarded, Imputed, Std
+from filler_dist.outputs.base import BlockArray, FilledBlock, OutputVar
+from filler_dist.outputs.extras import Discarded, Imputed, Missing, Std
 from filler_dist.outputs.values import Filled
 from filler_dist.source import Source
 
-OUTPUTS: list[type[OutputVar]] = [Filled, Std, Imputed, Discarded]
+OUTPUTS: list[type[OutputVar]] = [Filled, Std, Imputed, Missing, Discarded]
 
 
 def outputs_of(*layouts: Layout) -> list[OutputVar]:
@@ -22,6 +23,14 @@ def outputs_of(*layouts: Layout) -> list[OutputVar]:
         for part in layout.parts
         if kind.applies(layout, part)
     ]
+
+
+def write_block(outputs: Iterable[OutputVar], filled: FilledBlock) -> dict[Any, BlockArray]:
+    """One layout's outputs, by their keys."""
+    arrays: dict[Any, BlockArray] = {}
+    for _, (first, *rest) in groupby(outputs, type):
+        arrays |= first.write_all([first, *rest], filled)
+    return arrays
 
 
 def check_names_are_free(source: Source, outputs: Iterable[OutputVar]) -> None:

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.plan import Plan
 from filler_dist.encoding.categorical import spelling
 from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
+from filler_dist.layouts.stacks import ColumnStack
 from filler_dist.source import Values, Variable
+
+# A block's array and, if it equals the input's but for some cells, their mask.
+BlockArray = tuple[np.ndarray, np.ndarray | None]
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class FilledBlock:
     todo: np.ndarray  # (n, d) the gaps that get a value. It is `rows.gaps` itself, if all do.
     left: Counter[str]  # the others, by reason
     estimates: Estimated
+    left_in: Mapping[str, np.ndarray]  # (d,) for each reason, the columns in which gaps stay
 
 
 @dataclass(frozen=True)
@@ -68,9 +74,27 @@ class OutputVar(ABC):
     def spec(self, plan: Plan) -> ArraySpec:
         return ArraySpec(self.key, self.variable, self.part.variable.name)
 
-    def write(self, filled: FilledBlock) -> tuple[np.ndarray, np.ndarray | None]:
-        """The block's array and, if it equals the input's but for some cells, their mask."""
+    def write(self, filled: FilledBlock) -> BlockArray:
         return self.to_array(self.compute(filled), filled), None
+
+    @classmethod
+    def write_stack(
+        cls, stack: ColumnStack, filled: FilledBlock
+    ) -> Iterator[tuple[str, BlockArray]]:
+        """What `write` gives, by name, for any of these variables that can be done at once."""
+        return iter(())
+
+    @classmethod
+    def write_all(cls, outputs: Sequence[Self], filled: FilledBlock) -> dict[Any, BlockArray]:
+        """By their keys. The outputs are of one layout."""
+        done: dict[str, BlockArray] = {}
+        for stack in outputs[0].layout.stacking_for(len(filled.todo)).stacks:
+            done.update(cls.write_stack(stack, filled))
+        names = (output.part.variable.name for output in outputs)
+        return {
+            (cls.suffix, name): done.get(name) or output.write(filled)
+            for name, output in zip(names, outputs, strict=True)
+        }
 
     def to_array(self, matrix: np.ndarray, filled: FilledBlock) -> np.ndarray:
         return self.part.unflatten(matrix, filled.stored[self.part.variable.name].shape)

@@ -1,11 +1,15 @@
 """What is written beside a variable: its standard deviations, and which cells and rows are ours."""
 
+from collections.abc import Iterator
+from itertools import repeat
+
 import numpy as np
 
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.plan import Plan
 from filler_dist.layouts.base import Layout, Part
-from filler_dist.outputs.base import FilledBlock, OutputVar, differing
+from filler_dist.layouts.stacks import ColumnStack
+from filler_dist.outputs.base import BlockArray, FilledBlock, OutputVar, differing
 from filler_dist.outputs.values import Filled
 from filler_dist.source import Variable
 from filler_dist.stats.kernels import blend
@@ -24,10 +28,39 @@ class Imputed(OutputVar):
         return self.like_part(bool, {"long_name": meaning})
 
     def compute(self, filled: FilledBlock) -> np.ndarray:
-        return filled.todo[:, self.part.span]
+        return self._cells(filled)[:, self.part.span]
+
+    @classmethod
+    def write_stack(
+        cls, stack: ColumnStack, filled: FilledBlock
+    ) -> Iterator[tuple[str, BlockArray]]:
+        return zip(stack.names, zip(cls._cells(filled).T[stack.columns], repeat(None)), strict=True)
 
     def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
         return {MISMARKED: differing(self.compute(filled), found)}
+
+    @staticmethod
+    def _cells(filled: FilledBlock) -> np.ndarray:
+        return filled.todo
+
+
+class Missing(Imputed):
+    """Every gap of the input, filled or not, for scikit-learn's missing indicator."""
+
+    suffix = "_missing"
+    option = "add_indicator"
+
+    @classmethod
+    def applies(cls, layout: Layout, part: Part) -> bool:
+        return layout.marks_gaps
+
+    @property
+    def variable(self) -> Variable:
+        return self.like_part(bool, {})
+
+    @staticmethod
+    def _cells(filled: FilledBlock) -> np.ndarray:
+        return filled.rows.gaps
 
 
 class Std(OutputVar):

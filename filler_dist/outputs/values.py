@@ -1,5 +1,6 @@
 """The filled variable itself: in its own encoding, or as z-scores."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +12,13 @@ from filler_dist.encoding.categorical import round_trip
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.encoding.ranges import RANGE_ATTRIBUTES
 from filler_dist.layouts.base import Part
-from filler_dist.outputs.base import FilledBlock, OutputVar, differing
+from filler_dist.layouts.stacks import ColumnStack
+from filler_dist.model.fit import Fit
+from filler_dist.outputs.base import BlockArray, FilledBlock, OutputVar, differing
 from filler_dist.source import Variable
 from filler_dist.stats.kernels import blend, clamp
-from filler_dist.stats.support import Resolution
+
+Span = slice | np.ndarray  # of the rows' columns: one part's, or a stack's
 
 CHANGED = "observed cells differ from the input"
 UNFILLED = "gaps are not filled, and no rule keeps them"
@@ -51,10 +55,23 @@ class Filled(OutputVar):
     def compute(self, filled: FilledBlock) -> np.ndarray:
         return self._compute(filled)[0]
 
-    def write(self, filled: FilledBlock) -> tuple[np.ndarray, np.ndarray | None]:
+    def write(self, filled: FilledBlock) -> BlockArray:
         matrix, is_verbatim = self._compute(filled)
         changed = self.to_array(filled.todo[:, self.part.span], filled) if is_verbatim else None
         return self.to_array(matrix, filled), changed
+
+    @classmethod
+    def write_stack(
+        cls, stack: ColumnStack, filled: FilledBlock
+    ) -> Iterator[tuple[str, BlockArray]]:
+        if filled.imputer.layout.standardize:
+            return
+        is_whole = filled.imputer.fit.whole[stack.columns]
+        for own in (stack.select(chosen) for chosen in (is_whole, ~is_whole) if chosen.any()):
+            matrix, is_verbatim = _encoded(own.like, own.columns, own.matrix(filled.stored), filled)
+            if is_verbatim:
+                arrays = zip(matrix.T, filled.todo.T[own.columns], strict=True)
+                yield from zip(own.names, arrays, strict=True)
 
     def faults(self, found: np.ndarray, filled: FilledBlock) -> dict[str, np.ndarray]:
         part, stored = self.part, self._stored(filled)
@@ -72,51 +89,12 @@ class Filled(OutputVar):
         }
 
     def _compute(self, filled: FilledBlock) -> tuple[np.ndarray, bool]:
-        """The matrix, and whether only its filled cells differ from the input's."""
-        part, span = self.part, self.part.span
-        if self.layout.is_scaled(part):
+        if self.layout.is_scaled(self.part):
             return self._z_scores(filled), False
-        is_complete = filled.estimates.is_merged and filled.todo is filled.rows.gaps
-        if is_complete and self._is_plain(filled):
-            return filled.estimates.values[:, span], True
-        matrix = self._merged(filled)
-        if not filled.left or (blank := part.encoding.blank) is None:
-            return matrix, True
-        # The gaps that stay are written as the output declares them.
-        left = filled.rows.gaps[:, span] & ~filled.todo[:, span]
-        odd = left & (matrix != blank) & ~np.isnan(matrix)
-        return (blend(odd, blank, matrix), False) if odd.any() else (matrix, True)
+        return _encoded(self.part, self.part.span, self._stored(filled), filled)
 
     def _stored(self, filled: FilledBlock) -> np.ndarray:
         return filled.rows.stored[self.part.variable.name]
-
-    def _is_plain(self, filled: FilledBlock) -> bool:
-        """Whether a model's rows need no encoding."""
-        part, rule = self.part, self.part.encoding
-        return (
-            isinstance(rule, NumericEncoding)
-            and not (part.written_as or rule.is_packed or filled.imputer.fit.whole[part.span].all())
-            and self._stored(filled).dtype == filled.rows.values.dtype
-            and rule.valid == (-np.inf, np.inf)
-            and all(np.isnan(marker.value) for marker in rule.markers)
-        )
-
-    def _merged(self, filled: FilledBlock) -> np.ndarray:
-        """The stored values with fills put in. Observed cells never pass through a float."""
-        part, fit, stored = self.part, filled.imputer.fit, self._stored(filled)
-        estimates, todo = filled.estimates.values[:, part.span], filled.todo[:, part.span]
-        if not todo.any():
-            return stored
-        low, high = (end[part.span] for end in fit.bounds)
-        if resolution := fit.support.resolutions.get(part.span.start):
-            estimates = _off_markers(part, estimates, resolution, high[0])
-        whole = bool(fit.whole[part.span].all())
-        if part.written_as:
-            whole |= part.variable.is_integer  # the export rounds them
-            fills = round_trip(part.written_as, estimates, low, high, whole).astype(stored.dtype)
-        else:
-            fills = part.encoding.encode(estimates, low, high, whole)
-        return blend(todo, fills, stored.astype(fills.dtype, copy=False))
 
     def _z_scores(self, filled: FilledBlock) -> np.ndarray:
         span, fit = self.part.span, filled.imputer.fit
@@ -132,13 +110,62 @@ def scaled_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
     return kept | ({"units": "1"} if "units" in kept else {})
 
 
-def _off_markers(part: Part, fills: np.ndarray, resolution: Resolution, high: float) -> np.ndarray:
+def _encoded(
+    part: Part, span: Span, stored: np.ndarray, filled: FilledBlock
+) -> tuple[np.ndarray, bool]:
+    """Columns that are stored as `part` is, and whether only their filled cells have changed."""
+    is_complete = filled.estimates.is_merged and filled.todo is filled.rows.gaps
+    if is_complete and _is_plain(part, span, stored, filled):
+        return filled.estimates.values[:, span], True
+    matrix = _merged(part, span, stored, filled)
+    if not filled.left or (blank := part.encoding.blank) is None:
+        return matrix, True
+    # The gaps that stay are written as the output declares them.
+    left = filled.rows.gaps[:, span] & ~filled.todo[:, span]
+    odd = left & (matrix != blank) & ~np.isnan(matrix)
+    return (blend(odd, blank, matrix), False) if odd.any() else (matrix, True)
+
+
+def _is_plain(part: Part, span: Span, stored: np.ndarray, filled: FilledBlock) -> bool:
+    """Whether a model's rows need no encoding."""
+    rule = part.encoding
+    return (
+        isinstance(rule, NumericEncoding)
+        and not (part.written_as or rule.is_packed or filled.imputer.fit.whole[span].all())
+        and stored.dtype == filled.rows.values.dtype
+        and rule.valid == (-np.inf, np.inf)
+        and all(np.isnan(marker.value) for marker in rule.markers)
+    )
+
+
+def _merged(part: Part, span: Span, stored: np.ndarray, filled: FilledBlock) -> np.ndarray:
+    """The stored values with fills put in. Observed cells never pass through a float."""
+    fit, todo = filled.imputer.fit, filled.todo[:, span]
+    if not todo.any():
+        return stored
+    estimates = _off_markers(part, span, filled.estimates.values[:, span], fit)
+    low, high = (end[span] for end in fit.bounds)
+    whole = bool(fit.whole[span].all())
+    if part.written_as:
+        whole |= part.variable.is_integer  # the export rounds them
+        fills = round_trip(part.written_as, estimates, low, high, whole).astype(stored.dtype)
+    else:
+        fills = part.encoding.encode(estimates, low, high, whole)
+    return blend(todo, fills, stored.astype(fills.dtype, copy=False))
+
+
+def _off_markers(part: Part, span: Span, fills: np.ndarray, fit: Fit) -> np.ndarray:
     """Encoding would move a float off a marker by its last bit, and so off its resolution."""
-    rule = part.written_as or part.encoding
-    markers = rule.markers if isinstance(rule, NumericEncoding) and not part.columns.shape else ()
-    for marker in markers:
-        if (is_on := fills == marker.value).any():
-            fills = np.where(is_on, resolution.beside(float(marker.value), high), fills)
+    rule, resolutions = part.written_as or part.encoding, fit.support.resolutions
+    if not (resolutions and isinstance(rule, NumericEncoding)) or part.columns.shape:
+        return fills
+    for value in (marker.value for marker in rule.markers):
+        if (is_on := fills == value).any():
+            fills, columns = fills.copy(), np.arange(len(fit.whole))[span].tolist()
+            for place in np.flatnonzero(is_on.any(axis=0)):
+                if resolution := resolutions.get(column := columns[place]):
+                    beside = resolution.beside(float(value), fit.bounds[1][column])
+                    fills[is_on[:, place], place] = beside
     return fills
 
 

@@ -1,20 +1,20 @@
 """Fill: decide which gaps of each block get a value, estimate them, and account for the rest."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from filler_dist.blocks.executor import Create
-from filler_dist.blocks.passes import Block, Later, Pass, Ready, Written
+from filler_dist.blocks.passes import ArraySpec, Block, Later, Pass, Ready, Written
 from filler_dist.blocks.records import Fields, Record
-from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, Rows
+from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, PlannedGroup, Rows
 from filler_dist.layouts.screening import Screening
 from filler_dist.model.model import Fitted, Model
-from filler_dist.outputs import outputs_of
+from filler_dist.outputs import outputs_of, write_block
 from filler_dist.outputs.base import FilledBlock, OutputVar
 from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
@@ -33,6 +33,7 @@ class FillCounts(Record):
     screening: Screening
     devices: frozenset[str]
     with_gaps: frozenset[str] = frozenset()  # the variables in which gaps stay
+    left_in: Mapping[str, np.ndarray] = field(default_factory=dict)  # as in `FilledBlock`; unsaved
 
     @classmethod
     def empty(cls, layout: Layout) -> Self:
@@ -40,6 +41,7 @@ class FillCounts(Record):
         return cls(np.zeros(layout.width, np.int64), Counter(), 0, screening, frozenset())
 
     def merge(self, other: Self) -> Self:
+        both = {reason: x | self.left_in.get(reason, False) for reason, x in other.left_in.items()}
         return type(self)(
             self.filled + other.filled,
             self.left + other.left,
@@ -47,6 +49,7 @@ class FillCounts(Record):
             self.screening.merge(other.screening),
             self.devices | other.devices,
             self.with_gaps | other.with_gaps,
+            {**self.left_in, **both},
         )
 
     def to_record(self) -> tuple[Fields, Fields]:
@@ -76,27 +79,34 @@ def fill(
     """`fetch` gives workers the model, so that its weights need not travel in tasks."""
     result = FillResult({}, {})
     for group in work.groups:
-        fit, layout = model.fits[group.number], group.layout
-        if group.intact is not None:
-            layout = replace(layout, is_screened=True)
-        blocks, context = layout.context(group, fit)
-        outputs, fetch = outputs_of(layout), fetch or Ready(model).result
-        filling = partial(Filling, layout, outputs, fetch, group.number, work.settings)
-        skips = group.intact and not layout.standardize
-        task = Pass(
-            "fill",
-            group.number,
-            blocks,
-            context.then(filling),
-            shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
-            check=partial(_check, layout, fit.statistics),
-            uses_torch=fit.abilities.uses_torch,
-            result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
-        )
-        specs = [output.spec(group.plan) for output in outputs]
+        task, specs = fill_pass(group, model, fetch)
         arrays, result.counts[group.number] = group.executor.write(task, specs, create)
         result.arrays.update(arrays)
     return result
+
+
+def fill_pass(
+    group: PlannedGroup, model: Model, fetch: Callable[[], Model] | None = None
+) -> tuple[Pass, list[ArraySpec]]:
+    """What fills one group, and the arrays that it writes."""
+    fit, layout = model.fits[group.number], group.layout
+    if group.intact is not None:
+        layout = replace(layout, is_screened=True)
+    blocks, context = layout.context(group, fit)
+    outputs, fetch = outputs_of(layout), fetch or Ready(model).result
+    filling = partial(Filling, layout, outputs, fetch, group.number, group.settings)
+    skips = group.intact and not layout.standardize
+    task = Pass(
+        "fill",
+        group.number,
+        blocks,
+        context.then(filling),
+        shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
+        check=partial(_check, layout, fit.statistics),
+        uses_torch=fit.abilities.uses_torch,
+        result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
+    )
+    return task, [output.spec(group.plan) for output in outputs]
 
 
 @dataclass(frozen=True)
@@ -113,19 +123,21 @@ class Filling:
     def __call__(self, block: Block, gathered: Values) -> Written:
         layout, imputer = self.layout, self.imputer(block, gathered)
         stored = block.crop(layout.inputs, gathered)
-        rows, screening = layout.to_rows(stored), FillCounts.empty(layout).screening
-        if not imputer.is_screened:
+        rows = layout.to_rows(stored)
+        if imputer.is_screened:
+            screening = FillCounts.empty(layout).screening
+        else:
             screening = Screening.of_rows(layout, rows)
         filled = estimate(imputer, stored, rows)
-        pairs = {output.key: output.write(filled) for output in self.outputs}
+        pairs = write_block(self.outputs, filled)
 
-        counts = column_counts(filled.todo)
-        stay = column_counts(rows.gaps) > counts if filled.left else np.zeros(0, bool)
-        with_gaps = frozenset(p.variable.name for p in layout.parts if stay[p.span].any())
-        discarded, devices = np.count_nonzero(rows.discarded), frozenset([filled.estimates.device])
+        counts, left_in = column_counts(filled.todo), filled.left_in
+        with_gaps = _variables_with(layout, left_in.values())
+        discarded = int(np.count_nonzero(rows.discarded))
+        devices = frozenset([filled.estimates.device])
         return Written(
             {key: array for key, (array, _) in pairs.items()},
-            FillCounts(counts, filled.left, int(discarded), screening, devices, with_gaps),
+            FillCounts(counts, filled.left, discarded, screening, devices, with_gaps, left_in),
             {key: changed for key, (_, changed) in pairs.items() if changed is not None},
         )
 
@@ -135,12 +147,22 @@ class Filling:
 
 
 def estimate(imputer: BlockImputer, stored: Values, rows: Rows) -> FilledBlock:
-    todo, left = rows.gaps, Counter[str]()
+    todo, left, left_in = rows.gaps, Counter[str](), {}
     for reason, cells in imputer.reasons_to_leave(rows):
         if cells.any():
-            left[reason] = int(np.count_nonzero(todo & cells))
+            if (counts := column_counts(todo & cells)).any():
+                left[reason], left_in[reason] = int(counts.sum()), counts > 0
             todo = todo & ~cells
-    return FilledBlock(imputer, stored, rows, todo, +left, imputer.estimate(rows, todo))
+    return FilledBlock(imputer, stored, rows, todo, left, imputer.estimate(rows, todo), left_in)
+
+
+def _variables_with(layout: Layout, columns: Collection[np.ndarray]) -> frozenset[str]:
+    """Those that have a column in any of these masks."""
+    if not columns:
+        return frozenset()
+    starts = [part.span.start for part in layout.parts]
+    found = np.logical_or.reduceat(np.any([*columns], axis=0), starts)
+    return frozenset(layout.parts[place].variable.name for place in np.flatnonzero(found))
 
 
 def _unchanged(

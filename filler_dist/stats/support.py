@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +12,7 @@ REPEATS = 4  # on average. Values that recur less often may be any from a wider 
 MOST_DECIMALS = 9
 ENOUGH_VALUES = 12  # distinct ones, for a divisor that they share to be no accident
 EXACT = 2.0**53
+FEW_ROWS = 256  # up to here, a call for each column would cost more than its cells
 
 
 class Resolution(NamedTuple):
@@ -32,10 +34,7 @@ class Resolution(NamedTuple):
         return None
 
     def nearest(self, estimates: np.ndarray) -> np.ndarray:
-        """Dividing last gives the very float that the decimal text would. Zero has no sign."""
-        scale = 10**self.decimals
-        counts = np.rint(estimates.astype(np.float64) * scale / self.units)
-        return counts * self.units / scale + 0.0
+        return _nearest_multiples(estimates, self.units, 10**self.decimals)
 
     def beside(self, value: float, high: float) -> float:
         """The next multiple above a value, or else below it, where that would pass `high`."""
@@ -73,6 +72,9 @@ class Support:
         if not self:
             return estimates
         fills = estimates.copy()
+        if estimates.size <= FEW_ROWS * estimates.shape[-1]:
+            self._round_together(fills)
+            return fills
         for column, resolution in self.resolutions.items():
             fills[..., column] = resolution.nearest(estimates[..., column])
         for column, listed in self.values.items():
@@ -80,3 +82,32 @@ class Support:
             chosen = values[((values[1:] + values[:-1]) / 2).searchsorted(own)]
             fills[..., column] = np.where(np.isnan(own), own, chosen)
         return fills
+
+    def _round_together(self, fills: np.ndarray) -> None:
+        if self.resolutions:
+            columns, units, scales = self._resolution_table
+            fills[..., columns] = _nearest_multiples(fills[..., columns], units, scales)
+        if self.values:
+            columns, values, midpoints = self._value_table
+            own = fills[..., columns]
+            chosen = values[np.arange(len(columns)), (midpoints < own[..., None]).sum(axis=-1)]
+            fills[..., columns] = np.where(np.isnan(own), own, chosen)
+
+    @cached_property
+    def _resolution_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        units, decimals = np.array([*self.resolutions.values()]).T
+        return np.array([*self.resolutions]), units, 10**decimals
+
+    @cached_property
+    def _value_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns, their values padded with infinity, and the points halfway between."""
+        values = np.full((len(self.values), max(map(len, self.values.values()))), np.inf)
+        for row, listed in zip(values, self.values.values(), strict=True):
+            row[: len(listed)] = listed
+        return np.array([*self.values]), values, (values[:, 1:] + values[:, :-1]) / 2
+
+
+def _nearest_multiples(estimates: np.ndarray, units: Any, scale: Any) -> np.ndarray:
+    """Dividing last gives the very float that the decimal text would. Zero has no sign."""
+    counts = np.rint(estimates.astype(np.float64) * scale / units)
+    return counts * units / scale + 0.0

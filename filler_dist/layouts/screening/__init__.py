@@ -94,7 +94,7 @@ def _check_size(layout: Layout, low: np.ndarray, high: np.ndarray) -> None:
 
 def _count_rejected(layout: Layout, rows: Rows) -> Counts:
     counts = Counts()
-    for part in layout.parts:
+    for part in layout.stacking.others:  # a stack has no valid range
         rule, stored, gaps = part.encoding, rows.stored[part.variable.name], rows.gaps[:, part.span]
         if (
             not isinstance(rule, NumericEncoding)
@@ -119,7 +119,7 @@ def _count_unless_marker(rejected: np.ndarray) -> int:
 
 
 def _doubted_ranges(layout: Layout, counts: Counts) -> Iterator[str]:
-    for part in layout.parts:
+    for part in layout.stacking.others:
         accepted, rejected = (counts[what, part.span.start] for what in (ACCEPTED, REJECTED))
         if rejected > accepted and rejected >= FEWEST_REJECTED:
             why = f"rejects {rejected / (rejected + accepted):.0%} of its values"

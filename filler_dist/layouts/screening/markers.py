@@ -13,7 +13,7 @@ import numpy as np
 
 from filler_dist.encoding.numeric import HUGE, HUGE_TOLERANCE, NumericEncoding, cast_or_none
 from filler_dist.errors import listing
-from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.base import Layout
 from filler_dist.stats.kernels import column_range
 
 # Of instruments and file formats. The codes of surveys follow a pattern: see `_runs`.
@@ -108,6 +108,11 @@ def _mesh(values: np.ndarray) -> np.ndarray:
     return np.minimum(np.fmax(np.abs(values), 0), SIEVE).astype(np.int16)
 
 
+def _take(values: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """A copy of some columns. `take` is quicker, but first copies all that is not in C order."""
+    return values.take(columns, axis=1) if values.flags.c_contiguous else values[:, columns]
+
+
 @lru_cache
 def _held(dtype: np.dtype) -> tuple[Code, ...]:
     """In ascending order."""
@@ -160,7 +165,7 @@ def doubts(layout: Layout, counts: Counts, low: np.ndarray, high: np.ndarray) ->
         for one in suspects.sightings(counts, low, high)
         if one.code.text in CONVENTIONAL or not layout.categorical[one.place]
     ]
-    judged = sum(1 if own.is_grid else own.part.columns.size for own in variables)
+    judged = sum(1 if own.is_grid else len(own.columns) for own in variables)
     spread = Counter(one.code for one in seen)
     texts, places = set(), set()
     for code, place, by_column in seen:
@@ -201,29 +206,31 @@ def _message(layout: Layout, found: dict[str, dict[int, int]]) -> str:
 
 @dataclass(frozen=True)
 class _Suspects:
-    """One variable's codes. A column is judged by its own values, and a grid as a whole."""
+    """The codes of one variable, or of a stack of them.
 
-    part: Part
+    A column is judged by its own values, and a grid as a whole.
+    """
+
     encoding: NumericEncoding
     codes: Codes
+    columns: np.ndarray  # of the rows, ascending
+    is_grid: bool
 
     @classmethod
     def all(cls, layout: Layout) -> Iterator["_Suspects"]:
-        for part in layout.parts:
+        stacked = ((stack.like, stack.columns) for stack in layout.stacking.stacks)
+        others = ((x, np.arange(x.span.start, x.span.stop)) for x in layout.stacking.others)
+        for part, columns in itertools.chain(stacked, others):
             if isinstance(rule := part.encoding, NumericEncoding):
-                yield cls(part, rule, Codes.of(rule.dtype, rule.scale, rule.offset))
-
-    @property
-    def is_grid(self) -> bool:
-        return len(self.part.columns.shape) > 1
+                codes = Codes.of(rule.dtype, rule.scale, rule.offset)
+                yield cls(rule, codes, columns, len(part.columns.shape) > 1)
 
     def set_aside(self, values: np.ndarray, low: np.ndarray, high: np.ndarray) -> Counts:
-        span = self.part.span
-        own = self._unsettled(values[:, span], self._ends(low[span], high[span]))
+        own = self._unsettled(values, self._ends(low[self.columns], high[self.columns]))
         if not own.size:
             return Counts()
-        columns = own + span.start
-        others = values.take(columns, axis=1)
+        columns = self.columns[own]
+        others = _take(values, columns)
         numbers = self._uncleared(self.codes.find(others), own)
         is_code = numbers >= 0
         others[is_code] = np.nan
@@ -234,16 +241,17 @@ class _Suspects:
         return Counts({(self.codes.codes[n].text, int(columns[c])): k for n, c, k in found})
 
     def sightings(self, counts: Counts, low: np.ndarray, high: np.ndarray) -> Iterator[Sighting]:
-        span = self.part.span
+        columns = self.columns
+        is_own = np.isin([column for _, column in counts], columns)
         places: dict[int, dict[Code, dict[int, int]]] = defaultdict(lambda: defaultdict(dict))
-        for (text, column), count in counts.items():
-            if span.start <= column < span.stop and (code := self.codes.by_text.get(text)):
-                places[span.start if self.is_grid else column][code][column] = count
+        for (text, column), count in itertools.compress(counts.items(), is_own):
+            if code := self.codes.by_text.get(text):
+                places[int(columns[0]) if self.is_grid else column][code][column] = count
         if not places:
             return
-        ends = np.array(self.codes.as_stored(*self._ends(low[span], high[span])))
+        ends = np.array(self.codes.as_stored(*self._ends(low[columns], high[columns])))
         for place, found in sorted(places.items()):
-            for code in standing_out(sorted(found), *ends[:, place - span.start]):
+            for code in standing_out(sorted(found), *ends[:, columns.searchsorted(place)]):
                 yield Sighting(code, place, found[code])
 
     def _ends(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -251,7 +259,7 @@ class _Suspects:
         return np.array([[low.min()], [high.max()]] if self.is_grid else [low, high])
 
     def _unsettled(self, values: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """The columns that end on a code which is not near this block's other values.
+        """Which of its columns end on a code that is not near this block's other values.
 
         What is near some of a column's values is near them all, so blocks make no difference,
         and a glance at a few rows clears most columns.
@@ -259,11 +267,11 @@ class _Suspects:
         numbers = self.codes.find(ends)
         if not (numbers >= 0).any():
             return np.empty(0, int)
-        numbers = np.broadcast_to(numbers, (2, values.shape[1]))
+        numbers = np.broadcast_to(numbers, (2, len(self.columns)))
         columns = np.flatnonzero((numbers >= 0).any(axis=0))
         numbers = self._uncleared(numbers[:, columns], columns)
         for rows in (*GLANCES, len(values)):
-            some = values[:: -(-len(values) // rows)].take(columns, axis=1)
+            some = _take(values[:: -(-len(values) // rows)], self.columns[columns])
             some[self._uncleared(self.codes.find(some), columns) >= 0] = np.nan
             known = self.codes.as_stored(*self._ends(*column_range(some)))
             is_open = ((numbers >= 0) & is_far(self.codes.stored[numbers], *known)).any(axis=0)

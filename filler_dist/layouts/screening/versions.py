@@ -29,7 +29,7 @@ def suspected_dims(layout: Layout, part: Part) -> list[str]:
 def count_turns(layout: Layout, rows: Rows) -> Counts:
     """For each layer, the steps that it has alone; or that some step has several."""
     counts = Counts()
-    for part in layout.parts:
+    for part in () if layout.is_table else layout.parts:
         sizes = rows.sizes | dict(zip(part.columns.dims, part.columns.shape, strict=True))
         for dim in suspected_dims(layout, part):
             step_dim = layout.step_dim(part, dim)
@@ -43,7 +43,7 @@ def count_turns(layout: Layout, rows: Rows) -> Counts:
 
 
 def doubts(layout: Layout, counts: Counts) -> Iterator[str]:
-    for part in layout.parts:
+    for part in () if layout.is_table else layout.parts:
         for dim in suspected_dims(layout, part):
             layers = range(part.variable.sizes[dim])
             *alone, together = (counts[f"{dim} {x}", part.span.start] for x in (*layers, TOGETHER))

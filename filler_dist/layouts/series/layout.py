@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -108,7 +108,7 @@ class SeriesLayout(RowLayout):
             return self.estimates_in_time
         return bool(self.station_dims) and not self.fills_empty_rows
 
-    @property
+    @cached_property
     def inputs(self) -> list[Variable]:
         return list({v.name: v for v in (*super().inputs, *self.timing.variables)}.values())
 
