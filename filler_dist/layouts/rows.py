@@ -195,6 +195,7 @@ class RowImputer(BlockImputer):
         if not (fit.is_trained and todo.any()):
             return Estimated(fit.mean_fills, fit.mean_std)
         predictor, wanted = self.fitted.predictor(Fit.load), np.asarray(todo.any(axis=1))
+        rows = rows._replace(values=np.ascontiguousarray(rows.values))  # or sums would differ
         if self.layout.uncertainty:
             assert isinstance(predictor, StdPredictor)  # Settings refuses the other methods
             values, std = fit.estimate_with_std(predictor, rows.values, wanted)

@@ -7,6 +7,12 @@ import numpy as np
 SLAB_CELLS = 2**16  # so that a few working copies stay in a core's own cache
 LANES = 1024  # NumPy pays for each row that it reduces, so narrow rows are laid side by side
 BYTE_ROWS = 255  # the most that one byte can count
+LONG_COLUMN = 2**14  # rows, from which a call for each column costs nothing
+
+
+def has_long_columns(rows: np.ndarray) -> bool:
+    """Whether (n, d) rows are stored column by column, and best taken so."""
+    return len(rows) >= LONG_COLUMN and rows.shape[1] > 1 and rows.flags.f_contiguous
 
 
 def folded(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -34,6 +40,8 @@ def column_range(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def column_counts(cells: np.ndarray) -> np.ndarray:
     """How many cells of each column are true. Adding bytes spares a cast of each to int64."""
+    if has_long_columns(cells):
+        return np.array([np.count_nonzero(column) for column in cells.T], np.int64)
     lanes, rest = folded(cells)
     counts = np.zeros(lanes.shape[1], np.int64)
     for start in range(0, len(lanes), BYTE_ROWS):

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from filler_dist.stats.kernels import SLAB_CELLS, column_counts, column_range, folded
+from filler_dist.stats.kernels import SLAB_CELLS, column_counts, column_range, folded, has_long_columns
 
 # Rows are summarised a panel at a time. A panel is read several times, so it stays in cache.
 PANEL_ROWS, PANEL_COLUMNS = 1020, 2048
@@ -31,6 +31,9 @@ class Statistics:
     @classmethod
     def of(cls, rows: np.ndarray) -> Self:
         """Summarise (n, d) rows in which NaN is a gap."""
+        if has_long_columns(rows):
+            each = (vars(cls.of(column[:, None])).values() for column in rows.T)
+            return cls(*map(np.concatenate, zip(*each, strict=True)))
         width = rows.shape[1]
         lanes, rest = folded(rows)
         if lanes is not rows:

@@ -40,8 +40,8 @@ class TableSink(DataFileSink):
 
     def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
         (group,) = work.groups
-        task, outputs = fill_pass(group, model, fetch)
-        columns = OutputColumns.of(outputs, self.indicator, self.drop_discarded)
+        task, _ = fill_pass(group, model, fetch)
+        columns = OutputColumns.of(work.outputs, self.indicator, self.drop_discarded)
         table, described = work.source.origin, columns.for_writer()
         writer = self.format.writer()(table, self.path, self.is_folder, **described)
         fragments = Fragments(writer, columns, job.journal.folder / "pieces", job.lease)
