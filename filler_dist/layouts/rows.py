@@ -159,7 +159,7 @@ class RowLayout(Layout):
     def reasons_to_leave(self, rows: Rows, unseen: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """`unseen` marks the columns that the fit never observed."""
         yield "in the label or an ignored column", ~self.used
-        if self.keys.any():
+        if rows.gaps[:, self.keys].any():
             yield "in a partition key, since the row would have to move", self.keys
         if rows.kept is not None:
             yield "under --keep-missing", rows.kept

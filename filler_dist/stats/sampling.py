@@ -54,6 +54,7 @@ class Quota:
     def draw(self, rows: np.ndarray, positions: np.ndarray) -> "Reservoir":
         if not self.size:
             return Reservoir(self)
+        rows = np.ascontiguousarray(rows)
         keys, observed = row_keys(positions, self.seed), ~np.isnan(rows)
         wanted = keys <= self.limit
         if self.column_limits is not None:

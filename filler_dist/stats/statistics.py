@@ -6,7 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from filler_dist.stats.kernels import SLAB_CELLS, column_counts, column_range, folded, has_long_columns
+from filler_dist.stats.kernels import (
+    SLAB_CELLS,
+    column_counts,
+    column_range,
+    folded,
+    has_long_columns,
+)
 
 # Rows are summarised a panel at a time. A panel is read several times, so it stays in cache.
 PANEL_ROWS, PANEL_COLUMNS = 1020, 2048

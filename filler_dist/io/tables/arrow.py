@@ -62,12 +62,16 @@ def as_numbers(column: pa.Array, dtype: np.dtype) -> np.ndarray:
 
 
 def _filled_in(column: pa.Array, dtype: np.dtype, null: float) -> np.ndarray:
-    """Arrow's own conversion tests each cell, which for scattered nulls is three times as slow."""
+    """With NaN, or with -1: which stay so whatever bits lie under a null.
+
+    Arrow's own conversion branches on each cell, which is slow where nulls are scattered.
+    """
     (validity, data), rows = column.buffers(), slice(column.offset, column.offset + len(column))
-    values = np.frombuffer(data, dtype, rows.stop)[rows].copy()
     is_null = np.unpackbits(~np.frombuffer(validity, np.uint8), count=rows.stop, bitorder="little")
-    values[np.flatnonzero(is_null[rows].view(bool))] = null
-    return values
+    bits = is_null[rows].astype(f"u{dtype.itemsize}")
+    bits *= np.array(null, dtype).view(bits.dtype)
+    bits |= np.frombuffer(data, bits.dtype, rows.stop)[rows]
+    return bits.view(dtype)
 
 
 def as_text(column: pa.Array) -> pa.Array:

@@ -90,6 +90,8 @@ class ParquetBatch(Batch):
             key = self._cast(pa.array([self.table.keys[field.name][self.file]], pa.string()), field)
             if types.is_string(key.type) and not key.null_count:
                 return pa.DictionaryArray.from_arrays(np.zeros(self.rows, np.int32), key)
+            if types.is_integer(key.type) and not key.null_count:
+                return pa.array(key.to_numpy().repeat(self.rows))
             return pa.repeat(key[0], self.rows)
         is_coded = types.is_dictionary(column.type) and column.type.value_type == field.type
         return column if is_coded or column.type == field.type else self._cast(column, field)
