@@ -115,7 +115,7 @@ INSPECT = shared("source", "Data", "Series", "Delimited text", "Fit", "Cluster")
 FIT = INSPECT | shared("overwrite") | parse("model MODEL: The .safetensors file to write.")
 IMPUTE = INSPECT | shared("Output")
 IMPUTE |= parse("""
-target OUT: A Zarr store, or a .nc, .csv, .tsv or .parquet file.
+target OUT: A Zarr store; a .nc, .csv, .tsv or .parquet file; or a folder, for a folder of tables.
 [Fit]
 model FILE: Fill with this model, or with a Zarr output's, and fit none. Options that are not given
     are the model's. In Python, also a fitted Imputer.
