@@ -1,0 +1,1 @@
+"""Delimited text, which the workers read and write a range of bytes at a time."""
