@@ -156,4 +156,4 @@ def _table_parts(files: list[AnyPath], given: AnyPath, staged: Source) -> list[A
 
     if isinstance(by_suffix(files[0]), Parquet):
         return tables.parquet_parts(files, given)
-    return list(map(tables.TextPart, files, staged.origin.files))
+    return list(map(tables.TextPart, files, staged.origin.text_files))

@@ -21,7 +21,7 @@ from fsspec.utils import infer_compression
 from filler_dist.io.crosscheck import Terms
 from filler_dist.io.crosscheck.arrays import ArrayPiece, decode
 from filler_dist.io.tables.parquet import int96
-from filler_dist.io.tables.records import TextFile
+from filler_dist.io.tables.text.file import TextFile
 from filler_dist.storage.paths import AnyPath
 
 BATCH_CELLS, BLOCK_BYTES = 2**20, 2**21
