@@ -242,3 +242,8 @@ def test_inspect_shows_each_columns_role(inspect, tmp_path):
 def test_totals_that_recur_are_data(run):
     table = "group,n\nTotal,«4»\nmen,2\nTotal,6\n"
     assert run(gappy(table)) == filled(table)
+
+
+def test_a_stray_number_that_recurs_does_not_turn_percentages_into_text(run):
+    with pytest.raises(InputError, match="line 8: '1' is no number"):
+        run("a,b\n" + "20%,1\n" * 6 + "1,1\n" * 3)

@@ -65,8 +65,10 @@ class Numerals:
     @property
     def may_be_codes(self) -> bool:
         """A ticket or a postcode is often all digits, but has many other forms besides."""
-        forms = len(self.column.words) + sum(self.column.shapes[x] for x in self._misfits)
-        return forms >= FEW_WORDS and not any(h.decimals is not None for h in self._habits.values())
+        if len(self.column.words) + len(self._misfits) < FEW_WORDS:
+            return False
+        habits = (x for own in self.by_mark(self.column).values() for x in own._habits.values())
+        return all(habit.decimals is None for habit in habits)
 
     @property
     def _misfits(self) -> list[str]:
