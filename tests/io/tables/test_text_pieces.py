@@ -10,6 +10,7 @@ from functools import partial
 import fsspec
 import numpy as np
 import pytest
+from upath import UPath
 
 from filler_dist import InputError
 from filler_dist.display.progress import Reporter
@@ -30,15 +31,15 @@ WHOLE = 2**20
 def opened(tune, tmp_path):
     """Write text to a file, and open that in pieces of a size."""
 
-    def open_text(text, piece_bytes, name="in.csv", settings=None, **options):
+    def open_text(text, piece_bytes, name="in.csv", settings=None, folder=tmp_path, **options):
         tune(piece_bytes=piece_bytes)
         options = TextOptions(**options)
-        with fsspec.open(path := tmp_path / name, "wb", compression="infer") as file:
+        with fsspec.open(str(path := folder / name), "wb", compression="infer") as file:
             file.write(text.encode(options.encoding))
         opening = Opening(
             settings or Settings(method="mean"),
             options,
-            Scratch(tmp_path / "scratch", lasting=False),
+            Scratch(folder / "scratch", lasting=False),
             Reporter(False),
             lambda: Serial(Reporter(False)),
         )
@@ -237,6 +238,15 @@ def test_a_large_compressed_file_is_cut_and_its_fragments_join(opened, suffix):
     before = table.files[0].with_name(name).read_bytes()
     written(table, filling("w"), name)
     assert table.files[0].with_name(name).read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.csv.gz", "in.csv.zip"])
+@pytest.mark.parametrize("piece_bytes", [50, WHOLE])
+def test_a_store_is_read_in_place(opened, tmp_path, name, piece_bytes):
+    text = "x,y\n" + "".join(f'{row},"a\nb"\n' for row in range(40))
+    table = opened(text, piece_bytes, name, folder=UPath(f"memory://{tmp_path.name}"))
+    np.testing.assert_equal(columns_of(table), {"x": np.arange(40), "y": ["a\nb"] * 40})
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.fixture

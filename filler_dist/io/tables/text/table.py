@@ -12,7 +12,7 @@ import pyarrow as pa
 from filler_dist.encoding.categorical import null_of
 from filler_dist.errors import InputError, listing
 from filler_dist.io.base import Opening, TextOptions, Verbatim
-from filler_dist.io.tables.arrow import as_objects
+from filler_dist.io.tables.arrow import as_numbers, as_objects
 from filler_dist.io.tables.table import Batch, Contents, Piece, Table, check_width
 from filler_dist.io.tables.text.file import TextFile
 from filler_dist.io.tables.text.gaps import find_gaps, spellings_anywhere
@@ -118,7 +118,7 @@ class TextBatch(Batch):
     def column(self, name: str) -> np.ndarray:
         variable, values = self.table.variables[name], self._values(name)
         if variable.is_numeric:
-            return values.to_numpy(zero_copy_only=False)
+            return as_numbers(values, variable.dtype)
         return as_objects(values, null_of(variable.attrs))
 
     def to_arrow(self) -> pa.RecordBatch:
