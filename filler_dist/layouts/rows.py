@@ -35,6 +35,7 @@ from filler_dist.methods.base import Loading, Method, StdPredictor, Training
 from filler_dist.methods.validation.calibration import calibrate
 from filler_dist.methods.validation.holdout import hold_out
 from filler_dist.methods.validation.scoring import score
+from filler_dist.model import trial
 from filler_dist.model.fit import ROWS, STD_FACTORS, Fit
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source, Variable
@@ -186,7 +187,10 @@ class RowImputer(BlockImputer):
         fit = self.fit
         if not (fit.is_trained and todo.any()):
             return Estimated(fit.mean_fills, fit.mean_std)
-        predictor, wanted = self.fitted.predictor(Fit.load), np.asarray(todo.any(axis=1))
+        wanted = np.asarray(todo.any(axis=1))
+        predictor = self.fitted.predictor(
+            Fit.load, partial(trial.on_rows, fit, rows.values, wanted)
+        )
         if self.layout.uncertainty:
             assert isinstance(predictor, StdPredictor)  # Settings refuses the other methods
             values, std = fit.estimate_with_std(predictor, rows.values, wanted)

@@ -14,6 +14,7 @@ from filler_dist.methods.nn.devices import device_label, resolve_device
 from filler_dist.model import stored
 from filler_dist.model.fit import Fit
 from filler_dist.model.stored import Header, Tensors
+from filler_dist.model.trial import Trial, load_tried
 from filler_dist.settings import Settings
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ T = TypeVar("T")
 # A process holds each predictor once, however many tasks and threads use it.
 CACHED_PREDICTORS = 2
 _predictors: dict[tuple[str, int, str, str], Any] = {}
+_faults: dict[tuple[str, int, str, str], str] = {}  # why a fit does not run on the GPU
 _loading = threading.Lock()
 
 
@@ -96,16 +98,26 @@ class Fitted:
     @property
     def device(self) -> str:
         """What a summary calls the device that the predictor is on."""
-        return device_label(self.settings.model_device)
+        return device_label(self.settings.model_device, _faults.get(self._key, ""))
 
-    def predictor(self, load: Callable[[Fit, Loading], T]) -> T:
-        """The fit's weights, ready on this process's device."""
-        device, search = resolve_device(self.settings.model_device), self.settings.search
-        key = self.model.digest, self.number, device, search
+    def predictor(self, load: Callable[[Fit, Loading], T], trial: Trial) -> T:
+        """The fit's weights, ready on this process's device. A GPU must first pass the trial."""
+        choice, key = self.settings.model_device, self._key
+        device = resolve_device(choice)
         cached = _predictors if self.model.predictors is None else self.model.predictors
+
+        def load_on(device: str) -> T:
+            return load(self.fit, Loading(device, self.settings.search, self.model.decoder))
+
         with _loading:
             predictor = cached.pop(key, None)
             while len(cached) >= CACHED_PREDICTORS:
                 del cached[next(iter(cached))]  # the least recently used
-            cached[key] = predictor or load(self.fit, Loading(device, search, self.model.decoder))
+            if not predictor and device != "cpu":
+                predictor, _faults[key] = load_tried(load_on, trial, choice)
+            cached[key] = predictor or load_on(device)
             return cached[key]
+
+    @property
+    def _key(self) -> tuple[str, int, str, str]:
+        return self.model.digest, self.number, self.settings.model_device, self.settings.search

@@ -40,7 +40,8 @@ def failures(monkeypatch):
 
 def test_a_gpu_that_torch_has_no_kernels_for_counts_as_none(failures):
     failures.append(NO_KERNELS)
-    assert (devices.own_gpu(), resolve_device("auto")) == ("", "cpu")
+    with pytest.warns(RuntimeWarning, match=r"not used, since torch has no kernels .*no kernel im"):
+        assert (devices.own_gpu(), resolve_device("auto")) == ("", "cpu")
     gappy = hide(curve(40))
     with pytest.raises(InputError, match="none that it has kernels for"):
         Imputer(steps=2, device="cuda").fit(gappy)

@@ -8,14 +8,17 @@ are 32 streams, and a graph that is destroyed frees the workspace of all graphs 
 import threading
 from contextlib import contextmanager
 from functools import cache
-from itertools import cycle
+from itertools import cycle, product
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from filler_dist.methods.nn import hardware
+from filler_dist.methods import METHODS
+from filler_dist.methods.base import Estimates
+from filler_dist.methods.nn import devices, hardware
+from filler_dist.model import model
 
 WAITING = {"item", "is_nonzero", "_local_scalar_dense", "lift_fresh", "_linalg_eigh"}
 SLOW_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -163,3 +166,43 @@ def meta_gpu():
 
     with fake_gpu(), Watch(see):
         yield
+
+
+class Spoilt:
+    """A predictor whose estimates pass through `spoil`."""
+
+    def __init__(self, predictor, spoil):
+        self.predictor, self.spoil = predictor, spoil
+
+    def __call__(self, *args):
+        found = self.predictor(*args)
+        if isinstance(found, Estimates):
+            return found._replace(values=self.spoil(found.values))
+        return self.spoil(found)
+
+    def with_std(self, rows):
+        return Estimates(self(rows), self.predictor.with_std(rows).std)
+
+
+@contextmanager
+def pretended_gpu(spoil=lambda estimates: estimates):
+    """The process finds a GPU, which is the CPU again. `spoil` changes what it fills with."""
+    locate, loads = hardware.locate, []
+
+    def spoiling(load):
+        def spoilt(*args):
+            loads.append(device := getattr(args[-1], "device", args[-1]))
+            return Spoilt(load(*args), spoil) if device == "cuda" else load(*args)
+
+        return spoilt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "runs_kernels", lambda: True)
+        patch.setattr(devices, "own_gpu", lambda: "Pretend (GPU-0)")
+        patch.setattr(hardware, "locate", lambda device: locate("cpu"))
+        patch.setattr(model, "_predictors", {})
+        patch.setattr(model, "_faults", {})
+        for method, name in product(METHODS.values(), ("load", "load_tiles", "load_series")):
+            if hasattr(method, name):
+                patch.setitem(vars(method), name, spoiling(getattr(method, name)))
+        yield loads

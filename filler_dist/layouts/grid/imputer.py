@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from filler_dist.layouts.grid.long_gaps import LONG, marks_of
 from filler_dist.layouts.grid.windows import Windows, layer_moments
 from filler_dist.methods.base import Loading
 from filler_dist.methods.tiles import Moments, TilePredictor, for_tiles
+from filler_dist.model import trial
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.source import Values
@@ -90,15 +91,17 @@ class GridImputer(BlockImputer):
             std = block.as_rows(self._cells.std) if with_std else None
             return Estimated(block.as_rows(means), std)
 
-        predictor, halo = self.fitted.predictor(_load), windows.tiling.halo.cells
+        halo = windows.tiling.halo.cells
         y, x = (slice(span.start - halo, span.stop - halo) for span in block.inside[1:])
         plane = [len(span) - 2 * halo for span in block.extent[1:]]
         found = [np.zeros(todo.shape, np.float32) for _ in range(1 + with_std)]
         for layer, window in enumerate(windows.cut(block, self.gathered)):
-            cells = block.as_cube(todo)[layer]
+            if not (cells := block.as_cube(todo)[layer]).any():
+                continue
             wanted = np.zeros((*cells.shape[:2], *plane), bool)
             wanted[..., y, x] = cells
-            answers = predictor(window, wanted, with_std) if cells.any() else ()
+            tried = partial(trial.on_window, self.fit, window, wanted)
+            answers = self.fitted.predictor(_load, tried)(window, wanted, with_std)
             for rows_of, answer in zip(found, answers, strict=False):
                 np.copyto(block.as_cube(rows_of)[layer], answer[..., y, x], where=cells)
         values = found[0] + windows.tiling.origins if any(windows.tiling.origins) else found[0]

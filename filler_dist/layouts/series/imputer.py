@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
+from filler_dist.model import trial
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.source import Values
@@ -95,8 +96,10 @@ class SeriesContext:
 
         marks = np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG])
         wanted = gaps.select(marks == 0)
-        if fit.is_trained and layout.learns:
-            found = self.fitted.predictor(self._load)(points, is_near, wanted, layout.uncertainty)
+        if fit.is_trained and layout.learns and len(wanted.rows):
+            tried = partial(trial.on_series, fit, points, is_near, wanted)
+            estimator = self.fitted.predictor(self._load, tried)
+            found = estimator(points, is_near, wanted, layout.uncertainty)
         else:
             found = Estimates(wanted.line(self._categorical), np.zeros(len(wanted.rows)))
         values, std = _decoded(fit, points, wanted, found)

@@ -1,11 +1,13 @@
 """The GPUs and threads that a process has for torch. Only one that uses a GPU imports torch."""
 
 import ctypes
+import logging
 import os
 import runpy
 import subprocess
 import sys
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +28,18 @@ driver, count = ctypes.CDLL(sys.argv[1]), ctypes.c_int()
 print(0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value)
 """
 DRIVER_SECONDS = 120
-NO_KERNELS = ("no kernel image", "invalid device function")  # CUDA's words, for another GPU's build
+# The words of CUDA, cuBLAS and cuDNN for a build that was made for other GPUs.
+NO_KERNELS = (
+    "no kernel image",
+    "invalid device function",
+    "ARCH_MISMATCH",
+    "STATUS_NOT_SUPPORTED",
+    "unable to find an engine",
+)
 MOST_AT_ONCE = 8  # blocks, each with its working memory
 _sharing = threading.Lock()
+
+logger = logging.getLogger(__name__)
 
 
 def visible_gpus() -> list[str]:
@@ -66,27 +77,44 @@ def runs_kernels() -> bool:
     if not torch.cuda.is_available():
         return False
     try:
-        torch.ones(1, device="cuda").item()
+        ones = torch.ones(1, 1, 2, 2, device="cuda")
+        torch.conv2d(ones @ ones, ones).item()  # each of the three libraries has its own kernels
     except RuntimeError as error:
         if any(words in str(error) for words in NO_KERNELS):
-            return False  # torch has warned of it, and named the GPUs that it was built for
+            warn_of_cpu(f"torch has no kernels for it ({cause_of(error)})")
+            return False
         raise
     return True
 
 
-def device_label(choice: str) -> str:
-    """What a summary calls the device that this process uses under --device `choice`."""
+def cause_of(error: Exception) -> str:
+    return str(error).partition("\n")[0]  # the rest is advice on debugging kernels
+
+
+def warn_of_cpu(why: str) -> None:
+    """The log reaches a cluster's client, and the warning a user who does not listen to it."""
+    logger.warning("The GPU is not used, since %s.", why)
+    warnings.warn(f"The GPU is not used, since {why}.", RuntimeWarning, stacklevel=2)
+
+
+def device_label(choice: str, fault: str = "") -> str:
+    """What a summary calls the device that this process uses under --device `choice`.
+
+    `fault` is why a model does not use its GPU.
+    """
+    if fault:
+        return f"cpu (GPU not used, since {fault})"
     return (choice != "cpu" and own_gpu()) or "cpu"
 
 
 def kind_of(label: str) -> str:
-    return label.partition(" (GPU-")[0]
+    return label.partition(" (GPU")[0]
 
 
 def count_kinds(labels: Iterable[str]) -> list[str]:
     """Such as ["4 x NVIDIA H100", "cpu"]."""
-    kinds = Counter(map(kind_of, labels))
-    return [kind if kind == "cpu" else f"{count} x {kind}" for kind, count in kinds.items()]
+    kinds = Counter(x if kind_of(x) == "cpu" else kind_of(x) for x in labels)
+    return [x if kind_of(x) == "cpu" else f"{count} x {x}" for x, count in kinds.items()]
 
 
 @cache
@@ -119,9 +147,8 @@ def resolve_device(choice: str) -> str:
         if runs_kernels():
             return "cuda"
     except RuntimeError as error:
-        cause = str(error).partition("\n")[0]  # the rest is advice on debugging kernels
         raise InputError(
-            f"torch cannot use the GPU ({cause}). Mend that, or use --device cpu."
+            f"torch cannot use the GPU ({cause_of(error)}). Mend that, or use --device cpu."
         ) from error
     if choice == "cuda":
         raise InputError(
