@@ -5,14 +5,14 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from filler_dist.errors import InputError, JobError
+from filler_dist.errors import GapWarning, InputError, JobError
 
 if TYPE_CHECKING:
     from filler_dist.api.imputer import Imputer
     from filler_dist.api.jobs import evaluate, fit, impute, inspect, status, verify
 
 __version__ = version("filler-dist")
-__all__ = ["Imputer", "InputError", "JobError"]
+__all__ = ["GapWarning", "Imputer", "InputError", "JobError"]
 __all__ += ["evaluate", "fit", "impute", "inspect", "status", "verify"]  # one for each command
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())  # silent, unless the user listens

@@ -1,11 +1,11 @@
-"""The errors that this package raises on purpose.
+"""The errors that this package raises on purpose, and its warning.
 
 A message is written once, with the command's flags. Python users see their arguments instead.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 SWITCHES = (
     "overwrite|uncertainty|indicator|drop-discarded|refit|causal|(?:no-)?(?:standardize|header)"
@@ -63,6 +63,19 @@ class DamagedInput(JobError):
     def __init__(self, message: str, objects: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.objects = list(objects)
+
+
+class GapWarning(UserWarning):
+    """`Imputer.transform` has returned gaps. `columns` has their names, by the reason."""
+
+    def __init__(self, columns: Mapping[str, list[str]] | str) -> None:
+        super().__init__(columns)  # pytest and joblib make a warning anew from its text
+        pairs = () if isinstance(columns, str) else columns.items()
+        self.columns = {for_python(reason): names for reason, names in pairs}
+
+    def __str__(self) -> str:
+        places = (f"{reason}: {listing(names)}" for reason, names in self.columns.items())
+        return f"Gaps stay {'; '.join(places)}." if self.columns else super().__str__()
 
 
 def check_format(path: object, found: int, known: int, what: str = "format") -> None:

@@ -1,9 +1,9 @@
 """The scikit-learn estimator."""
 
 import secrets
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
-from functools import partial
 from typing import Any, Self
 
 import dask
@@ -15,12 +15,15 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from filler_dist.api import indicator
 from filler_dist.api.options import SHARED, described
 from filler_dist.display.progress import Reporter, log_stage
-from filler_dist.errors import FillerError, InputError, listing
+from filler_dist.errors import FillerError, GapWarning, InputError
 from filler_dist.io import model_file
 from filler_dist.io.containers import dispatch
-from filler_dist.jobs.in_memory import fill_object, open_object
+from filler_dist.io.containers.assembly import INDICATOR, Extras
+from filler_dist.io.containers.labelled import NO_STD
+from filler_dist.jobs.in_memory import Transformed, Transformer, open_object
 from filler_dist.methods.base import Loading, OwnDecoder
 from filler_dist.methods.nn.devices import resolve_device
 from filler_dist.model.model import Model
@@ -53,6 +56,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Each column's mean over its observed cells, in float64; an angle's is circular. NaN for a
         column that has none, is not used, or is no number. A grid that is filled in tiles has one
         for each variable.
+    indicator_ : sklearn.impute.MissingIndicator or None
+        With `add_indicator`, its `features_` are the places of the columns that get one.
     report_ : dict
         What counted as a gap, which columns inform the fill, and the errors on validation cells.
 
@@ -96,6 +101,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     empty_rows: str | None = None
     standardize: bool = False
     uncertainty: bool = False
+    add_indicator: bool = False
     fit_rows: str | slice | None = None
     sample_size: int | str | None = None
     progress: bool = True
@@ -109,9 +115,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             own = self._own_decoder(settings)
             if settings.device == "cuda" and not dask.is_dask_collection(X):
                 resolve_device("cuda")
-            work = open_object(dispatch.validated(X), settings, Reporter(self.progress))
+            data = dispatch.validated(X)
+            if self.add_indicator:
+                indicator.check_has_room(X, data)
+            work = open_object(data, settings, Reporter(self.progress))
+            marked = indicator.columns_with_gaps(work, data) if self.add_indicator else None
             log_stage("Fit")
-            self._adopt(fit_model(work, own=own))
+            self._adopt(replace(fit_model(work, own=own), indicators=marked))
         except FillerError as error:
             error.seed_argument = "random_state"
             raise
@@ -124,19 +134,29 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         With `return_std`, a pair: that copy, and the fills' standard deviations in the same type.
         They are zero where a cell was observed, and NaN where a gap stays. A DataFrame or Dataset
         of them has the numeric columns or variables that are filled, under their own names.
+
+        A `GapWarning` names the columns in which gaps stay, unless an option asks for those gaps.
+        Of lazy data, it names only the columns that the fit never observed.
         """
-        model = self.fitted_model()
-        data = dispatch.to_pandas(X) if dispatch.is_arrow(X) else X
-        restore = (lambda result: result) if data is X else partial(dispatch.like, X, before=data)
-        if self._relabels_output():  # the columns must be those of `get_feature_names_out`
-            has_room = bool(model.table_columns)
+        settings, data, library = self._settings(), dispatch.validated(X), self._output_library()
+        if library:  # the columns must be those of `get_feature_names_out`
+            has_room = bool(self.model_.table_columns)
         else:
-            has_room = not return_std and (dispatch.is_frame(data) or isinstance(data, xr.Dataset))
-        adds_std = model.settings.uncertainty and has_room
+            is_named = dispatch.is_frame(data) or isinstance(data, xr.Dataset)
+            has_room = is_named and not (return_std or dispatch.is_series(X))
+        extras = Extras(return_std, settings.uncertainty and has_room, self._indicators())
+        if self.add_indicator:
+            indicator.check_has_room(X, data)
         log_stage("Fill")
-        filled, std = self._fill(data, model, return_std or adds_std)
-        filled = restore(_with_std(filled, std) if adds_std else filled)
-        return (filled, restore(std)) if return_std else filled
+        result = self._fill(data, settings, extras, is_series=dispatch.is_series(X))
+        self._warn_of_gaps(result)
+        if dispatch.is_series(X) and not library:
+            result = _as_series(result, X.name)
+        elif isinstance(X, np.ma.MaskedArray) and isinstance(result.filled, np.ndarray):
+            result = _each(np.ma.masked_invalid, result)
+        elif library and dispatch.is_eager_frame(result.filled):
+            result = _each(lambda frame: self._relabelled(frame, library), result)
+        return (result.filled, result.std) if return_std else result.filled
 
     def fit_transform(self, X: Any, y: Any = None, *, return_std: bool = False) -> Any:
         """`fit`, then `transform`."""
@@ -145,17 +165,17 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self.fit(X).transform(X, return_std=return_std)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The input's names, and any `<name>_std` that a DataFrame gains."""
+        """The input's names, then any `<name>_std` that a DataFrame gains, and any indicators."""
         names, model = super().get_feature_names_out(input_features), self.fitted_model()
-        if not (model.settings.uncertainty and model.table_columns):
-            return names
-        numeric = {
-            columns.name
-            for columns in model.fits[0].columns
-            if columns.categories is None and columns.name not in model.settings.categorical
-        }
-        pairs = zip(names, model.table_columns, strict=True)
-        return np.append(names, [Std.name_for(name) for name, own in pairs if own in numeric])
+        added = []
+        if model.settings.uncertainty and model.table_columns:
+            categories = {*model.settings.categorical}
+            numeric = {c.name for c in model.fits[0].columns if c.categories is None} - categories
+            pairs = zip(names, model.table_columns, strict=True)
+            added += [Std.name_for(name) for name, own in pairs if own in numeric]
+        if self._indicators():
+            added += [INDICATOR + name for name in names[self.indicator_.features_]]
+        return np.array([*names, *added], dtype=object)
 
     def save(self, path: PathLike, storage_options: dict[str, Any] | None = None) -> None:
         """Write the model as one safetensors file. Only another model is replaced."""
@@ -177,16 +197,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
         saved = {name: x for name, x in asdict(model.settings).items() if x != ()}
         saved |= {"random_state": saved.pop("seed"), "device": "auto"}
-        imputer = cls(**saved, decoder=decoder)
+        imputer = cls(**saved, decoder=decoder, add_indicator=model.indicators is not None)
         imputer._adopt(model)
         return imputer
 
     def fitted_model(self) -> Model:
         """The model, with the present values of the parameters that do not shape a fit."""
-        check_is_fitted(self)
-        current = Settings.of(self._options())
-        fitted = {name: getattr(self.model_.settings, name) for name in FIT_OPTIONS}
-        settings = replace(current, **fitted)
+        settings = self._settings()
         unchanged = settings == self.model_.settings
         return self.model_ if unchanged else replace(self.model_, settings=settings)
 
@@ -197,39 +214,62 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _fill(self, X: Any, model: Model, with_std: bool) -> tuple[Any, Any]:
-        data, first = dispatch.validated(X), model.fits[0].columns[0]
+    def _settings(self) -> Settings:
+        if not hasattr(self, "model_"):
+            check_is_fitted(self)
+        fitted = {name: getattr(self.model_.settings, name) for name in FIT_OPTIONS}
+        return replace(Settings.of(self._options()), **fitted)
+
+    def _indicators(self) -> tuple[str, ...] | None:
+        if self.add_indicator and self.model_.indicators is None:
+            raise InputError("add_indicator=True was not set for the fit. Fit again with it.")
+        return self.model_.indicators if self.add_indicator else None
+
+    def _fill(self, data: Any, settings: Settings, extras: Extras, is_series: bool) -> Transformed:
+        """As in scikit-learn, columns without names are taken by their position."""
+        model, transformer = self.model_, self._transformer
+        if transformer.model is not model:
+            transformer = Transformer(model)
+        first, names = model.fits[0].columns[0], list(model.table_columns)
         is_plain = first.name == UNNAMED and first.labels == (None,)
+        by_position = is_plain and dispatch.is_eager_frame(data) and not is_series
+        is_array = isinstance(data, np.ndarray)
+        is_counted = by_position or (is_array and (is_plain or names))
+        if is_counted and data.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {data.shape[1]} features, but Imputer is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        if by_position:
+            return transformer.by_position(data, settings, extras)
+        if not (is_array and names):
+            return transformer.transform(data, settings, extras)
+        result = transformer.transform(pd.DataFrame(data, columns=names), settings, extras)
+        if self._output_library():
+            return result
+        std = result.std.reindex(columns=names).to_numpy(copy=True) if extras.std else None
+        filled = result.filled.to_numpy(copy=True)
+        if extras.indicators and data.dtype.kind == filled.dtype.kind == "f":
+            filled = filled.astype(data.dtype, copy=False)  # the indicators widened it
+        return result._replace(filled=filled, std=std)
 
-        def each(change: Callable[[Any], Any], results: tuple[Any, Any]) -> tuple[Any, Any]:
-            return change(results[0]), change(results[1]) if with_std else None
+    def _warn_of_gaps(self, result: Transformed) -> None:
+        columns, roles = result.remaining, getattr(self, "report_", {}).get("copied", {})
+        for name in result.copied_with_gaps:
+            reason = f"in copied columns ({roles.get(name, 'not in the model')})"
+            columns.setdefault(reason, []).append(name)
+        if columns:  # scikit-learn wraps `transform`
+            warnings.warn(GapWarning(columns), stacklevel=4)
 
-        # As in scikit-learn, columns without names are taken by their position.
-        if is_plain and isinstance(X, pd.DataFrame):
-            results = self._fill(X.astype(float).to_numpy(), model, with_std)
-            return each(partial(pd.DataFrame, index=X.index, columns=X.columns), results)
-        names = list(model.table_columns)
-        if isinstance(data, np.ndarray) and (is_plain or names):
-            if data.shape[1] != self.n_features_in_:
-                raise InputError(
-                    f"X has {data.shape[1]} features, but Imputer is expecting "
-                    f"{self.n_features_in_} features as input."
-                )
-            if names:
-                results = fill_object(pd.DataFrame(data, columns=names), model, with_std)
-                if self._relabels_output():
-                    return results
-                return each(lambda frame: frame.reindex(columns=names).to_numpy(), results)
-
-        results = fill_object(data, model, with_std)
-        if dispatch.is_series(X):
-            if with_std and not len(results[1].columns):
-                raise InputError("A category has no standard deviation. Leave out return_std.")
-            return each(lambda frame: frame[frame.columns[0]].rename(X.name), results)
-        if isinstance(X, pd.DataFrame) and self._relabels_output():
-            results = each(lambda frame: frame.rename(columns=str), results)
-            return each(lambda frame: frame[[name for name in names if name in frame]], results)
-        return each(np.ma.masked_invalid, results) if isinstance(X, np.ma.MaskedArray) else results
+    def _relabelled(self, result: Any, library: str) -> Any:
+        """Under `set_output`, scikit-learn names the result's columns in the order of the fit."""
+        if fitted := self.model_.table_columns:
+            frame, marked = dispatch.as_frame(result), self._indicators() or ()
+            added = map(Std.name_for, fitted if self.uncertainty else ())
+            names = dict.fromkeys([*fitted, *added, *(INDICATOR + name for name in marked)])
+            if chosen := [name for name in names if name in frame.places]:
+                result = frame.select(chosen)
+        return dispatch.in_library(result, library)
 
     def _options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in SETTINGS}
@@ -248,13 +288,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise InputError('decoder= and embedding= go together, and with method="filler".')
         return OwnDecoder(self.decoder, self.embedding)
 
-    def _relabels_output(self) -> bool:
-        """Under `set_output`, scikit-learn names the result's columns in the order of the fit."""
+    def _output_library(self) -> str | None:
+        """What `set_output` asks for."""
         own = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return (own or get_config()["transform_output"]) != "default"
+        library = own or get_config()["transform_output"]
+        return None if library == "default" else library
 
     def _adopt(self, model: Model) -> None:
-        self.model_ = model
+        self.model_, self._transformer = model, Transformer(model)
         means = {}
         for fit in model.fits:
             known = np.where(fit.statistics.count > 0, fit.means[0], np.nan)
@@ -267,15 +308,20 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.__dict__.pop("feature_names_in_", None)
         if not all(name.isdigit() for name in model.table_columns):
             self.feature_names_in_ = np.array(model.table_columns, dtype=object)
+        self.indicator_: Any = None
+        if model.indicators is not None:
+            numbers = {name: place for place, name in enumerate(model.table_columns)}
+            places = [numbers[name] if numbers else int(name) for name in model.indicators]
+            labels = getattr(self, "feature_names_in_", None)
+            self.indicator_ = indicator.fitted_indicator(places, self.n_features_in_, labels)
 
 
-def _with_std(filled: Any, std: Any) -> Any:
-    """A frame or Dataset with `<name>_std` after its own columns or variables."""
-    is_frame = dispatch.is_frame(filled)
-    added = {Std.name_for(str(name)): std[name] for name in (std.columns if is_frame else std)}
-    if taken := added.keys() & map(str, filled.columns if is_frame else filled.variables):
-        raise InputError(
-            f"The input already has {listing(sorted(taken))}, which uncertainty=True would add. "
-            "Rename it, or call transform(X, return_std=True)."
-        )
-    return filled.assign(**added)
+def _each(change: Callable[[Any], Any], result: Transformed) -> Transformed:
+    std = None if result.std is None else change(result.std)
+    return result._replace(filled=change(result.filled), std=std)
+
+
+def _as_series(result: Transformed, name: Any) -> Transformed:
+    if result.std is not None and not len(result.std.columns):
+        raise InputError(NO_STD)
+    return _each(lambda frame: frame[frame.columns[0]].rename(name), result)

@@ -95,6 +95,8 @@ report FILE.html: Write a page that shows how good the fill is.
 client: A Dask client, which is left open. Default: the active one. Without any, and without
     --scheduler, a local cluster starts, for which a script needs `if __name__ == "__main__":`.
 progress: Show work that takes more than a moment on stderr.
+add_indicator: Append `missingindicator_<name>`, which is 1 in the input's gaps and 0 elsewhere,
+    for each column that had gaps in the fit. For frames and 2-D arrays.
 random_state: The seed, or a RandomState. None gives another fit each time. Global random state is
     never used.
 decoder: For filler, in place of G-NeuroDAVIS: a torch module that maps (n, 2) points to rows in

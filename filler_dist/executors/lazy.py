@@ -32,7 +32,7 @@ from filler_dist.blocks.passes import (
 from filler_dist.blocks.plan import Index, Plan
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.serial import Serial
-from filler_dist.io.containers.frames import ColumnArrays
+from filler_dist.io.containers.frames import PandasFrame
 from filler_dist.methods.base import Progress
 from filler_dist.source import Arrays, Region, Variable
 
@@ -79,8 +79,8 @@ class _Call:
     def __call__(self, index: Index, *arrays: Any) -> Any:
         variables = self.blocks.variables
         if isinstance(arrays[0], pd.DataFrame):
-            columns = ColumnArrays(arrays[0], variables)
-            arrays = tuple(columns[variable.name] for variable in variables)
+            frame = PandasFrame(arrays[0])
+            arrays = tuple(frame.values(variable.name, variable.dtype) for variable in variables)
         block = self.blocks.at(dict(zip(self.blocks.plan.dims, index, strict=True)))
         values = {v.name: np.asarray(x) for v, x in zip(variables, arrays, strict=True)}
         result = self.work(block, values, *self.hint)

@@ -66,6 +66,20 @@ class Serial(Executor):
             return work(sample.result(), advance)
 
 
+class Uncopied(Serial):
+    """For a caller that only reads the results: those of a lone block may be views of its input."""
+
+    def write(
+        self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
+    ) -> tuple[dict[Any, Any], Later[Any]]:
+        if create or len(task.blocks.plan.grid) > 1:
+            return super().write(task, specs, create)
+        written = task.run(next(task.blocks.plan.regions()), _reader(task.blocks), merge=merge_tree)
+        if task.check:
+            task.check(written.summary)
+        return dict(written.arrays), Ready(written.summary)
+
+
 def _reader(blocks: Blocks) -> Read:
     return lambda name, index: np.asarray(blocks.arrays[name][index])
 

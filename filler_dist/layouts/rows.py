@@ -42,6 +42,12 @@ from filler_dist.source import Arrays, Source, Variable
 from filler_dist.stats.sampling import Quota, Sample
 from filler_dist.tuning import tuning
 
+# Why gaps stay.
+UNUSED, KEPT = "in the label or an ignored column", "under --keep-missing"
+NEVER_OBSERVED = "in columns that were never observed"
+EMPTY_ROWS = "in rows with nothing observed (--empty-rows fill fills them)"
+EMPTY_PLACES = "where their variable is never observed (--empty-rows fill fills them)"
+
 
 @dataclass(frozen=True)
 class RowLayout(Layout):
@@ -153,17 +159,16 @@ class RowLayout(Layout):
 
     def reasons_to_leave(self, rows: Rows, unseen: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """`unseen` marks the columns that the fit never observed."""
-        yield "in the label or an ignored column", ~self.used
+        yield UNUSED, ~self.used
         if rows.kept is not None:
-            yield "under --keep-missing", rows.kept
+            yield KEPT, rows.kept
         yield "in discarded rows", rows.discarded[:, None]
-        yield "in columns that were never observed", unseen
+        yield NEVER_OBSERVED, unseen
         if self.keeps_empty_rows:
             empty = (rows.gaps | ~self.used).all(axis=1, keepdims=True)
-            yield "in rows with nothing observed (--empty-rows fill fills them)", empty
+            yield EMPTY_ROWS, empty
         if self.keeps_empty_places:
-            reason = "where their variable is never observed (--empty-rows fill fills them)"
-            yield reason, self._empty_places(rows)
+            yield EMPTY_PLACES, self._empty_places(rows)
 
     def _empty_places(self, rows: Rows) -> np.ndarray:
         """(n, d) the cells of variables that are never observed at their row's place."""

@@ -35,6 +35,8 @@ class Model:
     decoder: Any = field(default=None, compare=False)
     # A cache of its own, in place of the process's.
     predictors: dict[Any, Any] | None = field(default=None, compare=False, repr=False)
+    # The columns that get scikit-learn's missing indicator, if the fit was asked for that.
+    indicators: tuple[str, ...] | None = None
     # A loaded model keeps its stored form, and so its hash. A changed copy does not inherit it.
     _as_read: tuple[Header, Tensors] | None = field(
         default=None, init=False, compare=False, repr=False
@@ -69,6 +71,7 @@ class Model:
         settings = stored.write_settings(self.settings)
         # Through JSON and back, so that the digest is the same before saving and after.
         header = {"settings": settings, "fits": fits, "table": self.table_columns}
+        header |= {} if self.indicators is None else {"indicators": self.indicators}
         return json.loads(json.dumps(header)), tensors
 
     @classmethod
@@ -78,7 +81,8 @@ class Model:
             for number, saved in enumerate(header["fits"])
         )
         settings = stored.read_settings(header["settings"])
-        model = cls(settings, tuple(fits), tuple(header["table"]), decoder)
+        marked = tuple(header["indicators"]) if "indicators" in header else None
+        model = cls(settings, tuple(fits), tuple(header["table"]), decoder, indicators=marked)
         object.__setattr__(model, "_as_read", (header, tensors))
         return model
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -54,7 +55,7 @@ class OutputVar(ABC):
     def name(self) -> str:
         return self.name_for(self.part.variable.name)
 
-    @property
+    @cached_property
     def key(self) -> tuple[str, str]:
         """Unlike a name, it cannot be taken by another variable of data in memory."""
         return self.suffix, self.part.variable.name
@@ -90,11 +91,7 @@ class OutputVar(ABC):
         done: dict[str, BlockArray] = {}
         for stack in outputs[0].layout.stacking_for(len(filled.todo)).stacks:
             done.update(cls.write_stack(stack, filled))
-        names = (output.part.variable.name for output in outputs)
-        return {
-            (cls.suffix, name): done.get(name) or output.write(filled)
-            for name, output in zip(names, outputs, strict=True)
-        }
+        return {x.key: done.get(x.part.variable.name) or x.write(filled) for x in outputs}
 
     def to_array(self, matrix: np.ndarray, filled: FilledBlock) -> np.ndarray:
         return self.part.unflatten(matrix, filled.stored[self.part.variable.name].shape)

@@ -23,7 +23,6 @@ def interleaved(rows):
     return pd.DataFrame(columns).assign(never=np.nan, kind=np.where(values[:, 0] > 0, "a", "b"))
 
 
-@pytest.mark.filterwarnings("ignore:Gaps stay")
 @pytest.mark.parametrize("method", ["mean", "guided"])
 def test_a_short_block_is_filled_as_a_long_one_is(method):
     frame = interleaved(STACKED_ROWS + 1)

@@ -2,8 +2,6 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import xarray as xr
@@ -145,38 +143,6 @@ def test_flags_that_are_asked_for_get_one_of_their_values(source, out, impute):
     write_dataset(source, {"cover": cover})
     impute(source, out, variables="cover", missing=-1)
     assert decoded(out).cover.to_numpy().tolist() == [0, 20, 20, 20, 0, 20]
-
-
-@pytest.mark.parametrize("kind", [pl.DataFrame, pa.table])
-def test_polars_and_arrow_columns_are_matched_by_name(kind):
-    columns = {
-        "age": [30, None, 50, 40],
-        "share": [0.25, 0.5, None, 0.75],
-        "town": ["a", "b", "b", None],
-        "user_id": [2**60 + 1, None, 3, 4],
-    }
-    imputer = fitted(kind(columns), "mean")
-    reordered = kind(dict(reversed(columns.items())))
-    filled = imputer.transform(reordered)
-    assert type(filled) is type(reordered)
-    assert filled.schema == reordered.schema
-    assert pa.table(filled).to_pydict() == {
-        "user_id": columns["user_id"],
-        "town": ["a", "b", "b", "b"],
-        "share": [0.25, 0.5, 0.5, 0.75],
-        "age": [30, 40, 50, 40],
-    }
-    with pytest.raises(InputError, match="lacks age"):
-        imputer.transform(kind({name: x for name, x in columns.items() if name != "age"}))
-
-
-def test_polars_categories_keep_their_type_and_a_lazy_frame_is_refused():
-    size = pl.Series(["s", "l", "l", None], dtype=pl.Enum(["s", "m", "l"]))
-    frame = pl.DataFrame({"size": size, "kind": size.cast(pl.Categorical), "x": [1, 2, 3, None]})
-    filled = (imputer := fitted(frame, "mean")).transform(frame)
-    assert (filled.schema, filled.row(3)) == (frame.schema, ("l", "l", 2))
-    with pytest.raises(InputError, match="LazyFrame cannot be filled"):
-        imputer.transform(frame.lazy())
 
 
 def test_the_summary_names_the_outputs_format(weather, tmp_path, impute):

@@ -233,10 +233,7 @@ class _ClockSearch:
             return forms.MOMENTS
         if not (variable.is_numeric or variable.dtype.kind in "OSTU"):
             return ""
-        cells = np.asarray(self.source.arrays[variable.name][: forms.EXAMPLES])
-        if variable.is_numeric:
-            return forms.form_of_numbers(cells)
-        return forms.form_of_cells([cell for cell in cells.tolist() if cell is not None])
+        return forms.form_of(np.asarray(self.source.arrays[variable.name][: forms.EXAMPLES]))
 
     def _lies_along(self, variable: Variable, dim: str) -> bool:
         is_near = self.source.is_table or variable.group in enclosing(self.lead.group)

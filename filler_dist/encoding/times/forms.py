@@ -25,6 +25,13 @@ TICKS_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 UNIX_SECONDS = 1e8, 4.2e9  # 1973 to 2103
 
 
+def form_of(cells: np.ndarray) -> str:
+    """Of a variable's first numbers or text."""
+    if cells.dtype.kind in "iuf":
+        return form_of_numbers(cells)
+    return form_of_cells([cell for cell in cells.tolist() if cell is not None])
+
+
 def form_of_numbers(examples: Sequence[float] | np.ndarray) -> str:
     numbers = np.asarray(examples, float)
     numbers = numbers[_between(numbers, 1, np.inf)]  # not the markers of gaps

@@ -1,8 +1,6 @@
-"""Telling the kinds of data in memory apart.
+"""Telling the kinds of data in memory apart."""
 
-Polars frames and Arrow tables are filled as pandas frames, so that columns go by their names.
-"""
-
+from importlib.util import find_spec
 from typing import Any
 
 import dask.array as da
@@ -10,24 +8,36 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import xarray as xr
+from narwhals import dependencies
+from scipy.sparse import issparse
 from sklearn.utils.validation import check_array
 
 from filler_dist.errors import InputError
+from filler_dist.io.containers.base import Frame
+from filler_dist.io.containers.frames import PandasFrame
 from filler_dist.source import UNNAMED
 
 
 def validated(X: Any) -> Any:
-    """Labelled and lazy data as it is, and anything else as scikit-learn would have it."""
-    if is_arrow(X):
-        return to_pandas(X)
+    """Labelled and lazy data as it is, and anything else as scikit-learn would have it.
+
+    A Series becomes a frame.
+    """
     if is_series(X):
-        return X.to_frame(UNNAMED if X.name is None else X.name)
+        return X.to_frame(UNNAMED if X.name is None or X.name == "" else X.name)
     if is_frame(X) or isinstance(X, xr.Dataset | xr.DataArray | da.Array):
         return X
-    if {"columns", "schema"} & {*dir(X)}:  # as an array, it would lose their names
+    if issparse(X):
         raise InputError(
+            "A sparse matrix cannot be filled, since its absent cells could be zeros or gaps. "
+            "Pass X.toarray(), and missing=0 if they are gaps."
+        )
+    if dependencies.is_polars_lazyframe(X):
+        raise InputError("A LazyFrame cannot be filled. Pass X.collect().")
+    if not isinstance(X, np.ndarray) and {"columns", "schema"} & {*dir(X)}:
+        raise InputError(  # as an array, it would lose their names
             f"A {type(X).__name__} cannot be filled. Pass a pandas, Polars or Dask DataFrame, or "
-            "an Arrow table."
+            "an Arrow table or record batch."
         )
     if hasattr(X, "set_auto_mask"):  # a variable of netCDF4, which masks its gaps when read
         X = X[...]
@@ -39,39 +49,47 @@ def validated(X: Any) -> Any:
 
 
 def is_frame(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame) or (hasattr(X, "map_partitions") and X.ndim == 2)
+    return is_eager_frame(X) or (hasattr(X, "map_partitions") and X.ndim == 2)
+
+
+def is_eager_frame(X: Any) -> bool:
+    return isinstance(X, pd.DataFrame) or dependencies.is_polars_dataframe(X) or _is_arrow(X)
 
 
 def is_series(X: Any) -> bool:
-    return isinstance(X, pd.Series) or (hasattr(X, "map_partitions") and X.ndim == 1)
+    if isinstance(X, pd.Series) or dependencies.is_polars_series(X):
+        return True
+    return not isinstance(X, pd.DataFrame) and hasattr(X, "map_partitions") and X.ndim == 1
 
 
-def is_arrow(X: Any) -> bool:
-    return nw.dependencies.is_polars_dataframe(X) or nw.dependencies.is_pyarrow_table(X)
+def as_frame(X: Any) -> Frame:
+    """Of any frame in memory."""
+    return PandasFrame(X) if isinstance(X, pd.DataFrame) else _arrow_frame(X)
 
 
 def to_pandas(X: Any) -> pd.DataFrame:
-    """Integers and booleans stay what they are, nulls and all."""
-    import pyarrow as pa
-
-    def nullable(kind: pa.DataType) -> Any:
-        keeps = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
-        return pd.ArrowDtype(kind) if keeps else None
-
-    table = nw.from_native(X, eager_only=True).to_arrow()
-    return table.to_pandas(types_mapper=nullable, ignore_metadata=True)
+    """Any frame in memory, to fit to. Columns that cannot inform are not converted."""
+    return X if isinstance(X, pd.DataFrame) else _arrow_frame(X).to_pandas()
 
 
-def like(X: Any, result: pd.DataFrame, before: pd.DataFrame) -> Any:
-    """`result` in the type of `X`. Columns that are as they were `before` are those of `X`."""
-    import pyarrow as pa
+def in_library(X: Any, library: str) -> Any:
+    """A frame for pandas or polars. scikit-learn's own conversion would lose its types."""
+    if not is_eager_frame(X) or library not in ("pandas", "polars"):
+        return X
+    if _is_arrow(X):
+        X = dependencies.get_pyarrow().table(X)
+    frame = nw.from_native(X, eager_only=True)
+    return frame.to_pandas() if library == "pandas" else frame.to_polars()
 
-    given = nw.from_native(X, eager_only=True)
-    table, fields, columns = given.to_arrow(), [], []
-    for name, column in result.items():
-        keeps_type = name in before and column.dtype == before[name].dtype
-        is_same = keeps_type and column.equals(before[name])
-        columns.append(table[name] if is_same else pa.array(column, from_pandas=True))
-        fields.append(table.field(name) if keeps_type else pa.field(name, columns[-1].type))
-    filled = pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
-    return nw.from_arrow(filled, backend=given.implementation).to_native()
+
+def _is_arrow(X: Any) -> bool:
+    pa = dependencies.get_pyarrow()
+    return pa is not None and isinstance(X, pa.Table | pa.RecordBatch)
+
+
+def _arrow_frame(X: Any) -> Any:
+    if not dependencies.get_pyarrow() and not find_spec("pyarrow"):
+        raise InputError("A Polars frame needs pyarrow: pip install 'filler-dist[tables]'.")
+    from filler_dist.io.containers.arrow import ArrowFrame, PolarsFrame
+
+    return ArrowFrame(X) if _is_arrow(X) else PolarsFrame(X)

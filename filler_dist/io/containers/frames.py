@@ -1,233 +1,136 @@
 """pandas and Dask DataFrames as sources, and back."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from decimal import Decimal
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import dask
 import numpy as np
 import pandas as pd
 
-from filler_dist.encoding.categorical import NULL_ATTRS
-from filler_dist.encoding.roles import Profile, kind_of, table_variables
-from filler_dist.errors import InputError, listing
-from filler_dist.outputs.base import OutputVar
-from filler_dist.outputs.extras import Imputed, Std
-from filler_dist.outputs.values import Filled
-from filler_dist.source import INDEX, NUMBER, TIME_ZONE, Source, Variable
+from filler_dist.encoding.roles import Profile
+from filler_dist.io.containers.base import ColumnFills, ColumnType, Frame, FrameSchema
+from filler_dist.io.containers.pandas_columns import Column, dense, put, type_as, type_of, values_of
+from filler_dist.source import Source, Values
 
 
-class ColumnArrays(dict[str, np.ndarray]):
-    """A frame's columns and the levels of its index, each converted when it is first asked for."""
+class PandasFrame(Frame):
+    """It is taken apart and put together by two private methods that pandas has had since 1.1.
 
-    def __init__(self, frame: pd.DataFrame, variables: Iterable[Variable]) -> None:
-        self.frame = frame
-        self.columns = {str(name): column for name, column in frame.items()}
-        self.dtypes = {variable.name: variable.dtype for variable in variables}
+    The public ones make a Series of each column, or walk the blocks, and take ten times as long.
+    """
 
-    def __missing__(self, name: str) -> np.ndarray:
-        column = self.columns[name] if name in self.columns else _levels(self.frame)[name]
-        return _values(_dense(column), self.dtypes[name])
+    def __init__(self, native: pd.DataFrame) -> None:
+        super().__init__(native, list(map(str, native.columns.tolist())))
+        self.columns: list[Column] = list(self.native._iter_column_arrays())
+
+    @cached_property
+    def levels(self) -> dict[str, Column]:
+        """Of an index that could mean something. They are named as by `reset_index`.
+
+        A column that has a level's name stands for it.
+        """
+        index, levels = self.native.index, {}
+        if not _is_named(index) and index.dtype.kind in "iufb":
+            return {}
+        for place, name in enumerate(index.names):
+            if name is None:
+                is_free = index.nlevels == 1 and "index" not in self.places
+                name = "index" if is_free else f"level_{place}"
+            if str(name) not in self.places:
+                level = index.get_level_values(place)
+                is_plain = isinstance(level.dtype, np.dtype) and level.dtype.kind not in "mM"
+                levels[str(name)] = level.to_numpy() if is_plain else level.array
+        return levels
+
+    def column(self, name: str) -> Column:
+        return self.columns[self.places[name]] if name in self.places else self.levels[name]
+
+    def types(self) -> list[ColumnType]:
+        return list(map(type_of, self.columns))
+
+    def index_types(self) -> dict[str, ColumnType]:
+        return {name: type_of(level) for name, level in self.levels.items()}
+
+    def values(self, name: str, dtype: np.dtype) -> np.ndarray:
+        column = self.column(name)
+        is_ready = isinstance(column, np.ndarray) and column.dtype == dtype
+        return column if is_ready else values_of(column, dtype)
+
+    def gaps(self, name: str) -> np.ndarray:
+        return np.asarray(pd.isna(self.column(name)))
+
+    def filled(self, fills: Mapping[str, ColumnFills], added: Values) -> pd.DataFrame:
+        columns = []
+        for name, column in zip(self.names, self.columns, strict=True):
+            own = fills.get(name)
+            # Numbers that stand for text change their type even so, as Dask was told they would.
+            if own and (own.changes or (own.are_levels and column.dtype.kind in "iuf")):
+                columns.append(put(column, own))
+            else:  # pandas copies NumPy's arrays itself
+                columns.append(column if isinstance(column, np.ndarray) else column.copy())
+        result: Any = self._of([*columns, *added.values()], _extended(self.native.columns, added))
+        if type(self.native) is not pd.DataFrame:
+            result = self.native._constructor(result)
+        return result.__finalize__(self.native)
+
+    def like(self, columns: Values) -> pd.DataFrame:
+        places = sorted(self.places[name] for name in columns)
+        arrays = [columns[self.names[place]] for place in places]
+        return self._of(arrays, self.native.columns[places])
+
+    def select(self, names: Iterable[str]) -> pd.DataFrame:
+        return self.native.take([self.places[name] for name in names], axis="columns")
+
+    def _of(self, columns: list[Column], labels: pd.Index) -> pd.DataFrame:
+        build: Any = pd.DataFrame._from_arrays  # type: ignore[attr-defined]
+        return build(columns, labels.view(), self.native.index.view(), verify_integrity=False)
 
 
-def profiled(frame: Any, pieces: list[Any]) -> tuple[Source, list[int]]:
+def profiled(data: Any, pieces: list[Any]) -> tuple[Source, list[int]]:
     """A frame to fit to, and the lengths of its pieces: itself, or its delayed partitions."""
-    names, is_lazy = _names(frame), dask.is_dask_collection(frame)
-    profiles = dask.compute(*map(dask.delayed(_profile), pieces)) if is_lazy else [_profile(frame)]
-    frame = frame._meta if is_lazy else frame
-    merged, dtypes = {}, {}
-    for name, column in _columns_and_levels(frame).items():
+    is_lazy = dask.is_dask_collection(data)
+    frame = PandasFrame(data._meta if is_lazy else data)
+    profiles = dask.compute(*map(dask.delayed(_profiles), pieces)) if is_lazy else [_profiles(data)]
+    merged, types = {}, []
+    for name in (*frame.names, *frame.levels):
         profile = reduce(Profile.merge, (p[name] for p in profiles if name in p))
-        if name in names or _is_named(frame.index) or profile.kind == "date":
-            merged[name], dtypes[name] = profile, _dtype(column, profile.kind == NUMBER)
-    return _source(frame, merged, dtypes), [profile[names[0]].rows for profile in profiles]
+        if name in frame.places or _is_named(frame.native.index) or profile.kind == "date":
+            merged[name] = profile
+            types.append(type_as(dense(frame.column(name)[:0]).dtype, profile.kind))
+    lengths = [own[frame.names[0]].rows for own in profiles]
+    source = FrameSchema(tuple(merged), tuple(types), len(frame.names), 0).source({}, merged)
+    return with_values(source, frame), lengths
 
 
-def for_model(frame: pd.DataFrame, is_text: Mapping[str, bool]) -> Source:
-    """A frame to fill. An empty one is described as having a row."""
-    profiles, dtypes, names = {}, {}, set(_names(frame))
-    for name, column in _columns_and_levels(frame).items():
-        if name in is_text and name not in names:  # an index cannot take the model's fills
-            continue
-        kind = kind_of(column)
-        # A column with no values says nothing of its kind, so the model decides.
-        is_number = not is_text[name] if name in is_text and column.isna().all() else kind == NUMBER
-        profiles[name] = Profile(kind, rows=max(1, len(frame)), present=0)
-        dtypes[name] = (
-            np.dtype(object) if name in is_text and not is_number else _dtype(column, is_number)
-        )
-    return _source(frame, profiles, dtypes)
+def for_model(data: pd.DataFrame, is_text: Mapping[str, bool]) -> Source:
+    """A frame to fill."""
+    frame = PandasFrame(data)
+    return with_values(frame.schema(is_text).source({}), frame)
 
 
-def restore(
-    frame: pd.DataFrame, outputs: Iterable[OutputVar], arrays: Mapping[Any, np.ndarray]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The filled frame, and one of any standard deviations."""
-    result, std, places = frame.copy(), {}, {name: n for n, name in enumerate(_names(frame))}
-    for output in outputs:
-        layout, part, values = output.layout, output.part, arrays[output.key]
-        place = places[part.variable.name]
-        if isinstance(output, Std):
-            std[place] = values
-        elif isinstance(output, Filled):
-            if not layout.is_scaled(part):
-                cells = arrays[Imputed(layout, part).key]
-                values = _put(frame.iloc[:, place], cells, values[cells], part.columns.categories)
-            result.isetitem(place, values)
-    deviations = pd.DataFrame(std, index=frame.index, columns=sorted(std))
-    return result, deviations.set_axis(frame.columns[sorted(std)], axis="columns")
+def with_values(source: Source, frame: Frame) -> Source:
+    return replace(source, arrays=frame.arrays(source.variables.values()))
 
 
-def _source(
-    frame: pd.DataFrame, profiles: Mapping[str, Profile], dtypes: Mapping[str, np.dtype]
-) -> Source:
-    """In a frame only a null is a gap, and empty text is a value."""
-    attrs = {name: NULL_ATTRS for name, dtype in dtypes.items() if dtype.kind == "O"}
-    for name, column in _columns_and_levels(frame).items():
-        if name in dtypes and dtypes[name].kind == "M" and (zone := _zone(column.dtype)):
-            attrs[name] = {TIME_ZONE: zone}
-    variables = table_variables(profiles, dtypes, attrs)
-    index = tuple(variables)[len(frame.columns) :]
-    variables |= {name: replace(variables[name], role=INDEX) for name in index}
-    return Source(variables, ColumnArrays(frame, variables.values()), is_table=True, index=index)
+def _profiles(piece: pd.DataFrame) -> dict[str, Profile]:
+    frame = PandasFrame(piece)
+    return {name: _profile(dense(frame.column(name))) for name in (*frame.names, *frame.levels)}
 
 
-def _columns_and_levels(frame: pd.DataFrame) -> dict[str, pd.Series]:
-    columns = dict(zip(_names(frame), (column for _, column in frame.items()), strict=True))
-    if _is_named(frame.index) or frame.index.dtype.kind not in "iufb":
-        columns |= _levels(frame)
-    return {name: _dense(column) for name, column in columns.items()}
-
-
-def _levels(frame: pd.DataFrame) -> dict[str, pd.Series]:
-    """Named as by `reset_index`. A column that has a level's name stands for it."""
-    index, taken, levels = frame.index, set(map(str, frame.columns)), {}
-    for place, name in enumerate(index.names):
-        if name is None:
-            name = "index" if index.nlevels == 1 and "index" not in taken else f"level_{place}"
-        if str(name) not in taken:
-            levels[str(name)] = pd.Series(index.get_level_values(place))
-    return levels
+def _profile(column: Column) -> Profile:
+    if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
+        return Profile.of_numbers(column[~np.isnan(column)].astype(np.float64), len(column))
+    return Profile.of(pd.Series(column, dtype=column.dtype, copy=False))
 
 
 def _is_named(index: pd.Index) -> bool:
     return index.nlevels > 1 or index.name is not None
 
 
-def _put(column: pd.Series, cells: np.ndarray, fills: np.ndarray, categories: Any) -> Any:
-    """The column with fills in `cells`, in its own dtype where that can hold them."""
-    if not len(fills) and (categories is None or column.dtype.kind not in "iuf"):
-        return column
-    if categories is None and column.dtype.kind in "iu":
-        fills = np.rint(fills)
-    filled = _put_dense(dense := _dense(column), cells, fills, categories)
-    if dense is column or filled.dtype != dense.dtype:
-        return filled
-    if isinstance(column.dtype, pd.ArrowDtype):
-        return _arrow_cast(filled, column.dtype.pyarrow_dtype)
-    return filled.astype(column.dtype)
-
-
-def _put_dense(
-    column: pd.Series, cells: np.ndarray, fills: np.ndarray, categories: Any
-) -> pd.Series:
-    items, dtype = column.array.copy(), column.dtype
-    if isinstance(items, pd.Categorical):
-        # A level is matched by its text, since a saved model holds no Python objects.
-        own = {str(level): level for level in items.categories}
-        fills = np.array([own.get(str(fill), fill) for fill in fills], dtype=object)
-        items = items.add_categories([fill for fill in pd.unique(fills) if str(fill) not in own])
-    elif categories is not None and pd.api.types.is_bool_dtype(dtype):
-        fills = np.array([str(fill).lower() == "true" for fill in fills], dtype=bool)
-    elif categories is not None and dtype.kind in "iuf":
-        items = items.astype(object)
-    elif categories is not None and not pd.api.types.is_object_dtype(dtype):
-        fills = np.array([str(fill) for fill in fills], dtype=object)
-    elif dtype.kind in "iu":
-        plain: Any = getattr(dtype, "numpy_dtype", dtype)
-        fills = fills.astype(plain)
-    elif categories is None and pd.api.types.infer_dtype(column) == "decimal":
-        fills = _decimals(fills, dtype)
-    if len(fills):
-        items[cells] = fills
-    return pd.Series(items, index=column.index, dtype=items.dtype)
-
-
-def _decimals(fills: np.ndarray, dtype: Any) -> np.ndarray:
-    """Python's decimals do no arithmetic with floats, and Arrow's have a fixed scale."""
-    form = f".{dtype.pyarrow_dtype.scale}f" if isinstance(dtype, pd.ArrowDtype) else ""
-    return np.array([Decimal(format(fill, form)) for fill in fills.tolist()], dtype=object)
-
-
-def _dense(column: pd.Series) -> pd.Series:
-    """Sparse columns, and Arrow's views and dictionaries, can be neither searched nor set."""
-    if isinstance(column.dtype, pd.SparseDtype):
-        return pd.Series(np.asarray(column.array), index=column.index)
-    if isinstance(column.dtype, pd.ArrowDtype):
-        import pyarrow as pa  # optional, but such a column shows that it is there
-
-        if pa.types.is_dictionary(kind := column.dtype.pyarrow_dtype):
-            return _arrow_cast(column, kind.value_type)
-        if pa.types.is_string_view(kind):
-            return _arrow_cast(column, pa.large_string())
-    return column
-
-
-def _arrow_cast(column: pd.Series, kind: Any) -> pd.Series:
-    import pyarrow as pa
-
-    values = pd.arrays.ArrowExtensionArray(pa.array(column.array).cast(kind))
-    return pd.Series(values, index=column.index)
-
-
-def _names(frame: Any) -> list[str]:
-    names = [str(name) for name in frame.columns]
-    if repeated := [name for name, times in Counter(names).items() if times > 1]:
-        raise InputError(f"Several columns are named {listing(repeated)}. Give each its own name.")
-    if not names:
-        raise InputError("The table has no columns.")
-    return names
-
-
-def _dtype(column: pd.Series, is_number: bool) -> np.dtype:
-    """Nullable and sparse numbers are worked on as float64. Only the fills are taken from there."""
-    dtype: Any = column.dtype
-    if is_number:
-        return dtype if isinstance(dtype, np.dtype) and dtype.kind in "iuf" else np.dtype(float)
-    if isinstance(dtype, pd.PeriodDtype):
-        return np.dtype("M8[us]")
-    if dtype.kind in "mM":
-        # Not its own unit, which the partitions of a Dask frame need not share.
-        return np.dtype(f"{dtype.kind}8[us]")
-    return np.dtype(object)
-
-
-def _zone(dtype: Any) -> Any:
-    return getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
-
-
-def _profile(frame: pd.DataFrame) -> Mapping[str, Profile]:
-    return {name: Profile.of(column) for name, column in _columns_and_levels(frame).items()}
-
-
-def _values(column: pd.Series, dtype: np.dtype) -> np.ndarray:
-    if dtype.kind == "f" and column.dtype != dtype:
-        column = column.astype(object) if column.dtype.kind not in "iuf" else column
-        return column.to_numpy(dtype, na_value=np.nan)
-    if dtype.kind in "mM":
-        return _times(column).to_numpy().astype(dtype, copy=False)
-    return column.astype(dtype).to_numpy()
-
-
-def _times(column: pd.Series) -> pd.Series:
-    """In a type of NumPy's, and in UTC. A period is its start."""
-    if isinstance(column.dtype, pd.ArrowDtype):
-        import pyarrow as pa
-
-        column = pa.array(column.array).to_pandas(date_as_object=False)
-    if isinstance(column.dtype, pd.PeriodDtype):
-        return column.dt.start_time
-    return column.dt.tz_convert(None) if _zone(column.dtype) else column
+def _extended(labels: pd.Index, names: Iterable[str]) -> pd.Index:
+    """Under several levels, a new name is in the first."""
+    rest = ("",) * (labels.nlevels - 1)
+    added = [(name, *rest) if rest else name for name in names]
+    return labels.append(pd.Index(added).set_names(labels.names)) if added else labels

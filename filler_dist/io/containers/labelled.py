@@ -12,12 +12,14 @@ from filler_dist.encoding.numeric import NumericEncoding, default_fill, meant_dt
 from filler_dist.encoding.ranges import UNLIMITED, Range, without_range
 from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError
+from filler_dist.io.containers.assembly import check_std_names
 from filler_dist.outputs.base import OutputVar
 from filler_dist.outputs.extras import Discarded, Std
 from filler_dist.outputs.values import STORAGE_ATTRIBUTES, Filled, scaled_attrs
 from filler_dist.source import NUMBER, UNNAMED, Source, UserType, Variable
 
 DECODING = ("scale_factor", "add_offset", "missing_value", "_Unsigned")
+NO_STD = "A category has no standard deviation. Leave out return_std."
 
 
 def as_dataset(data: Any) -> xr.Dataset:
@@ -82,8 +84,21 @@ def restore_std(data: Any, outputs: Iterable[OutputVar], arrays: Mapping[Any, An
         key = keys[std.part.variable.name]
         deviations[key] = dataset[key].dims, arrays[std.key], std.variable.attrs
     if not deviations and not isinstance(data, xr.Dataset):
-        raise InputError("A category has no standard deviation. Leave out return_std.")
+        raise InputError(NO_STD)
     return _like(data, deviations)
+
+
+def restore_array(arrays: Mapping[Any, np.ndarray], with_std: bool) -> tuple[Any, Any]:
+    """The same two for a NumPy array, which has no labels to put back."""
+    if with_std and (Std.suffix, UNNAMED) not in arrays:
+        raise InputError(NO_STD)
+    return arrays[Filled.suffix, UNNAMED], arrays.get((Std.suffix, UNNAMED))
+
+
+def with_std(filled: xr.Dataset, std: xr.Dataset) -> xr.Dataset:
+    added = {Std.name_for(str(name)): std[name] for name in std}
+    check_std_names(added, map(str, filled.variables))
+    return filled.assign(added)
 
 
 def _like(data: Any, dataset: xr.Dataset) -> Any:

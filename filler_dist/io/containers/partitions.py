@@ -1,6 +1,6 @@
 """A Dask DataFrame as Dask arrays of its columns, and back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import call, getitem
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
-from filler_dist.io.containers import frames
-from filler_dist.outputs.base import OutputVar
+from filler_dist.io.containers.assembly import Assembly
+from filler_dist.io.containers.frames import PandasFrame
 from filler_dist.source import Source, Variable
 
 
@@ -45,28 +45,27 @@ class PartitionedFrame:
         )
 
     def restore(
-        self, outputs: Sequence[OutputVar], arrays: Mapping[Any, da.Array], metas: tuple[Any, Any]
-    ) -> tuple[Any, Any]:
+        self, assembly: Assembly, arrays: Mapping[Any, da.Array], metas: tuple[Any, ...]
+    ) -> list[Any]:
         """The filled frame, and one of any standard deviations, partitioned as this one is."""
         import dask.dataframe as dd
 
-        restore = dask.delayed(partial(_restore, outputs, list(arrays)), traverse=False)
+        restore = dask.delayed(partial(_restore, assembly, list(arrays)), traverse=False)
         cut = (x.rechunk((self.lengths,)).to_delayed(optimize_graph=False) for x in arrays.values())
         both = [dask.delayed(call)(restore, *x) for x in zip(self.pieces, *cut, strict=True)]
-        filled, std = (
+        return [
             dd.from_delayed(
                 [dask.delayed(getitem)(x, i) for x in both], meta, self.divisions, verify_meta=False
             )
             for i, meta in enumerate(metas)
-        )
-        return filled, std
+        ]
 
 
 def _column(variable: Variable, frame: pd.DataFrame) -> np.ndarray:
-    return frames.ColumnArrays(frame, [variable])[variable.name]
+    return PandasFrame(frame).values(variable.name, variable.dtype)
 
 
 def _restore(
-    outputs: Sequence[OutputVar], keys: list[Any], frame: pd.DataFrame, *arrays: np.ndarray
+    assembly: Assembly, keys: list[Any], frame: pd.DataFrame, *arrays: np.ndarray
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    return frames.restore(frame, outputs, dict(zip(keys, arrays, strict=True)))
+    return assembly(PandasFrame(frame), dict(zip(keys, arrays, strict=True)))

@@ -13,6 +13,7 @@ from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats
 from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.layouts.grid.long_gaps import LONG, marks_of
 from filler_dist.layouts.grid.windows import Windows, layer_moments
+from filler_dist.layouts.rows import KEPT
 from filler_dist.methods.base import Loading
 from filler_dist.methods.tiles import Moments, TilePredictor, for_tiles
 from filler_dist.model import trial
@@ -109,7 +110,7 @@ class GridImputer(BlockImputer):
 
     def reasons_to_leave(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
         if rows.kept is not None:
-            yield "under --keep-missing", rows.kept
+            yield KEPT, rows.kept
         if self.block.cube.fills_unseen:
             yield f"in layers {UNSEEN}", self._unseen(self._layers)
         else:

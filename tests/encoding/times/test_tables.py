@@ -168,7 +168,7 @@ def test_each_partition_of_a_dask_frame_has_its_index():
     lazy = dd.from_pandas(table(BERLIN), npartitions=2)
     source, _ = frames.profiled(lazy, lazy.to_delayed())
     (clock,) = clocks(source)
-    arrays = frames.ColumnArrays(lazy.partitions[1].compute(), clock.variables)
+    arrays = frames.PandasFrame(lazy.partitions[1].compute()).arrays(clock.variables)
     assert clock.title == "the index"
     assert clock.read(arrays, np.arange(2)).instants.tolist() == seconds(*BERLIN[2:])
 
