@@ -18,7 +18,8 @@ Arrays = dict[str, Any]  # whole variables: Zarr, NetCDF, NumPy or Dask arrays
 
 MOST_CELLS = 10**13  # in a variable; metadata can declare any number at no cost
 UNNAMED = "data"  # a bare array's variable
-NUMBER, CATEGORY = "number", "category"  # the roles that get filled; any other is a reason not to
+NUMBER, CATEGORY, CODE = "number", "category", "code"  # a code is a number that names a level
+FILLED_ROLES = NUMBER, CATEGORY, CODE  # any other is a reason not to fill
 INDEX = "index"  # the role of what labels a table's rows
 TIME_ZONE = "time_zone"  # the attribute of datetime64 values, which are then in UTC
 

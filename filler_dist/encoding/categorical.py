@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -27,11 +29,31 @@ def spelling(level: Any) -> str:
     return text.lower() if text.lower() in ("true", "false") else text
 
 
+class Categories(tuple[Any, ...]):
+    """A column's levels, with look-ups that are built once: there may be 100,000."""
+
+    @classmethod
+    def of(cls, levels: tuple[Any, ...]) -> "Categories":
+        return levels if isinstance(levels, cls) else cls(levels)
+
+    @cached_property
+    def numbers(self) -> dict[Any, int]:
+        """By their spellings."""
+        return {spelling(level): number for number, level in enumerate(self)}
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.array(self or [""], dtype=object)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (tuple(self),)
+
+
 @dataclass(frozen=True)
 class CategoricalEncoding:
-    """Text or booleans with few levels. A level's number is its place in `categories`."""
+    """Text or booleans. A level's number is its place in `categories`."""
 
-    categories: tuple[Any, ...]
+    categories: Categories
     markers: tuple[str, ...]
     null: str = ""
     precision = np.dtype(np.float32)
@@ -46,7 +68,7 @@ class CategoricalEncoding:
         not_missing: Sequence[MissingValueSpec] = (),
     ) -> "CategoricalEncoding":
         markers = {spec.text for spec in missing} - {spec.text for spec in not_missing}
-        return cls(categories, tuple(sorted(markers)), null_of(variable.attrs))
+        return cls(Categories.of(categories), tuple(sorted(markers)), null_of(variable.attrs))
 
     def describe(self, blanks: Sequence[str]) -> list[str]:
         named = (f"{marker} (--missing)" for marker in self.markers if marker not in blanks)
@@ -57,16 +79,22 @@ class CategoricalEncoding:
         import pandas as pd  # a slow import, which numbers do without
 
         codes, distinct = pd.factorize(raw.astype(object).ravel())
-        texts = [*map(spelling, distinct), self.null]  # factorize gives a null the code -1
-        numbers = {spelling(level): number for number, level in enumerate(self.categories)}
-        gaps = np.array([text in (self.null, *map(spelling, self.markers)) for text in texts])
-        values = np.where(gaps, np.nan, [numbers.get(text, np.nan) for text in texts])
+        numbers, cells = self.categories.numbers, [*distinct.tolist(), self.null]  # a null is -1
+        values = np.fromiter(map(numbers.get, cells, repeat(np.nan)), float, len(cells))
+        blanks = {self.null, *map(spelling, self.markers)}
+        gaps = np.zeros(len(cells), bool)
+        for place in np.flatnonzero(np.isnan(values)).tolist():  # most are spelled as their level
+            text = spelling(cells[place])
+            values[place], gaps[place] = numbers.get(text, np.nan), text in blanks
+        for blank in numbers.keys() & blanks:
+            gaps |= values == numbers[blank]
+        values[gaps] = np.nan
         return values.astype(precision)[codes].reshape(raw.shape), gaps[codes].reshape(raw.shape)
 
     def encode(
         self, values: np.ndarray, low: np.ndarray, high: np.ndarray, whole: bool = True
     ) -> np.ndarray:
-        return np.array(self.categories or [""], dtype=object)[values.astype(int)]
+        return self.categories.array.take(np.rint(values).astype(int), mode="clip")
 
 
 Encoding = NumericEncoding | CategoricalEncoding

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from filler_dist.encoding.categorical import Categories
 from filler_dist.errors import InputError, listing
-from filler_dist.source import UNNAMED, Source, Variable
+from filler_dist.source import CODE, UNNAMED, Source, Variable
 
 Labels = tuple[str, ...] | None
 
@@ -22,14 +23,16 @@ class Columns:
     shape: tuple[int, ...]
     labels: tuple[Labels, ...]  # each dimension's coordinate, where it has one
     categories: tuple[Any, ...] | None = None
+    is_code: bool = False  # numbers that are taken for levels by their name, as postcodes are
 
     @classmethod
     def of(cls, variable: Variable, sample_dims: Sequence[str], source: Source) -> Self:
         sizes = {dim: size for dim, size in variable.sizes.items() if dim not in sample_dims}
         coordinates = (source.coordinate(variable, dim) for dim in sizes)
         labels = tuple(_as_text(source.arrays[c.name][:]) if c else None for c in coordinates)
-        categories = None if variable.is_numeric else variable.categories or ()
-        return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, categories)
+        categories = None if variable.is_numeric else Categories.of(variable.categories or ())
+        is_code = variable.is_numeric and variable.role == CODE
+        return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, categories, is_code)
 
     @property
     def size(self) -> int:

@@ -3,21 +3,39 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from filler_dist.encoding.categorical import null_of, spelling
+from filler_dist.encoding.categorical import Categories, null_of, spelling
 from filler_dist.encoding.times import forms
-from filler_dist.source import CATEGORY, MOST_CELLS, NUMBER, Source, Variable
+from filler_dist.source import CATEGORY, CODE, MOST_CELLS, NUMBER, Source, Variable
 
 if TYPE_CHECKING:  # a slow import, which a store of numbers does without
     import pandas as pd
 
-MAX_CATEGORIES = 256
-FEW_LEVELS = 100  # more make plain text a category only on request
+MAX_CATEGORIES = 100_000
+FEW_LEVELS = 100  # text with more must show that it is neither prose, nor dates, nor people
+MOST_WORDS = 6  # in a level, on average
+LONG_LEVELS, LONGEST_LEVEL = 256, 256  # only so many levels may have more characters than this
 ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$)|[a-z](Id|ID)$|^Unnamed: 0$|^__index_level_\d+__$")
+# The words of these names are as `_words` gives them.
+CODE_NAME = re.compile(
+    r"(.* )?(zip[359]?|(zip|post|bar|area)code|plz|postleitzahl|fips|sku|ean|upc|gtin|isbn|naics"
+    r"|(?<! of )code)"
+)
+# Ids of things, which inform the other columns. Those of people do not: a model would profile them.
+KEY_NAME = re.compile(
+    r"(.* )?(store|shop|branch|outlet|site|location|region|area|zone|district|city|county|country"
+    r"|station|sensor|product|item|article|sku|brand|category|model|dept|department|supplier"
+    r"|vendor|warehouse|route|school|hospital|building) id"
+)
+PERSON_NAME = re.compile(
+    r"(.* )?(e ?mail|(tele)?phone|mobile|address|ssn|iban|passport|surname|login|password|token"
+    r"|(first|last|full|given|family) ?name|(user|customer|client|patient|employee|person|member"
+    r"|student|subject|participant|account|card)( ?(name|code|key|no|nr|number))?)( number)?|name"
+)
 # These also name measurements, such as nitric oxide, so the values must bear them out.
 COUNTER_NAME = re.compile(r"(?i)#|no\.?|nr\.?|index|row|row[ _.]?(num|number|names?)")
 DATE = re.compile(
@@ -42,6 +60,7 @@ class Profile:
     head: tuple[float, ...] = ()  # a number column's first values
     only_ones: bool = False  # a number column has no other value
     examples: tuple[str, ...] = ()  # any other column's first distinct values
+    longest: int = 0  # of the `categories`, in characters
 
     @classmethod
     def of(cls, column: "pd.Series") -> Self:
@@ -61,31 +80,37 @@ class Profile:
     @classmethod
     def of_distinct(cls, kind: str, distinct: Sequence[Any], rows: int, present: int) -> Self:
         """From the values in the order of their first rows. Past the limit, one more will do."""
-        categories = None
+        categories, longest = None, 0
         if kind in ("text", "levels"):
             if len(distinct) <= MAX_CATEGORIES:
-                categories = frozenset(map(_plain, distinct))
+                levels = frozenset(distinct)
+                levels = levels if {*map(type, levels)} <= {str} else frozenset(map(_plain, levels))
+                longest = max(map(len, map(str, levels)), default=0)
+                categories = _within_limits(levels, longest)
             texts = [text for x in distinct[:PROBE] if (text := str(x))]
             if kind == "text" and texts and all(map(DATE.fullmatch, texts)):
                 kind = "date"
         examples = tuple(str(x)[:LONGEST_EXAMPLE] for x in distinct[: forms.EXAMPLES])
-        return cls(kind, rows, present, categories, examples=examples)
+        return cls(kind, rows, present, categories, examples=examples, longest=longest)
 
     def merge(self, other: Self) -> Self:
         kinds = {part.kind for part in (self, other) if part.present} or {self.kind}
         ours, theirs = self.categories, other.categories
-        categories = None if ours is None or theirs is None else ours | theirs
+        longest, categories = max(self.longest, other.longest), None
+        if ours is not None and theirs is not None:
+            categories = _within_limits(ours if theirs <= ours else ours | theirs, longest)
         return type(self)(
             kinds.pop() if len(kinds) == 1 else "text",
             self.rows + other.rows,
             self.present + other.present,
-            categories if categories is not None and len(categories) <= MAX_CATEGORIES else None,
+            categories,
             (self.head + other.head)[:PROBE],
             all(part.only_ones for part in (self, other) if part.present),
             tuple(dict.fromkeys(self.examples + other.examples))[: forms.EXAMPLES],
+            longest,
         )
 
-    @property
+    @cached_property
     def time_form(self) -> str | None:
         if not self.present:
             return None
@@ -93,36 +118,55 @@ class Profile:
             return forms.form_of_numbers(self.head)
         return forms.form_of_cells(self.examples)
 
-    @property
+    @cached_property
     def levels(self) -> tuple[Any, ...] | None:
         """Spellings of one value are one level, which is written as the shortest."""
         if self.categories is None:
             return None
-        longest_first = sorted(self.categories, key=lambda level: (-len(str(level)), str(level)))
-        return tuple(sorted({spelling(x): x for x in longest_first}.values(), key=str))
+        longest_first = sorted(sorted(self.categories, key=str), key=lambda level: -len(str(level)))
+        return Categories(sorted({spelling(x): x for x in longest_first}.values(), key=str))
 
     def role(self, name: str, is_first: bool) -> str:
         if self._is_ticks():
             return TICKS
         if self.kind == NUMBER:
+            if self._is_code(name):
+                return CODE
             return "id" if self._is_id(name, is_first) else NUMBER
         if self.kind not in ("text", "levels"):
             return self.kind
         if self.categories is None:
             return "id" if ID_NAME.search(name) else "free text"
-        if self.kind == "levels":
+        if self.kind == "levels" and len(self.categories) <= LONG_LEVELS:
             return CATEGORY
+        return self._role_of_text(name)
+
+    def _role_of_text(self, name: str) -> str:
         if ID_NAME.search(name):
             return "id"
         if self.present < self.rows / 2:
             return "mostly blank" if self.present else "empty"
         count = len(self.levels or ())
         rarely_repeats = count == self.present > 2 or count > max(self.present / 2, 10)
-        return "free text" if count > FEW_LEVELS or rarely_repeats else CATEGORY
+        if count <= FEW_LEVELS or rarely_repeats:
+            return "free text" if rarely_repeats else CATEGORY
+        if self.time_form in (forms.DAYS, forms.MOMENTS):
+            return "date"
+        if PERSON_NAME.fullmatch(_words(name)):
+            return "id"
+        is_prose = np.mean([len(text.split()) for text in self.examples]) > MOST_WORDS
+        return "free text" if is_prose else CATEGORY
+
+    def _is_code(self, name: str) -> bool:
+        """Whole numbers under a code's name. The scan shows whether they repeat."""
+        words = _words(name)
+        if not (self.head and CODE_NAME.fullmatch(words)) or PERSON_NAME.fullmatch(words):
+            return False
+        return all(value.is_integer() for value in self.head)
 
     def _is_ticks(self) -> bool:
         """One mark or blank. Filled, every row would have the mark."""
-        if not 0 < self.present < self.rows or self.rows <= 2:
+        if not 0 < self.present < self.rows or self.rows <= 2 or len(self.categories or ()) > PROBE:
             return False
         if self.kind == NUMBER:
             return self.only_ones
@@ -205,6 +249,20 @@ def kind_of(column: "pd.Series") -> str:
     if content in ("date", "datetime", "time", "period", "timedelta"):
         return "date"
     return {"boolean": "levels", "string": "text", "empty": "text"}.get(content, "other")
+
+
+def is_key(variable: Variable) -> bool:
+    return variable.role == "id" and bool(KEY_NAME.fullmatch(_words(variable.name)))
+
+
+def _words(name: str) -> str:
+    """`shipZip_Code` is "ship zip code"."""
+    return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*|\d+", name)).lower()
+
+
+def _within_limits(levels: frozenset[Any], longest: int) -> frozenset[Any] | None:
+    most = MAX_CATEGORIES if longest <= LONGEST_LEVEL else LONG_LEVELS
+    return levels if len(levels) <= most else None
 
 
 def _plain(level: Any) -> Any:

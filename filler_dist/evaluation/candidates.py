@@ -35,6 +35,7 @@ from filler_dist.pipeline.fit import fit_means, scan
 from filler_dist.settings import NONE, Settings
 
 LINEAR, SPATIAL = Linear.name, "spatial"
+MOST_LEVELS = 256
 OWN_OPTIONS = "method", "steps", "search", "tile", "time"  # of an `Imputer` that takes part
 
 Fill = Callable[[np.ndarray, np.ndarray], Answer]  # of a sample with gaps, for the rows at an index
@@ -91,7 +92,8 @@ class SklearnColumns:
 
     @cached_property
     def _levels(self) -> dict[int, np.ndarray]:
-        return {column: np.array(pairs)[:, 0] for column, pairs in self.fit.levels.items()}
+        """Of a large category, the most frequent."""
+        return {c: np.array(pairs[:MOST_LEVELS])[:, 0] for c, pairs in self.fit.levels.items()}
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
         columns, centre, scale = self._numbers

@@ -17,6 +17,7 @@ from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.executors.serial import Serial
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.layout import GridLayout
 from filler_dist.layouts.rows import RowLayout
@@ -25,6 +26,7 @@ from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods import MEAN
 from filler_dist.methods.base import Method, OwnDecoder, Progress
 from filler_dist.methods.series.readings import Readings
+from filler_dist.model.covariates import split_fields
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.outputs.base import OutputVar
@@ -52,11 +54,19 @@ class DecodedRows:
 
     layout: Layout
     rows: np.ndarray  # each has its variables side by side
-    keys: Values = field(default_factory=dict)  # of series
+    keys: Values = field(default_factory=dict)  # of series, or the cells of covariates
 
     @classmethod
-    def of_rows(cls, layout: Layout, rows: np.ndarray, positions: np.ndarray) -> Self:
-        return cls(_SampledRows(**_as_table(layout, rows, positions)), rows)
+    def of_rows(
+        cls, layout: Layout, rows: np.ndarray, positions: np.ndarray, cells: np.ndarray
+    ) -> Self:
+        """`cells` are those of the layout's covariates."""
+        own = _SampledRows(**_as_table(layout, rows, positions))
+        if not (cells.size and isinstance(layout, RowLayout)):
+            return cls(own, rows)
+        known, variable = layout.covariates, Variable(KEY, (ROW, KEY), cells.shape, cells.dtype)
+        reader = _ReadCovariates(known.clocks, known.keys, cells=variable)
+        return cls(replace(own, covariates=reader), rows, {KEY: cells})
 
     @classmethod
     def of_series(
@@ -147,6 +157,18 @@ class _SampledRows(RowLayout):
         return self.numbers[region[ROW]]
 
 
+@dataclass(frozen=True, kw_only=True)
+class _ReadCovariates(CovariateReader):
+    cells: Variable
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [self.cells]
+
+    def _fields(self, number: int, stored: Values, index: np.ndarray) -> np.ndarray:
+        return split_fields(stored[KEY][index], len(self.clocks), len(self.keys))[number]
+
+
 class _ReadTiming(Timing):
     @property
     def variables(self) -> list[Variable]:
@@ -186,6 +208,7 @@ def _as_table(layout: Layout, rows: np.ndarray, positions: np.ndarray) -> dict[s
     sizes = {ROW: len(rows)}
     parts = tuple(_plain(p, rows.dtype, sizes, p.columns, p.span) for p in layout.parts)
     kept = {x: getattr(layout, x) for x in ("used", "categorical", "is_table", "directions")}
+    kept["finds_one_hot"] = isinstance(layout, RowLayout) and layout.finds_one_hot
     return kept | {"parts": parts, "numbers": positions}
 
 

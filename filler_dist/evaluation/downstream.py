@@ -9,7 +9,6 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.evaluation.candidates import SklearnColumns, TrainingSet
 from filler_dist.evaluation.design import LeftOut
 from filler_dist.evaluation.results import Fills, Outcome
@@ -17,6 +16,7 @@ from filler_dist.evaluation.sample import spread_out
 
 # An SVC and agglomerative clustering take time by the square of these.
 TRAINING_ROWS, SCORED_ROWS = 2000, 1000
+MOST_CLASSES = 256
 ROWS_IN_A_CLASS = 5  # on average; with fewer, the label is a quantity or an id
 
 AGREEMENTS = {
@@ -87,7 +87,7 @@ class LabelStudy:
         self.rows, fitted = spread_out(scored, SCORED_ROWS), spread_out(others, TRAINING_ROWS)
         labels = sample.labels.astype(str)
         classes = len(set(every := labels[others | scored]))
-        if classes > min(MAX_CATEGORIES, len(every) / ROWS_IN_A_CLASS):
+        if classes > min(MOST_CLASSES, len(every) / ROWS_IN_A_CLASS):
             raise LeftOut(f"the label has {classes:,} values, too many to be classes")
         if any(len(set(labels[rows])) < 2 for rows in (fitted, self.rows)):
             raise LeftOut("the fitted rows and the scored rows each need two classes")

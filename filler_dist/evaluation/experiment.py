@@ -135,6 +135,6 @@ def with_latent(result: GroupResult, fills: Iterable[Fill]) -> GroupResult:
     rows, labels = sample.values[placed], sample.labels[placed]
     (fit,) = model.fits
     atlas, paper = (fit.load_expanded(Loading("cpu", x, model.decoder)) for x in ("atlas", "paper"))
-    rows, row = (fit.expand(fit.to_codes(x)) for x in (rows, row[None]))
+    rows, row = map(fit.for_method, (rows, row[None]))
     latent = LatentSearch.of(atlas, paper, rows, labels, row)
     return replace(result, plot_data=replace(plot_data, latent=latent))

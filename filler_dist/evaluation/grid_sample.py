@@ -172,6 +172,7 @@ class GridSample(EvaluationSample):
             in_play & ~np.isnan(rows),
             np.tile(cube.counted, layers),
             np.full(len(rows), "", object),
+            np.empty((len(rows), 0)),
             np.arange(layers).repeat(steps),
             cube,
             whole,

@@ -84,6 +84,7 @@ class SampledRows(NamedTuple):
     may_hide: np.ndarray
     may_fit: np.ndarray
     labels: np.ndarray
+    covariates: np.ndarray
 
     @classmethod
     def of(cls, layout: RowLayout, at: Block, gathered: Values) -> Self:
@@ -97,7 +98,9 @@ class SampledRows(NamedTuple):
             stored = label.flatten(block[label.variable.name])[:, layout.label_columns]
             labels[:] = [", ".join(map(spelling, row)) for row in stored]
         may_fit = layout.may_fit(block, rows, positions)
-        return cls(rows.values, positions, rows.gaps & in_play, observed & in_play, may_fit, labels)
+        cells = layout.covariates.read(block, np.arange(len(positions)))
+        masks = rows.gaps & in_play, observed & in_play, may_fit
+        return cls(rows.values, positions, *masks, labels, cells)
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,7 @@ class EvaluationSample:
     may_hide: np.ndarray  # (n, d) the observed cells that it would fill if they were gaps
     may_fit: np.ndarray  # (n,) neither discarded nor outside --fit-rows
     labels: np.ndarray  # (n,) as text; empty without --label
+    covariates: np.ndarray  # (n, f) the cells of any dates and keys
     runs: np.ndarray  # (n,) ascending; rows of one number follow each other in the data
 
     noun: ClassVar[str] = "row"
@@ -174,7 +178,9 @@ class EvaluationSample:
         self, rows: np.ndarray, index: np.ndarray, settings: Settings = BY_MEANS
     ) -> DecodedRows:
         """The rows at `index` of (n, d) `rows`, as the pipeline takes them for a method."""
-        return DecodedRows.of_rows(self.layout, rows[index], self.positions[index])
+        return DecodedRows.of_rows(
+            self.layout, rows[index], self.positions[index], self.covariates[index]
+        )
 
     def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
         """What a job with this model would write in the rows at `index`."""

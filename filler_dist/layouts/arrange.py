@@ -32,7 +32,7 @@ from filler_dist.methods.base import Method
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.settings import Settings, flag, named_values
-from filler_dist.source import CATEGORY, NUMBER, Source, Variable
+from filler_dist.source import CODE, FILLED_ROLES, NUMBER, Source, Variable
 
 # Each takes what suits it of the variables that those before it have left.
 LAYOUTS: list[type[Layout]] = [GridLayout, SeriesLayout, RowLayout]
@@ -111,7 +111,7 @@ def arrange_like(source: Source, settings: Settings, model: Model) -> Arrangemen
     builder.check(list(layouts.values()), excused=model.settings)
     filled = {part.variable.name for layout in layouts.values() for part in layout.parts}
     copied = {
-        name: "not in the model" if variable.role in (NUMBER, CATEGORY) else variable.role
+        name: "not in the model" if variable.role in FILLED_ROLES else variable.role
         for name, variable in source.variables.items()
         if name not in filled
     } | keys
@@ -129,7 +129,10 @@ def arrange_as_recorded(
         tile = settings.tile if any(fit["tiles"] for fit in fits) else 0
         named = replace(settings, variables=filled, tile=tile)
         found = {x: fit["series"] for fit in fits if fit.get("series") for x in fit["variables"]}
-        layouts, copied = arrange(source, named, named, found)
+        codes = {name for fit in fits for name in fit.get("codes", ())}
+        numbers = (v for v in source.variables.values() if v.role == CODE and v.name not in codes)
+        variables = source.variables | {v.name: replace(v, role=NUMBER) for v in numbers}
+        layouts, copied = arrange(replace(source, variables=variables), named, named, found)
     else:
         layouts, copied = arrange_like(source, settings, model)
     # The job has screened the input, by the rules of its own release.
@@ -232,6 +235,8 @@ class _Builder:
         start = 0
         for number, variable in enumerate(group.variables):
             columns, order = Columns.of(variable, group.sample_dims, self.source), None
+            if variable.name in (*self.settings.categorical, *self.settings.circular):
+                columns = replace(columns, is_code=False)  # it is no guess
             if fitted is not None:
                 order = columns.order_for(fitted[number])
                 columns = replace(fitted[number], name=variable.name)
@@ -345,7 +350,8 @@ class _Builder:
 
 
 def _has_levels(part: Part) -> bool:
-    return isinstance(part.encoding, CategoricalEncoding) or part.variable.declares_levels
+    is_text = isinstance(part.encoding, CategoricalEncoding)
+    return is_text or part.columns.is_code or part.variable.declares_levels
 
 
 def _names(settings: Settings) -> Iterator[tuple[str, str]]:

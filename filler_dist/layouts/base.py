@@ -155,6 +155,20 @@ class Layout(ABC):
     def can_learn(self, found: "ColumnStats", has_decoder: bool) -> bool:
         return found.can_learn(has_decoder)
 
+    @property
+    def may_be_one_hot(self) -> np.ndarray:
+        """(d,) the columns in which the scan looks for one-hot groups."""
+        return np.zeros(self.width, bool)
+
+    @property
+    def codes(self) -> list[int]:
+        """The columns that are taken for categories by their names."""
+        return [part.span.start for part in self.parts if part.columns.is_code]
+
+    def with_covariates(self, values: np.ndarray, stored: Values, chosen: np.ndarray) -> np.ndarray:
+        """The `values` of a block's `chosen` rows, as a sample holds them."""
+        return values
+
     def blocks(self, plan: Plan, arrays: Arrays) -> Blocks:
         return Blocks(plan, self.inputs, arrays, partial(Block.at, self.sizes))
 

@@ -7,7 +7,7 @@ from filler_dist.encoding.columns import Columns, counterparts, other_columns
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError, listing
 from filler_dist.settings import Settings
-from filler_dist.source import CATEGORY, MOST_CELLS, NUMBER, Source, Variable
+from filler_dist.source import FILLED_ROLES, MOST_CELLS, Source, Variable
 
 
 class VariableGroup(NamedTuple):
@@ -62,7 +62,7 @@ def match(
     """The input's group for one of a model's fits, or None if it has none of the variables."""
     _check_cells(source)
     _check_dims(source, [dim for dim in settings.sample_dims if dim not in sample_dims])
-    fillable = {n: v for n, v in source.variables.items() if v.role in (NUMBER, CATEGORY)}
+    fillable = {n: v for n, v in source.variables.items() if v.role in FILLED_ROLES}
     named = {c.name: source.variables[c.name] for c in fitted if c.name in source.variables}
     found = counterparts(fitted, named or fillable)
     variables = [variable for variable in found if variable]
@@ -92,16 +92,16 @@ def _reason_to_copy(
         if among(*names):
             return reason
     if named and variable.name not in named:
-        return "not named by --var" if variable.role in (NUMBER, CATEGORY) else variable.role
+        return "not named by --var" if variable.role in FILLED_ROLES else variable.role
     if variable.name in named or among(*settings.categorical):
         if not variable.dims or not (variable.is_numeric or variable.categories is not None):
             raise InputError(
                 f"{variable.name} ({variable.role}) cannot be filled: only numbers, and categories "
-                f"with at most {MAX_CATEGORIES} levels, can. Leave it out of --var and "
+                f"with at most {MAX_CATEGORIES:,} levels, can. Leave it out of --var and "
                 "--categorical."
             )
         return None
-    return None if variable.role in (NUMBER, CATEGORY) else variable.role
+    return None if variable.role in FILLED_ROLES else variable.role
 
 
 def _default_dims(variable: Variable, larger: list[VariableGroup], named: bool) -> tuple[str, ...]:

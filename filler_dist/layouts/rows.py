@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from dask.utils import format_bytes
 
 from filler_dist.blocks.passes import Blocks, Later, Pass, Ready
 from filler_dist.blocks.plan import FILL_COPIES, Budget, ChunkGrid, Plan, Shape, grow, plan_copy
+from filler_dist.encoding.categorical import spelling
 from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.masks import Mask, fitting_mask
 from filler_dist.encoding.roles import MAX_CATEGORIES
@@ -28,17 +29,15 @@ from filler_dist.layouts.base import (
     PlannedGroup,
     Rows,
 )
+from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
-from filler_dist.methods import circular
-from filler_dist.methods.base import Loading, Method, StdPredictor, Training
-from filler_dist.methods.validation.calibration import calibrate
-from filler_dist.methods.validation.holdout import hold_out
-from filler_dist.methods.validation.scoring import score
+from filler_dist.layouts.training import train_rows
+from filler_dist.methods.base import StdPredictor, Training
 from filler_dist.model import trial
-from filler_dist.model.fit import ROWS, STD_FACTORS, Fit
+from filler_dist.model.fit import ROWS, Fit
 from filler_dist.settings import Settings
-from filler_dist.source import Arrays, Source, Variable
+from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.stats.sampling import Quota, Sample
 from filler_dist.tuning import tuning
 
@@ -48,19 +47,27 @@ NEVER_OBSERVED = "in columns that were never observed"
 EMPTY_ROWS = "in rows with nothing observed (--empty-rows fill fills them)"
 EMPTY_PLACES = "where their variable is never observed (--empty-rows fill fills them)"
 
+ONE_HOT_WIDTH = 4096  # the widest rows that are searched for such groups
+
 
 @dataclass(frozen=True)
 class RowLayout(Layout):
     kind = ROWS
 
+    covariates: CovariateReader = field(default_factory=CovariateReader)
+    finds_one_hot: bool = False
+
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
-        yield Choice(group, partial(cls._of, source, settings))
+        reader = CovariateReader.find(source, settings, group.variables)
+        yield Choice(group, partial(cls._of, source, settings, covariates=reader))
 
     @classmethod
     def match(cls, fit: Fit, source: Source, settings: Settings) -> Choice | None:
-        group = groups.match(source, settings, fit.columns, fit.sample_dims)
-        return group and Choice(group, partial(cls._of, source, settings))
+        if not (group := groups.match(source, settings, fit.columns, fit.sample_dims)):
+            return None
+        reader = CovariateReader.match(fit.covariates, source, settings, group.variables[0])
+        return Choice(group, partial(cls._of, source, settings, covariates=reader))
 
     @classmethod
     def _of(cls, source: Source, settings: Settings, **shared: Any) -> Self:
@@ -69,13 +76,48 @@ class RowLayout(Layout):
         keeps = len(dims) > 1 if rule is None else rule == "keep"
         keeps_places = keeps and len(dims) > 1
         times = Axes(layout.parts[0].variable, source).time_dims if keeps_places else ()
+        # In an array, and in z-scores, a mean fill is the mean itself.
+        is_plain_mean = settings.standardize or not source.is_table
         return replace(
             layout,
+            finds_one_hot=settings.abilities.learns or not is_plain_mean,
             keeps_empty_rows=keeps,
             keeps_empty_places=keeps_places,
             time_dim=next((dim for dim in dims if dim in times), None),
             fit_rows=_fit_rows(layout, source, settings),
         )
+
+    @cached_property
+    def inputs(self) -> list[Variable]:
+        return list({v.name: v for v in (*super().inputs, *self.covariates.variables)}.values())
+
+    @cached_property
+    def may_be_one_hot(self) -> np.ndarray:
+        found = np.zeros(self.width, bool)
+        for part in self.parts if self.finds_one_hot and self.width <= ONE_HOT_WIDTH else ():
+            levels = part.columns.categories
+            is_boolean = [*map(spelling, (levels or ())[:3])] in (["false"], ["false", "true"])
+            found[part.span] = len(part.columns.shape) < 2 and (levels is None or is_boolean)
+        return found & self.used
+
+    @property
+    def sampled_row_bytes(self) -> int:
+        return super().sampled_row_bytes + self.covariates.width * self.precision.itemsize
+
+    def to_rows(self, values: Values) -> Rows:
+        rows = super().to_rows(values)
+        rows.stored.update({v.name: values[v.name] for v in self.covariates.variables})
+        return rows
+
+    def with_covariates(self, values: np.ndarray, stored: Values, chosen: np.ndarray) -> np.ndarray:
+        if not self.covariates.width:
+            return values
+        return np.hstack([values, self.covariates.read(stored, np.flatnonzero(chosen))])
+
+    def can_learn(self, found: ColumnStats, has_decoder: bool) -> bool:
+        """Beside a date or a key, one column is enough."""
+        has_covariates = self.covariates.width > 0 and found.statistics.count.sum() > 1
+        return has_covariates or found.can_learn(has_decoder)
 
     @property
     def least_block(self) -> dict[str, int]:
@@ -135,14 +177,18 @@ class RowLayout(Layout):
 
     def scan(self, group: PlannedGroup, sample_size: int) -> Later[ColumnStats]:
         quota = Quota(sample_size, group.settings.seed)
-        columns = self.width + MAX_CATEGORIES * int(self.categorical.sum())
+        columns = self.width + sum(
+            len(part.columns.categories or range(MAX_CATEGORIES))
+            * self.categorical[part.span].sum()
+            for part in self.parts
+        )
         task = Pass(
             "survey",
             group.number,
             group.blocks,
             Ready(partial(ColumnStats.of, self)),
             hint=lambda total: total.reservoir.quota if total else quota,
-            result_columns=None if sample_size else columns,
+            result_columns=None if sample_size else int(columns),
         )
         return group.executor.reduce(task)
 
@@ -152,7 +198,9 @@ class RowLayout(Layout):
         return scan.then(methodcaller("sample"))
 
     def train(self, fit: Fit, settings: Settings, sample: Sample, training: Training) -> Fit:
-        return train_rows(fit, settings.abilities, sample, training, settings.search)
+        return train_rows(
+            fit, settings.abilities, sample, self.covariates, training, settings.search
+        )
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         return group.blocks, Ready(RowImputer)
@@ -189,18 +237,25 @@ class RowImputer(BlockImputer):
         return self.layout.reasons_to_leave(rows, self.fit.statistics.count == 0)
 
     def estimate(self, rows: Rows, todo: np.ndarray) -> Estimated:
-        fit = self.fit
-        if not (fit.is_trained and todo.any()):
+        if not todo.any():
+            return Estimated(self.fit.mean_fills, self.fit.mean_std)
+        found = self._estimate(rows, todo)
+        return found._replace(values=self.fit.settled(found.values, rows.values))
+
+    def _estimate(self, rows: Rows, todo: np.ndarray) -> Estimated:
+        fit, cells = self.fit, None
+        if not fit.is_trained:
             return Estimated(fit.mean_fills, fit.mean_std)
         wanted = np.asarray(todo.any(axis=1))
-        predictor = self.fitted.predictor(
-            Fit.load, partial(trial.on_rows, fit, rows.values, wanted)
-        )
+        if fit.covariates:
+            cells = self.layout.covariates.read(rows.stored, np.flatnonzero(wanted), fit.covariates)
+        tried = partial(trial.on_rows, fit, rows.values, wanted)
+        predictor = self.fitted.predictor(Fit.load, tried)
         if self.layout.uncertainty:
             assert isinstance(predictor, StdPredictor)  # Settings refuses the other methods
-            values, std = fit.estimate_with_std(predictor, rows.values, wanted)
+            values, std = fit.estimate_with_std(predictor, rows.values, wanted, cells)
             return Estimated(values, std, self.fitted.device, is_merged=True)
-        values = fit.estimate(predictor, rows.values, wanted)
+        values = fit.estimate(predictor, rows.values, wanted, cells)
         return Estimated(values, None, self.fitted.device, is_merged=True)
 
     def standard(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
@@ -226,22 +281,3 @@ def _staged_chunks(variable: Variable, unit: Shape, steps: dict[str, int], budge
     written = tuple(steps.get(dim, length) for dim, length in zip(variable.dims, unit, strict=True))
     tile = plan_copy(variable, unit, written, budget).chunks
     return tuple(steps.get(dim, length) for dim, length in zip(variable.dims, tile, strict=True))
-
-
-def train_rows(fit: Fit, method: Method, sample: Sample, training: Training, search: str) -> Fit:
-    schema, own = fit.schema, training.own
-    coded = replace(sample, rows=fit.to_codes(sample.rows))
-    rows, holdout = hold_out(coded, schema, training.seed)
-    if own:  # it gives angles as they are
-        weights = method.train(rows, holdout, schema, training)
-    else:
-        expanded = replace(holdout, truth=fit.expand(holdout.truth))
-        weights = method.train(fit.expand(rows), expanded, circular.expand_schema(schema), training)
-    fit = replace(fit, method=method.name, weights=weights, training_rows=len(rows))
-    predictor = fit.load(Loading(training.device, search, own and own.decoder))
-    validation = score(predictor, rows, holdout, schema)
-    if isinstance(predictor, StdPredictor):
-        factors, coverage = calibrate(predictor, rows, holdout, schema)
-        weights = replace(weights, tensors=weights.tensors | {STD_FACTORS: factors})
-        validation = validation and replace(validation, coverage=coverage)
-    return replace(fit, weights=weights, validation=validation)

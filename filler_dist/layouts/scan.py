@@ -1,6 +1,5 @@
 """The scan: count the gaps, and gather the statistics and the sample that a fit needs."""
 
-from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -14,6 +13,8 @@ from filler_dist.layouts.base import Layout
 from filler_dist.layouts.screening import Screening
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
+from filler_dist.stats.level_counts import LevelCounts
+from filler_dist.stats.one_hot import Exclusions
 from filler_dist.stats.sampling import KeyedRows, Quota, Reservoir, Sample
 from filler_dist.stats.skips import Crosstab, Levels
 from filler_dist.stats.statistics import Statistics
@@ -32,7 +33,7 @@ class ColumnStats(Record):
     # Of the rows that the fit may see:
     rows: int
     statistics: Statistics
-    levels: dict[int, Counter[float]]  # for each column of categories
+    levels: dict[int, LevelCounts]  # for each column of categories
     whole: np.ndarray  # (d,) a table's columns that hold only whole numbers
     reservoir: Reservoir
     # The first row of each block that has no gap and no discarded row.
@@ -40,6 +41,7 @@ class ColumnStats(Record):
     # Of the cosines and sines of `Layout.directions`, in the rows that the fit may see.
     components: Statistics = field(default_factory=lambda: Statistics.empty(0))
     crosstab: Crosstab = field(default_factory=Crosstab)  # of a table, in all rows
+    exclusions: Exclusions = field(default_factory=Exclusions)  # in the rows that the fit may see
 
     @classmethod
     def of(cls, layout: Layout, block: Block, gathered: Values, quota: Quota) -> Self:
@@ -57,18 +59,21 @@ class ColumnStats(Record):
         whole = np.zeros(layout.width, bool)
         if layout.is_table:
             whole = column_counts(values > np.floor(values)) == 0
+        categories = np.flatnonzero(layout.categorical).tolist()
+        sampled = layout.with_covariates(values, stored, allowed) if quota.size else values
         return cls(
             gaps,
             discarded,
             screening,
             len(values),
             statistics,
-            {int(c): _count_levels(values[:, c]) for c in np.flatnonzero(layout.categorical)},
+            {c: LevelCounts.of(values[:, c], MAX_CATEGORIES) for c in categories},
             whole,
-            quota.draw(values, positions),
+            quota.draw(sampled, positions),
             intact,
             layout.directions.angles.statistics(values),
             Crosstab.of(rows.values, rows.gaps) if layout.is_table else Crosstab(),
+            Exclusions.of(values, statistics, layout.may_be_one_hot),
         )
 
     def merge(self, other: Self) -> "ColumnStats":
@@ -78,16 +83,13 @@ class ColumnStats(Record):
             self.screening.merge(other.screening),
             self.rows + other.rows,
             self.statistics.merge(other.statistics),
-            {
-                # Past the limit, the count need only stay past it.
-                column: counts if len(counts) > MAX_CATEGORIES else counts + other.levels[column]
-                for column, counts in self.levels.items()
-            },
+            {c: own.merge(other.levels[c], MAX_CATEGORIES) for c, own in self.levels.items()},
             self.whole & other.whole,
             self.reservoir.merge(other.reservoir),
             np.concatenate([self.intact, other.intact]) if len(other.intact) else self.intact,
             self.components.merge(other.components),
             self.crosstab.merge(other.crosstab),
+            self.exclusions.merge(other.exclusions),
         )
 
     def sample(self) -> Sample:
@@ -108,7 +110,7 @@ class ColumnStats(Record):
         header |= {
             "discarded": self.discarded,
             "rows": self.rows,
-            "levels": [[column, list(counts.items())] for column, counts in self.levels.items()],
+            "categories": [*self.levels],
             "quota": [quota.size, quota.seed, quota.limit],
             "pieces": len(self.reservoir.pieces),
             "crosstab": [*self.crosstab.columns],
@@ -119,6 +121,9 @@ class ColumnStats(Record):
             arrays |= {f"{number}.{name}": x for name, x in piece._asdict().items()}
         for column, levels in self.crosstab.columns.items():
             arrays |= {f"crosstab.{column}.{name}": x for name, x in levels._asdict().items()}
+        for column, counts in self.levels.items():
+            arrays |= {f"levels.{column}.{name}": x for name, x in counts._asdict().items()}
+        arrays |= {f"exclusions.{name}": x for name, x in self.exclusions._asdict().items()}
         if quota.column_limits is not None:
             arrays["column_limits"] = quota.column_limits
         return header, arrays
@@ -129,13 +134,16 @@ class ColumnStats(Record):
             return kind(*(arrays[f"{prefix}.{name}"] for name in kind._fields))
 
         quota = replace(Quota(*header["quota"]), column_limits=arrays.get("column_limits"))
+        levels = {c: read(LevelCounts, f"levels.{c}") for c in header.get("categories", ())}
+        for column, pairs in header.get("levels", ()):  # as journal format 1 has them
+            levels[column] = LevelCounts(*np.reshape(sorted(pairs), (-1, 2)).T)
         return ColumnStats(
             arrays["gaps"],
             header["discarded"],
             Screening.from_record(header, arrays),
             header["rows"],
             Statistics.from_arrays("statistics", arrays),
-            {column: Counter(dict(counts)) for column, counts in header["levels"]},
+            levels,
             arrays["whole"],
             Reservoir(quota, tuple(read(KeyedRows, n) for n in range(header["pieces"]))),
             arrays["intact"],
@@ -143,15 +151,16 @@ class ColumnStats(Record):
                 "components", Statistics.empty(0).to_arrays("components") | arrays
             ),
             Crosstab({c: read(Levels, f"crosstab.{c}") for c in header.get("crosstab", ())}),
+            read(Exclusions, "exclusions") if "exclusions.zeros" in arrays else Exclusions(),
         )
 
     def check(self, layout: Layout) -> None:
         """Refuse what is ambiguous, or leaves nothing to fit."""
         self.screening.check(layout)
-        for column, counts in self.levels.items():
-            if len(counts) > MAX_CATEGORIES:
+        for column, (levels, _) in self.levels.items():
+            if len(levels) > MAX_CATEGORIES and column not in layout.codes:
                 raise InputError(
-                    f"{layout.titles([column])[0]} has more than {MAX_CATEGORIES} levels, the "
+                    f"{layout.titles([column])[0]} has more than {MAX_CATEGORIES:,} levels, the "
                     "limit for a category. Leave it out of --categorical."
                 )
         if not self.rows:
@@ -160,9 +169,3 @@ class ColumnStats(Record):
                 "discarded, and the rest lie outside --fit-rows. "
                 "Check --label, --max-missing and --fit-rows."
             )
-
-
-def _count_levels(column: np.ndarray) -> Counter[float]:
-    levels, counts = np.unique(column[~np.isnan(column)], return_counts=True)
-    first = slice(MAX_CATEGORIES + 1)
-    return Counter(dict(zip(levels[first].tolist(), counts[first].tolist(), strict=True)))

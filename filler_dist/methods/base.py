@@ -5,7 +5,7 @@ Rows are (n, d) float32 or float64 arrays in physical units, with NaN for a gap.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from filler_dist.stats.angles import Angles
+from filler_dist.stats.one_hot import OneHot
 from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Support
 
@@ -46,6 +47,8 @@ class Schema:
     whole: tuple[int, ...] = ()  # the columns whose fills are rounded
     support: Support = field(default_factory=Support)
     angles: Angles = field(default_factory=Angles)  # their statistics are circular
+    covariates: tuple[int, ...] = ()  # columns that inform the others, and are never asked for
+    one_hot: tuple[OneHot, ...] = ()
 
     @property
     def width(self) -> int:
@@ -66,6 +69,17 @@ class Schema:
                 low[columns], high[columns] = low[columns].min(), high[columns].max()
         known = low <= high
         return np.where(known, low, 0.0), np.where(known, high, 0.0)
+
+    def with_covariates(self, added: Statistics, levels: dict[int, int] | None = None) -> "Schema":
+        """For rows with more columns at their end. `levels` counts from the first of those."""
+        pairs = zip(vars(self.statistics).values(), vars(added).values(), strict=True)
+        return replace(
+            self,
+            fields=(*self.fields, Field("covariates", added.count.shape)),
+            statistics=Statistics(*map(np.concatenate, pairs)),
+            levels=self.levels | {self.width + c: count for c, count in (levels or {}).items()},
+            covariates=(*self.covariates, *range(self.width, self.width + len(added.count))),
+        )
 
     def as_fills(self, estimates: np.ndarray) -> np.ndarray:
         """Estimates as they would be written: within bounds, and rounded where they must be."""

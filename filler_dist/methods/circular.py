@@ -18,7 +18,10 @@ def expand_schema(schema: Schema) -> Schema:
         for part, columns in schema.spans
         if (count := len(angles.of(columns)))
     )
-    return Schema(schema.fields + sines, angles.expand_statistics(schema.statistics), schema.levels)
+    plain = Schema(
+        schema.fields + sines, angles.expand_statistics(schema.statistics), schema.levels
+    )
+    return replace(plain, covariates=schema.covariates, one_hot=schema.one_hot)
 
 
 def collapse_validation(validation: Validation, schema: Schema) -> Validation:

@@ -18,8 +18,12 @@ from filler_dist.methods.base import (
     StdPredictor,
     Weights,
 )
+from filler_dist.methods.levels import predictor as many_levels
+from filler_dist.methods.levels.effects import LevelEffects
 from filler_dist.methods.validation.scoring import Validation
+from filler_dist.model.covariates import Covariates
 from filler_dist.stats.angles import Angles
+from filler_dist.stats.one_hot import OneHot
 from filler_dist.stats.skips import Skip
 from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Support
@@ -47,6 +51,9 @@ class Fit:
     support: Support = field(default_factory=Support)  # the values that fills are rounded to
     skips: tuple[Skip, ...] = ()  # in the data that it was fitted to
     series: dict[str, Any] | None = None  # how its rows lie in time, or why that is not used
+    one_hot: tuple[OneHot, ...] = ()  # their columns are numbers, whatever their type
+    covariates: Covariates = field(default_factory=Covariates)
+    effects: LevelEffects | None = None  # of its large categories
 
     @property
     def abilities(self) -> Method:
@@ -61,20 +68,38 @@ class Fit:
         """The columns as a method sees them, with categories as codes."""
         names = ("mean", "squares", "minimum", "maximum")
         coded = {name: getattr(self.statistics, name).copy() for name in names}
-        for column, levels in self.levels.items():
-            codes, counts = np.arange(len(levels)), np.array([count for _, count in levels])
+        for column, pairs in self.levels.items():
+            codes, counts = np.arange(len(pairs)), np.array([count for _, count in pairs])
             centre = np.average(codes, weights=counts)
-            summary = centre, counts @ (codes - centre) ** 2, 0, len(levels) - 1
+            summary = centre, counts @ (codes - centre) ** 2, 0, len(pairs) - 1
             for name, value in zip(names, summary, strict=True):
                 coded[name][column] = value
         return Schema(
             tuple(Field(columns.name, columns.shape) for columns in self.columns),
             replace(self.statistics, **coded),
-            {column: len(levels) for column, levels in self.levels.items()},
+            {column: len(pairs) for column, pairs in self.levels.items()},
             tuple(np.flatnonzero(self.whole).tolist()),
             self.support,
             self.angles,
+            one_hot=self.one_hot,
         )
+
+    @cached_property
+    def wide_schema(self) -> Schema:
+        """Of a predictor's rows, which have the features of any covariates after their own."""
+        known = self.covariates
+        return self.schema.with_covariates(known.statistics, known.levels) if known else self.schema
+
+    @cached_property
+    def circular_schema(self) -> Schema:
+        """Of the rows that `expand` gives."""
+        return self.schema if self.has_own_decoder else circular.expand_schema(self.wide_schema)
+
+    @cached_property
+    def method_schema(self) -> Schema:
+        """Of the rows that `for_method` gives."""
+        schema = self.circular_schema
+        return self.effects.expand_schema(schema) if self.effects else schema
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -104,12 +129,13 @@ class Fit:
         """(1, d) the standard deviation of a fill with `means`."""
         return (self.statistics.std * self.drift)[None]
 
-    @property
+    @cached_property
     def mean_columns(self) -> list[int]:
         """Where the method did no better than the mean on held-out cells."""
         columns = self.weights.config.get("mean_columns", [])
         # An angle's components each have their own verdict, which the predictor follows.
-        return [c for c in columns if c < len(self.whole) and c not in self.angles.turns]
+        others = {*self.angles.turns, *(self.effects.informed_columns if self.effects else ())}
+        return [c for c in columns if c < len(self.whole) and c not in others]
 
     @property
     def has_own_decoder(self) -> bool:
@@ -117,16 +143,40 @@ class Fit:
 
     def load(self, loading: Loading) -> Predictor:
         predictor = self.load_expanded(loading)
-        return predictor if self.has_own_decoder else circular.around(predictor, self.schema)
+        if self.has_own_decoder:
+            return predictor
+        predictor = many_levels.around(predictor, self.effects, self.circular_schema)
+        return circular.around(predictor, self.wide_schema)
 
     def load_expanded(self, loading: Loading) -> Predictor:
-        """The method's own predictor, of the rows that `expand` gives."""
-        schema = self.schema if self.has_own_decoder else circular.expand_schema(self.schema)
-        return self.abilities.load(self.weights, schema, loading)
+        """The method's own predictor, of the rows that `for_method` gives."""
+        return self.abilities.load(self.weights, self.method_schema, loading)
+
+    def for_method(self, values: np.ndarray, cells: np.ndarray | None = None) -> np.ndarray:
+        rows = self.expand(self.widened(self.to_codes(values), cells))
+        return self.effects.expand(rows) if self.effects else rows
 
     def expand(self, codes: np.ndarray) -> np.ndarray:
         """A user's own decoder gives angles as they are, and any other gives their components."""
         return codes if self.has_own_decoder else self.angles.expand(codes)
+
+    def for_series(self, values: np.ndarray) -> np.ndarray:
+        """Rows for a method of series, which takes no covariates."""
+        codes = self.to_codes(values)
+        return self.expand(self.effects.shift(codes) if self.effects else codes)
+
+    def from_series(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Estimates for `values`, with what `for_series` took out of them."""
+        if not self.effects:
+            return estimates
+        restored = self._restorer(self.to_codes(estimates), self.to_codes(values))
+        rounded, own = (
+            self.support.nearest(self.from_codes(restored)),
+            [*self.effects.informed_columns],
+        )
+        estimates = estimates.copy()
+        estimates[:, own] = rounded[:, own]
+        return estimates
 
     def to_codes(self, values: np.ndarray) -> np.ndarray:
         """Rows for a method: NaN for any level or column that the fit never saw."""
@@ -134,41 +184,74 @@ class Fit:
         if not self.levels and not unseen.any():
             return values
         codes = np.where(unseen, np.nan, values)
-        for column in self.levels:
-            levels = self._levels(column).astype(values.dtype)
-            order = levels.argsort()
-            nearest = order[levels[order].searchsorted(values[:, column]).clip(max=len(order) - 1)]
-            codes[:, column] = np.where(levels[nearest] == values[:, column], nearest, np.nan)
+        for column, (ascending, order) in self._sorted_levels(values.dtype).items():
+            own = values[:, column]
+            nearest = ascending.searchsorted(own).clip(max=len(order) - 1)
+            codes[:, column] = np.where(ascending[nearest] == own, order[nearest], np.nan)
         return codes
 
-    def estimate(self, predictor: Predictor, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    def estimate(
+        self,
+        predictor: Predictor,
+        values: np.ndarray,
+        wanted: np.ndarray,
+        cells: np.ndarray | None = None,
+    ) -> np.ndarray:
         """A copy of (n, d) `values`, with an estimate within bounds in every gap.
 
         Only wanted rows with something to go on reach the predictor. The others get the means.
+        `cells` are those of the wanted rows' covariates.
         """
-        codes, asked = self._select(values, wanted)
+        codes, asked = self._select(values, wanted, cells)
         return self._complete(predictor(codes), asked, values)
 
     def estimate_with_std(
-        self, predictor: StdPredictor, values: np.ndarray, wanted: np.ndarray
+        self,
+        predictor: StdPredictor,
+        values: np.ndarray,
+        wanted: np.ndarray,
+        cells: np.ndarray | None = None,
     ) -> Estimates:
         """The same, and the estimates' calibrated standard deviations."""
-        codes, asked = self._select(values, wanted)
-        estimates, raw = predictor.with_std(codes)
+        codes, asked = self._select(values, wanted, cells)
+        estimates, raw = (x[:, : len(self.whole)] for x in predictor.with_std(codes))
         raw *= self.weights.tensors[STD_FACTORS] * self.drift
         std = np.repeat(self.mean_std.astype(values.dtype), len(values), axis=0)
         std[asked] = np.where(np.isfinite(estimates + raw), raw, self.mean_std)
         return Estimates(self._complete(estimates, asked, values), std)
 
-    def _select(self, values: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes, asked = self.to_codes(values), wanted.copy()
+    def settled(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Estimates for (n, d) `values`, with one level in each one-hot group."""
+        if not self.one_hot:
+            return estimates
+        estimates = np.array(np.broadcast_to(estimates, values.shape))
+        for group in self.one_hot:
+            group.settle(estimates, values, self.bounds[1] > 0)
+        return estimates
+
+    def widened(
+        self, codes: np.ndarray, cells: np.ndarray | None = None, rows: Any = ...
+    ) -> np.ndarray:
+        """With the features of the covariates in some `rows`."""
+        if not self.covariates:
+            return codes
+        wide = np.full((len(codes), self.wide_schema.width), np.nan, codes.dtype)
+        wide[:, : codes.shape[1]] = codes
+        if cells is not None:
+            wide[rows, codes.shape[1] :] = self.covariates.features(cells)
+        return wide
+
+    def _select(
+        self, values: np.ndarray, wanted: np.ndarray, cells: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        codes, asked = self.widened(self.to_codes(values), cells, wanted), wanted.copy()
         doubtful = np.flatnonzero(wanted & np.isnan(codes[:, :FIRST_COLUMNS]).all(axis=1))
         asked[doubtful] = ~np.isnan(codes[doubtful]).all(axis=1)
         return codes if asked.all() else codes[asked], asked
 
     def _complete(self, estimates: np.ndarray, asked: np.ndarray, values: np.ndarray) -> np.ndarray:
         """All the rows filled, from the predictor's answers for those that it was asked."""
-        filled = estimates = self.from_codes(estimates)
+        filled = estimates = self.from_codes(estimates[:, : len(self.whole)])
         if not asked.all():
             filled = values.copy()
             filled[asked] = estimates
@@ -186,11 +269,30 @@ class Fit:
             return np.where(np.isnan(values), self.support.nearest(filled), values)
         return filled
 
-    def _levels(self, column: int) -> np.ndarray:
-        return np.array([level for level, _ in self.levels[column]])
+    @cached_property
+    def _restorer(self) -> many_levels.Restorer:
+        assert self.effects
+        return many_levels.Restorer(self.effects, self.schema)
+
+    @cached_property
+    def _levels(self) -> dict[int, np.ndarray]:
+        return {c: np.array([level for level, _ in pairs]) for c, pairs in self.levels.items()}
+
+    def _sorted_levels(self, dtype: np.dtype) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """Each category's levels in ascending order, and their codes."""
+        if dtype not in self._lookups:
+            orders = {column: own.argsort() for column, own in self._levels.items()}
+            self._lookups[dtype] = {
+                c: (self._levels[c][order].astype(dtype), order) for c, order in orders.items()
+            }
+        return self._lookups[dtype]
+
+    @cached_property
+    def _lookups(self) -> dict[np.dtype, dict[int, tuple[np.ndarray, np.ndarray]]]:
+        return {}
 
     def from_codes(self, estimates: np.ndarray) -> np.ndarray:
         for column in self.levels:
             codes = np.nan_to_num(estimates[:, column]).astype(int)
-            estimates[:, column] = self._levels(column).take(codes, mode="clip")
+            estimates[:, column] = self._levels[column].take(codes, mode="clip")
         return estimates

@@ -12,13 +12,18 @@ from typing import Any
 
 import numpy as np
 
+from filler_dist.encoding.categorical import Categories
 from filler_dist.encoding.columns import Columns
 from filler_dist.errors import InputError, listing
 from filler_dist.methods.base import Weights
+from filler_dist.methods.levels.effects import LevelEffects
 from filler_dist.methods.validation.scoring import Validation
+from filler_dist.model.covariates import Covariates, FittedDate, FittedKey
 from filler_dist.model.fit import ROWS, TILES, Fit
 from filler_dist.settings import BEFORE, Settings
 from filler_dist.stats.angles import Angles
+from filler_dist.stats.dates import Aspect
+from filler_dist.stats.one_hot import OneHot
 from filler_dist.stats.skips import Skip
 from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Resolution, Support
@@ -67,17 +72,26 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "layout": fit.layout not in TILED and fit.layout,
         "series": fit.series,
         "by_length": fit.validation and fit.validation.by_length,
+        "one_hot": fit.one_hot,
+        "dates": [date._asdict() for date in fit.covariates.dates],
+        "keys": [key.name for key in fit.covariates.keys],
     }
     tensors = {
         "whole": fit.whole,
         **fit.statistics.to_arrays("statistics"),
         **{f"weights.{name}": tensor for name, tensor in fit.weights.tensors.items()},
     }
+    if fit.covariates:
+        tensors |= fit.covariates.statistics.to_arrays("covariates")
+        tensors |= {f"keys.{n}": key.hashes for n, key in enumerate(fit.covariates.keys)}
+    if fit.effects:
+        tensors |= {f"effects.{name}": x for name, x in fit.effects.to_arrays().items()}
     return header | {key: x for key, x in since_format_2.items() if x}, tensors
 
 
 def read_fit(saved: Header, tensors: Tensors) -> Fit:
     resolutions = _by_column(saved.get("resolutions", {}))
+    effects = under("effects.", tensors)
     return Fit(
         columns=tuple(map(_read_columns, saved["columns"])),
         sample_dims=tuple(saved["sample_dims"]),
@@ -97,6 +111,9 @@ def read_fit(saved: Header, tensors: Tensors) -> Fit:
         ),
         skips=tuple(Skip(*skip) for skip in saved.get("skips", ())),
         series=saved.get("series"),
+        one_hot=tuple(OneHot(*group) for group in saved.get("one_hot", ())),
+        covariates=_read_covariates(saved, tensors),
+        effects=LevelEffects.from_arrays(effects) if effects else None,
     )
 
 
@@ -124,13 +141,26 @@ def _write_columns(columns: Columns) -> Header:
         "shape": columns.shape,
         "labels": columns.labels,
         "words": columns.categories,
-    }
+    } | ({"is_code": True} if columns.is_code else {})
 
 
 def _read_columns(saved: Header) -> Columns:
     labels = tuple(None if texts is None else tuple(texts) for texts in saved["labels"])
-    categories = None if saved["words"] is None else tuple(saved["words"])
-    return Columns(saved["name"], tuple(saved["dims"]), tuple(saved["shape"]), labels, categories)
+    categories = None if saved["words"] is None else Categories(saved["words"])
+    form = tuple(saved["dims"]), tuple(saved["shape"]), labels
+    return Columns(saved["name"], *form, categories, saved.get("is_code", False))
+
+
+def _read_covariates(saved: Header, tensors: Tensors) -> Covariates:
+    dates = tuple(
+        FittedDate(date["clock"], [Aspect(*aspect) for aspect in date["aspects"]])
+        for date in saved.get("dates", ())
+    )
+    names = enumerate(saved.get("keys", ()))
+    keys = tuple(FittedKey(name, tensors[f"keys.{number}"]) for number, name in names)
+    if not (dates or keys):
+        return Covariates()
+    return Covariates(dates, keys, Statistics.from_arrays("covariates", tensors))
 
 
 def _read_validation(saved: Header, by_length: list[Header]) -> Validation:

@@ -68,8 +68,8 @@ def on_rows(fit: Fit, values: np.ndarray, wanted: np.ndarray, predictor: Predict
     """The rows lose more cells, so that even one makes many, and no single tie decides."""
     rows = fit.to_codes(values[np.resize(np.flatnonzero(wanted), ROWS)])
     rows[np.random.default_rng(0).random(rows.shape) < MORE_GAPS] = np.nan
-    gaps = np.isnan(rows)
-    return in_std(predictor(rows)[gaps], gaps.nonzero()[1], fit.schema)
+    gaps, estimates = np.isnan(rows), predictor(fit.widened(rows))[:, : rows.shape[1]]
+    return in_std(estimates[gaps], gaps.nonzero()[1], fit.schema)
 
 
 def on_window(fit: Fit, window: Window, wanted: np.ndarray, predictor: TilePredictor) -> np.ndarray:

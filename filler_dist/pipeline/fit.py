@@ -10,6 +10,7 @@ import numpy as np
 
 from filler_dist.blocks.passes import Later
 from filler_dist.encoding.numeric import NumericEncoding
+from filler_dist.encoding.roles import FEW_LEVELS, MAX_CATEGORIES
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods.base import OwnDecoder, Progress, Training
@@ -19,6 +20,7 @@ from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
 from filler_dist.settings import Settings
+from filler_dist.stats.level_counts import LevelCounts
 from filler_dist.stats.support import Support
 
 MOST_SKIPS = 12
@@ -84,10 +86,12 @@ def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:
 
     `mean` gives the mean itself. A fit that `rounds` gives only what each column can hold.
     """
-    counts = {column: found.items() for column, found in scan.levels.items() if found}
-    levels = {c: sorted(pairs, key=lambda x: (-x[1], x[0])) for c, pairs in counts.items()}
     columns, known = tuple(part.columns for part in layout.parts), scan.statistics
+    one_hot = scan.exclusions.groups(known, scan.rows, layout.titles)
+    flags = {column for start, stop, _ in one_hot for column in range(start, stop)}
+    levels = {c: x.by_frequency() for c, x in _categories(layout, scan) if c not in flags}
     fit = Fit(columns, tuple(layout.sizes), known, scan.whole & rounds, levels, layout=layout.kind)
+    discrete = _discrete_columns(layout, scan) if rounds else ()
     angles, components = layout.directions.confirm(scan.components, fit.bounds)
     skips = scan.crosstab.skips(scan.gaps, layout.row_count, known.count > 0)
     return replace(
@@ -95,9 +99,19 @@ def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:
         statistics=angles.summarise(known, components, fit.bounds),
         angles=angles,
         series=layout.finding,
-        support=Support.of(_discrete_columns(layout, scan) if rounds else ()),
+        support=Support.of(pair for pair in discrete if pair[0] not in flags),
+        one_hot=one_hot,
         skips=tuple(skips[:MOST_SKIPS]),
     )
+
+
+def _categories(layout: Layout, scan: ColumnStats) -> Iterator[tuple[int, LevelCounts]]:
+    """Numbers with a code's name stay numbers unless they repeat, and are within the limit."""
+    codes = set(layout.codes)
+    for column, found in scan.levels.items():
+        most = min(MAX_CATEGORIES, max(found.counts.sum() / 2, FEW_LEVELS))
+        if len(found.levels) and (column not in codes or len(found.levels) <= most):
+            yield column, found
 
 
 def _discrete_columns(layout: Layout, scan: ColumnStats) -> Iterator[tuple[int, np.ndarray]]:

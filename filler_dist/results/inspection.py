@@ -97,15 +97,17 @@ class Inspection(Result):
 
 
 def _columns(layout: Layout, scan: ColumnStats) -> Iterator[dict[str, Any]]:
-    means, seen = fit_means(layout, scan).means[0], scan.statistics.count > 0
+    fit, seen = fit_means(layout, scan), scan.statistics.count > 0
+    flags = {column for start, stop, _ in fit.one_hot for column in range(start, stop)}
     for part in layout.parts:
         for column in range(part.span.start, part.span.stop):
-            typical: Any = float(means[column]) if seen[column] else None
-            if part.columns.categories and seen[column]:
+            typical: Any = float(fit.means[0, column]) if seen[column] else None
+            is_number = column in flags or (part.columns.is_code and column not in fit.levels)
+            is_category = layout.categorical[column] and not is_number
+            if is_category and part.columns.categories and seen[column]:
                 typical = part.columns.categories[int(typical)]
-            is_category = layout.categorical[column]
             role = CATEGORY if is_category else "whole number" if scan.whole[column] else NUMBER
-            role = role if seen[column] else "never observed"
+            role = "one-hot" if column in flags else role if seen[column] else "never observed"
             yield {
                 "name": part.columns.title(column - part.span.start),
                 "role": role if layout.used[column] else "not used",

@@ -27,9 +27,9 @@ class FitSummary(Result):
     `gap_rules` says what counted as a gap, by variable, and `copied` which variables are not
     filled, and why. Fills are drawn from the columns in `informed_by`. `never_observed` columns
     stay missing, `mean_columns` get the mean since the method did no better, `circular` ones are
-    angles, and `blank_at` has those that are blank at one level of another. `fits` has each fit's
-    validation error. `workers` and `seconds` are of this run, which did nothing if the job was
-    `already_finished`.
+    angles, and `blank_at` has those that are blank at one level of another. Each group in `one_hot`
+    gets one level. `fits` has each fit's validation error. `workers` and `seconds` are of this run,
+    which did nothing if the job was `already_finished`.
     """
 
     input: str
@@ -49,6 +49,7 @@ class FitSummary(Result):
     # The fields that an output of an earlier release lacks have defaults.
     circular: list[str] = field(default_factory=list, kw_only=True)
     blank_at: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
+    one_hot: list[list[str]] = field(default_factory=list, kw_only=True)
 
     @classmethod
     def of(
@@ -82,6 +83,8 @@ class FitSummary(Result):
         if self.mean_columns:
             yield "Given the mean", f"{listing(self.mean_columns)} ({self.method} did no better)"
         yield "On the circle", self.circular and listing(self.circular)
+        groups = [f"{group[0]} to {group[-1]}" for group in self.one_hot]
+        yield "One-hot", groups and listing(groups, most=6)
         for skip in self.blank_at:
             yield "Always blank", _skip_text(**skip)
         yield "Never observed", self.never_observed and listing(self.never_observed)
@@ -134,17 +137,27 @@ class Summary(FitSummary):
 
 def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     """The fields of a summary that follow from the model."""
-    names = "informed_by", "never_observed", "mean_columns", "circular", "blank_at", "fits"
+    names = (
+        "informed_by",
+        "never_observed",
+        "mean_columns",
+        "circular",
+        "blank_at",
+        "one_hot",
+        "fits",
+    )
     lists: dict[str, list[Any]] = {name: [] for name in names}
     for number, layout in arrangement.layouts.items():
         fit = model.fits[number]
         seen = fit.statistics.count > 0
         if fit.is_trained:
             lists["informed_by"] += layout.names(seen & layout.used)
+            lists["informed_by"] += (x for x in fit.covariates.names if x in arrangement.copied)
         lists["never_observed"] += layout.names(~seen & layout.used)
         lists["mean_columns"] += layout.titles(fit.mean_columns)
         lists["circular"] += layout.names(np.isin(np.arange(layout.width), fit.angles.columns))
         lists["blank_at"] += (_describe_skip(skip, layout) for skip in fit.skips)
+        lists["one_hot"] += (layout.titles(range(start, stop)) for start, stop, _ in fit.one_hot)
         lists["fits"].append(asdict(FitReport.of(layout, fit)))
     return lists | {
         "method": model.settings.method,

@@ -1,7 +1,7 @@
 """How results, fits and imputers show themselves, as text and in a notebook."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from filler_dist.display import html
@@ -33,6 +33,7 @@ class FitReport:
     uncertainty: bool = False  # whether standard deviations were asked for
     tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
     series: dict[str, Any] | None = None  # where the data names a time: its use, or why it has none
+    codes: list[str] = field(default_factory=list)  # numbers that were taken for levels by name
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
@@ -41,7 +42,16 @@ class FitReport:
         has_std = any(Std.applies(layout, part) for part in layout.parts)
         tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
         sizes = dims, layout.width, fit.training_rows
-        return cls(variables, fit.method, *sizes, found, has_std, tiles, fit.series)
+        return cls(
+            variables,
+            fit.method,
+            *sizes,
+            found,
+            has_std,
+            tiles,
+            fit.series,
+            layout.titles(layout.codes),
+        )
 
     def __str__(self) -> str:
         return ". ".join(self._sentences()) if METHODS[self.method].learns else ""
@@ -156,6 +166,7 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     tiles = {"side": layout_of(fit).tile_side(fit)}
     features = f"{count(len(fit.whole), 'feature')} of {listing(names)}"
     yield fit.layout.capitalize(), f"along {listing(fit.sample_dims)}, with {features}"
+    yield "Informed also by", fit.covariates and listing(fit.covariates.names)
     yield "In time", fit.series and series_text(fit.series)
     sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
     report = FitReport(names, fit.method, *sizes, validation, fit.abilities.has_std, tiles)
@@ -169,7 +180,7 @@ def _table(fit: Fit) -> html.HtmlTable:
         for column, (columns, i) in enumerate(_positions(fit)):
             observed, typical = int(fit.statistics.count[column]), float(fit.means[0, column])
             levels = columns.categories
-            shown = (levels[int(typical)] if levels else typical) if observed else None
+            shown = (levels[round(typical)] if levels else typical) if observed else None
             judged = [f"{x:.3g}" for x in errors[column]] if column in errors else ["", ""]
             yield [columns.title(i), f"{observed:,}", figure(shown), *(judged if errors else ())]
 

@@ -25,7 +25,7 @@ def complete():
             "kind": pd.array(kind, "string"),
             "grade": pd.Categorical(np.where(size > -0.4, 3, 1), [3, 2, 1], ordered=True),
             "flag": pd.array(size > 0.4, "boolean"),
-            "loose": pd.Series(size < 0.4, dtype=object),
+            "loose": pd.Series(size < 0.6, dtype=object),
             "remark": [f"seen on visit {number}" for number in range(ROWS)],
             "when": pd.date_range("2020-01-01", periods=ROWS),
             "day": np.where(size > 0, "2020-01-01", "2020-01-02"),
@@ -93,10 +93,9 @@ def test_a_saved_model_matches_columns_by_name(frame, tmp_path):
     Imputer("guided", steps=10).fit(frame).save(tmp_path / "model")
     imputer = Imputer.load(tmp_path / "model")
     expected = imputer.transform(frame)
-    shuffled = frame[FILLED[::-1]].assign(extra=np.nan)
-    pd.testing.assert_frame_equal(
-        imputer.transform(shuffled), expected[FILLED[::-1]].assign(extra=np.nan)
-    )
+    order = [*FILLED, "when", "day"][::-1]
+    shuffled = frame[order].assign(extra=np.nan)
+    pd.testing.assert_frame_equal(imputer.transform(shuffled), expected[order].assign(extra=np.nan))
     with pytest.raises(InputError, match="the input lacks kind"):
         imputer.transform(frame.drop(columns="kind"))
     with pytest.raises(InputError, match="size holds text"):
@@ -143,9 +142,9 @@ def test_a_series():
         (pd.DataFrame({"a": []}, dtype=float), {}, "no rows"),
         (pd.DataFrame({"a": list("xyz")}), {}, r"nothing to fill: found a \(free text\)"),
         (
-            pd.DataFrame({"a": np.arange(300).astype(str)}),
+            pd.DataFrame({"a": np.arange(100_001).astype(str)}),
             {"categorical": "a"},
-            "at most 256 levels",
+            "at most 100,000 levels",
         ),
         (pd.DataFrame({"a": [1.5]}), {"ignore": "b"}, "no such column. Choose from: a"),
     ],

@@ -222,5 +222,5 @@ def test_categorical_and_ignored_columns_of_an_array(impute, source, out):
     summary = impute(write_array(source, values), out, categorical="0", ignore="data[2]")
     np.testing.assert_array_equal(stored(out)[3], [1, 25, np.nan])
     assert summary.left == {"in the label or an ignored column": 2}
-    with pytest.raises(InputError, match="more than 256 levels"):
-        Imputer("mean", categorical=0).fit(curve())
+    with pytest.raises(InputError, match="more than 100,000 levels"):
+        Imputer("mean", categorical=0).fit(np.arange(100_001.0)[:, None])

@@ -305,7 +305,6 @@ class Idle(BaseEstimator):
         (np.full((30, 2), np.nan), {}, "an evaluation needs"),
         (np.where(curve() > 0.9, -999, curve()), {}, "Pass `missing=-999`"),
         (np.where(curve() > 0.9, np.inf, curve()), {}, "infinity"),
-        (curve(), {"categorical": "0"}, "more than 256 levels"),
         (da.zeros((10**8, 8)), {"sample_size": "1GB"}, "at most 256MB"),
     ],
 )

@@ -28,6 +28,7 @@ class TimeCells:
     form: str
     markers: tuple[str, ...] = ()  # from --missing
     units: cf.TimeUnits | None = None
+    is_strict: bool = True  # a word among numerals is refused, and not taken for a gap
 
     @classmethod
     def of(cls, variable: Variable, part: str, form: str, missing: Sequence[str]) -> Self:
@@ -68,6 +69,15 @@ class TimeCells:
                 instants[numbers < 0] = np.nan
         return Times(instants, np.zeros(len(cells)))
 
+    def wall_clocks(self, cells: np.ndarray) -> np.ndarray:
+        """(2, n) local seconds under each order of day and month. NaN for what is unreadable."""
+        if self.is_text:
+            return self.parse(cells).wall
+        return np.tile(np.add(*self.lenient().times(cells, None)), (2, 1))
+
+    def lenient(self) -> Self:
+        return replace(self, is_strict=False)
+
     def numbers(self, cells: np.ndarray) -> np.ndarray:
         if not self.variable.is_numeric:
             return self._numerals(cells)
@@ -86,9 +96,9 @@ class TimeCells:
         blanks = text.BLANKS | {NULL, *map(str.lower, self.markers)}
         is_blank = np.array([word.lower() in blanks for word in words])
         numbers = np.array([forms.as_number(word) for word in words])
-        if (unreadable := ~np.isfinite(numbers) & ~is_blank).any():
+        if (unreadable := ~np.isfinite(numbers) & ~is_blank).any() and self.is_strict:
             raise self._unreadable(min(np.array(words)[unreadable].tolist()))
-        return np.where(is_blank, np.nan, numbers)[codes]
+        return np.where(is_blank | unreadable, np.nan, numbers)[codes]
 
     def _from_text(self, cells: np.ndarray, order: str | None) -> Times:
         parsed, name = self.parse(cells), self.variable.name

@@ -72,6 +72,19 @@ class Clock:
             instants, offsets = np.where(is_bare, np.add(wholes[DATE], time), wholes[DATE])
         return Times(instants, np.where(np.isnan(instants), 0.0, offsets))
 
+    def wall_clocks(self, values: Values) -> np.ndarray:
+        """(2, n) as `TimeCells` gives them, for a clock that starts with a date or a time."""
+        first, *others = self.cells
+        walls = first.wall_clocks(values[first.variable.name])
+        if not others:
+            return walls
+        if others[0].part == TIME:
+            time = np.fmax(*others[0].wall_clocks(values[others[0].variable.name]))
+        else:
+            parts = {own.part: own.lenient().numbers(values[own.variable.name]) for own in others}
+            time = calendar.time_of_day(parts)
+        return np.where(walls % calendar.DAY == 0, walls + time, walls)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "dim": self.dim,

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from filler_dist.encoding.conventions import PLATFORM
-from filler_dist.encoding.roles import ID_NAME
+from filler_dist.encoding.labels import hashed
+from filler_dist.encoding.roles import FEW_LEVELS, ID_NAME, is_key
 from filler_dist.errors import UnclearTime
 from filler_dist.layouts.series.looks import Look, Looks
-from filler_dist.layouts.series.timing import Timing, hashed
+from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.series.grid import series_lengths
 from filler_dist.methods.series.readings import Readings
-from filler_dist.methods.series.verdict import WORTHWHILE, Gain
-from filler_dist.source import CATEGORY, INDEX, Variable
+from filler_dist.methods.series.verdict import WORTHWHILE, Gain, is_steady
+from filler_dist.source import CATEGORY, CODE, INDEX, Variable
 
 MOST_LABELS, MOST_PAIRED, MOST_TRIED = 64, 8, 3
 RARE, COMMON = 1.2, 1.5  # rows for each time: with a few repeats, and of several series
@@ -84,6 +85,9 @@ class GroupSearch:
         categorical, values = layout.categorical[is_judged], readings.values[:, is_judged]
         points, numbers = readings._replace(values=values).points(categorical)
         repeats = len(numbers) / len(points.times)
+        is_category = not self.is_forced and any(map(_informs_rows, timing.groups))
+        if is_category and is_steady(points, categorical):  # such as the sales in each postcode
+            return Grouping(timing, points, repeats, Gain(0.0, False))
         return Grouping(timing, points, repeats, Gain.of(points, categorical))
 
     def _labels(self, timing: Timing, unused: set[str]) -> list[Variable]:
@@ -118,10 +122,16 @@ def _unique_under(look: Look, variables: list[Variable]) -> Iterator[tuple[Varia
     yield from (groups for _, groups in sorted(found, key=lambda entry: entry[0]))
 
 
+def _informs_rows(variable: Variable) -> bool:
+    """Whether rows that are filled each on its own know the means of its levels."""
+    is_large = variable.role == CATEGORY and len(variable.categories or ()) > FEW_LEVELS
+    return is_large or variable.role == CODE or is_key(variable)
+
+
 def _is_id(variable: Variable) -> bool:
     is_named = ID_NAME.search(variable.name) or PLATFORM.search(variable.name)
     return variable.role in ("id", INDEX) or bool(is_named and variable.dtype.kind != "f")
 
 
 def _is_label(variable: Variable) -> bool:
-    return _is_id(variable) or variable.role == CATEGORY or not variable.is_numeric
+    return _is_id(variable) or variable.role in (CATEGORY, CODE) or not variable.is_numeric

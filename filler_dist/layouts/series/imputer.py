@@ -77,7 +77,7 @@ class SeriesContext:
 
     def _surround(self, piece: Piece) -> Surrounded:
         fit = self.fitted.fit
-        coded = piece.readings._replace(values=fit.expand(fit.to_codes(piece.readings.values)))
+        coded = piece.readings._replace(values=fit.for_series(piece.readings.values))
         return Surrounded.of(coded, piece.rows >= 0, self.layout.timing.grid)
 
     def _estimate(self, around: Surrounded) -> np.ndarray:
@@ -121,6 +121,8 @@ def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> 
     is_copy = (found.values == gaps.values).any(axis=0) & (gaps.columns < values.shape[1])
     copies, rounded = (gaps.rows[is_copy], gaps.columns[is_copy]), fit.support.nearest(values)
     rounded[copies] = values[copies]
+    if fit.effects:  # these are rounded once their levels' means are back in them
+        rounded[:, fit.effects.shifted_columns] = values[:, fit.effects.shifted_columns]
     return Estimates(rounded, std)
 
 
@@ -158,5 +160,6 @@ class SeriesImputer(RowImputer):
         if not layout.estimates_in_time:
             return super().estimate(rows, todo)
         values = np.where(todo, self.found[:, : layout.width], fit.means)
+        values = fit.settled(fit.from_series(values, rows.values), rows.values)
         std = self.found[:, layout.width :] if layout.uncertainty else None
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")

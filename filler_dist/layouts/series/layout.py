@@ -26,6 +26,7 @@ from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.levels import without_level_effects
 from filler_dist.methods.series.model import SeriesModel
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
@@ -156,7 +157,9 @@ class SeriesLayout(RowLayout):
     def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train(fit, settings, sample, training)
-        coded = sample._replace(values=fit.expand(fit.to_codes(sample.values)))
+        coded = sample._replace(values=fit.to_codes(sample.values))
+        effects, shifted = without_level_effects(coded, fit.schema, training.seed)
+        fit, coded = replace(fit, effects=effects), coded._replace(values=fit.expand(shifted))
         weights, validation = self.model(fit).train(coded, self._stretch, training)
         fit = replace(fit, method=self.method.name, training_rows=len(coded.times))
         return replace(fit, weights=weights, validation=validation)
@@ -164,9 +167,8 @@ class SeriesLayout(RowLayout):
     def model(self, fit: Fit) -> SeriesModel:
         if not isinstance(self.method, SeriesMethod):
             raise TypeError(f"{self.method.name} learns from series, so it must be a SeriesMethod.")
-        return SeriesModel(
-            self.method, self.timing.form(self.is_panel), self.timing.grid, fit.schema
-        )
+        schema = fit.effects.shift_bounds(fit.schema) if fit.effects else fit.schema
+        return SeriesModel(self.method, self.timing.form(self.is_panel), self.timing.grid, schema)
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         has_model = self.estimates_in_time and fit.is_trained

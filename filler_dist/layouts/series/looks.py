@@ -11,12 +11,13 @@ import numpy as np
 from filler_dist.blocks.executor import Executor
 from filler_dist.blocks.passes import Block, Blocks, Pass, Ready, Work, merge_all
 from filler_dist.blocks.plan import ChunkGrid
+from filler_dist.encoding.labels import HASH_BITS, hashed, labels_of
 from filler_dist.encoding.times import Clock, DateEvidence
 from filler_dist.layouts.base import Layout
 from filler_dist.layouts.series.halos import is_monotonic
 from filler_dist.layouts.series.lowest import Lowest
 from filler_dist.layouts.series.pieces import FromInput
-from filler_dist.layouts.series.timing import HASH_BITS, Timing, hashed, labels_of
+from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.series.readings import KEYS, Readings
 from filler_dist.source import Arrays, Source, Values, Variable
 

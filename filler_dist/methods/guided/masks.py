@@ -1,14 +1,33 @@
 """Which observed cells each training step hides from the network, and then asks it for."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from filler_dist.methods.base import Holdout
+from filler_dist.methods.base import Holdout, Schema
 from filler_dist.methods.guided.config import ImageShape
 from filler_dist.methods.validation.holdout import gaps_are_clumped
 
 NEARLY_COMPLETE = 0.01
 IMAGE_RATES, FLAT_RATES = (0.1, 0.32), (0.05, 0.35)  # the share that a row with gaps loses
 MOST_PATTERN_CELLS = 2**24
+WHOLE_GROUPS = 0.5
+
+Masks = Callable[[int], np.ndarray]
+
+
+def for_schema(draw: Masks, schema: Schema, rng: np.random.Generator) -> Masks:
+    """Covariates are never hidden. A one-hot group often goes as a whole, or it is too easy."""
+
+    def masks(count: int) -> np.ndarray:
+        hidden = draw(count)
+        for start, stop, _ in schema.one_hot:
+            rows = np.flatnonzero(rng.random(count) < WHOLE_GROUPS)
+            hidden[rows, start:stop] = hidden[rows, start, None]
+        hidden[:, list(schema.covariates)] = False
+        return hidden
+
+    return masks
 
 
 class MaskGenerator:
@@ -19,13 +38,19 @@ class MaskGenerator:
     """
 
     def __init__(
-        self, rows: np.ndarray, holdout: Holdout, image: ImageShape | None, rng: np.random.Generator
+        self,
+        rows: np.ndarray,
+        holdout: Holdout,
+        image: ImageShape | None,
+        rng: np.random.Generator,
+        covariates: tuple[int, ...] = (),
     ) -> None:
         self.image, self.rng, self.width = image, rng, rows.shape[1]
         gaps = np.isnan(rows)
         gaps[holdout.index] &= np.isnan(holdout.truth)
         gaps &= ~gaps.all(axis=0)  # a column that was never observed is no gap to imitate
-        self.complete = gaps.mean() < NEARLY_COMPLETE
+        gaps[:, list(covariates)] = False
+        self.complete = gaps.mean() * self.width < NEARLY_COMPLETE * (self.width - len(covariates))
         donors = np.flatnonzero(gaps.any(axis=1) & gaps_are_clumped(gaps))
         self.patterns = gaps[rng.permutation(donors)[: MOST_PATTERN_CELLS // self.width]]
 

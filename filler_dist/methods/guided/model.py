@@ -10,7 +10,7 @@ from torch import Tensor
 from filler_dist.methods.base import Holdout, Schema, Training, Weights
 from filler_dist.methods.guided import quantile_head
 from filler_dist.methods.guided.config import Architecture, choose, find_image
-from filler_dist.methods.guided.masks import MaskGenerator
+from filler_dist.methods.guided.masks import MaskGenerator, Masks, for_schema
 from filler_dist.methods.guided.predictor import HEAD, GuidedPredictor, Scaling, build
 from filler_dist.methods.guided.search import Batch, Network
 from filler_dist.methods.nn import hardware, networks
@@ -40,7 +40,7 @@ def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
     scaled_holdout = scaled[holdout.index], scaling.apply(holdout.truth)
     network = networks.initialise(build(schema, arch), generator)
     network.prepare(scaled, scaling.apply(np.stack(schema.bounds)), generator)
-    masks = MaskGenerator(rows, holdout, image, rng)
+    masks = for_schema(MaskGenerator(rows, holdout, image, rng, schema.covariates), schema, rng)
     draw_rows, draw_dropout = _batches(scaled, masks, rng), _dropout(config.dropout, arch, rng)
     # Narrow rows spend their time on other things than the products that could use it.
     wants_bfloat16 = schema.width > TABLE_WIDTH
@@ -73,7 +73,7 @@ def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
     return Weights(stored, tensors)
 
 
-def _batches(rows: np.ndarray, masks: MaskGenerator, rng: np.random.Generator) -> Draw:
+def _batches(rows: np.ndarray, masks: Masks, rng: np.random.Generator) -> Draw:
     """What `Batch.of` needs, epoch after epoch. A batch may span several."""
     waiting = np.empty(0, int)
 

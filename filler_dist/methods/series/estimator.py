@@ -1,12 +1,13 @@
 """Estimating the gaps of series: by a model, or by the line where that does better."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from filler_dist.methods.base import Estimates
+from filler_dist.methods.levels.effects import as_one_level
 from filler_dist.methods.series import SeriesPredictor
 from filler_dist.methods.series.by_rows import RowOpinion, blend
 from filler_dist.methods.series.constants import Constants
@@ -47,6 +48,7 @@ class SeriesEstimator:
     predictor: SeriesPredictor
     rules: Rules
     by_rows: RowOpinion | None = None
+    large: list[int] = field(default_factory=list)  # categories whose levels no model sees
 
     def __call__(
         self, points: Readings, is_near: np.ndarray, gaps: Neighbours, with_std: bool
@@ -57,12 +59,13 @@ class SeriesEstimator:
         values, std = line.copy(), rules.line_std[columns]
         numbers = np.full(points.values.shape, -1, np.int32)  # of the gaps that the model fills
         numbers[gaps.rows[~is_constant], columns[~is_constant]] = np.flatnonzero(~is_constant)
-        near, numbers = points.select(is_near), numbers[is_near]
+        plain = points._replace(values=as_one_level(points.values, self.large))
+        near, numbers = plain.select(is_near), numbers[is_near]
         for placed in self.grid.place(near, (numbers >= 0).any(axis=1), self.categorical):
             self._by_model(placed, numbers[placed.points], gaps, Estimates(values, std), with_std)
 
         if self.by_rows and rules.row_shares[columns].any():
-            opinion = self.by_rows(points, gaps, with_std)
+            opinion = self.by_rows(plain, gaps, with_std)
             values, std = blend(Estimates(values, std), opinion, rules.row_shares[columns])
         values = np.where(np.isnan(rules.flat[columns]), values, rules.flat[columns])
 

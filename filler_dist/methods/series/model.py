@@ -8,6 +8,7 @@ import numpy as np
 
 from filler_dist.methods import circular
 from filler_dist.methods.base import Loading, Schema, StdPredictor, Training, Weights
+from filler_dist.methods.levels.effects import as_one_level, large_categories
 from filler_dist.methods.series import SeriesForm, SeriesMethod, by_rows
 from filler_dist.methods.series.constants import Constants
 from filler_dist.methods.series.estimator import Rules, SeriesEstimator
@@ -40,11 +41,18 @@ class SeriesModel:
     def categorical(self) -> np.ndarray:
         return np.isin(np.arange(self.expanded.width), list(self.schema.levels))
 
+    @cached_property
+    def large(self) -> list[int]:
+        """The categories with too many levels for the method. They get the nearest, or the mode."""
+        return [*large_categories(self.schema)]
+
     def load(self, weights: Weights, device: str) -> SeriesEstimator:
         schema = self._as_trained(Statistics.from_arrays(SAMPLE, weights.tensors))
         predictor = self.method.load_series(weights, self.form, schema, device)
         rules = Rules.from_arrays(weights.tensors)
-        estimator = SeriesEstimator(self.grid, self.categorical, schema.bounds, predictor, rules)
+        estimator = SeriesEstimator(
+            self.grid, self.categorical, schema.bounds, predictor, rules, large=self.large
+        )
         if not (own := by_rows.weights_of(weights)):
             return estimator
         rows = cast(StdPredictor, self.method.load(own, schema, Loading(device)))
@@ -64,11 +72,12 @@ class SeriesModel:
 
         everywhere, known = np.ones(len(hidden), bool), Statistics.of(shown.values)
         pieces = self.grid._replace(window=stretch, halo=0)
-        placed = next(pieces.place(shown, everywhere, self.categorical, TRAINING_CELLS))
+        plain = shown._replace(values=as_one_level(shown.values, self.large))
+        placed = next(pieces.place(plain, everywhere, self.categorical, TRAINING_CELLS))
         schema = self._as_trained(known)
         weights = self.method.train_series(placed.segments, self.form, schema, training)
         del placed
-        second = by_rows.train(self.method, shown, schema, training)
+        second = by_rows.train(self.method, plain, schema, training)
         tensors = weights.tensors | second.tensors | known.to_arrays(SAMPLE)
         weights = Weights(weights.config | second.config, tensors)
 
@@ -81,7 +90,7 @@ class SeriesModel:
         estimator = self.load(with_rules(rules), training.device)
         found = estimator(shown, everywhere, gaps, True)
         if estimator.by_rows:
-            opinion = estimator.by_rows(shown, gaps, True)
+            opinion = estimator.by_rows(plain, gaps, True)
             truth = points.values[gaps.rows, gaps.columns]
             errors = found.values - truth, opinion.values - truth
             shares = by_rows.choose_shares(*errors, gaps.columns, self.categorical)
@@ -99,7 +108,8 @@ class SeriesModel:
         whole = self.expanded.statistics
         mean = np.where(sample.count > 0, sample.mean, whole.mean)
         known = replace(sample, mean=mean, minimum=whole.minimum, maximum=whole.maximum)
-        return replace(self.expanded, statistics=known)
+        levels = self.schema.levels | dict.fromkeys(self.large, 1)
+        return replace(self.expanded, statistics=known, levels=levels)
 
     def _first_rules(self, points: Readings) -> Rules:
         means = pooled(points.values, points.starts, self.categorical)

@@ -11,6 +11,7 @@ from filler_dist.methods.series.readings import Readings, changes
 MOST_COLUMNS = 32
 ROWS_FOR_EACH = 10  # that a regression needs, for each column that it reads
 RIDGE = 1e-3
+PERIODS = 24
 FEWEST_CELLS, FEW_ROWS = 5, 30
 CHANCE = 2.5  # standard errors
 WORTHWHILE, PLAIN = 0.05, 0.25  # gains: over all the gaps, or in one column that has some
@@ -47,6 +48,35 @@ def timeless_share(points: Readings, categorical: np.ndarray) -> float:
         return 0.0
     is_timeless = _Likeness.of(points, values).correlations ** 2 < PLAIN
     return float(np.average(is_timeless, weights=np.isnan(values).sum(axis=0) + 1))
+
+
+def is_steady(points: Readings, categorical: np.ndarray) -> bool:
+    """Whether the mean of a series' other rows tells more than the line through its neighbours.
+
+    What all series do together is left out, since a row's date tells that.
+    """
+    if not (values := _scores(points.values, categorical)).size:
+        return False
+    is_seen, series = ~np.isnan(values), changes(points.cohorts, points.series).cumsum() - 1
+    periods = np.sort(points.times).searchsorted(points.times) * PERIODS // len(values)
+
+    def totals(groups: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        sums = (np.bincount(groups, column) for column in np.nan_to_num(cells).T)
+        return np.column_stack([*sums])[groups]
+
+    counts = totals(series, is_seen)
+    within = values - totals(series, values) / counts.clip(min=1)
+    values = values - totals(periods, within) / totals(periods, is_seen).clip(min=1)
+    others = (totals(series, values) - values) / (counts - 1).clip(min=1)
+    around = Neighbours.of(points.starts, points.times, values, is_seen)
+    around = around.select(around.exist)
+    cells, line = (around.rows, around.columns), around.line(np.zeros(values.shape[1], bool))
+    by_mean, by_line = (
+        np.bincount(around.columns, (x - values[cells]) ** 2, values.shape[1])
+        for x in (others[cells], line)
+    )
+    gaps = (~is_seen).sum(axis=0)
+    return bool((by_line - by_mean) @ (gaps if gaps.any() else gaps + 1) > 0)
 
 
 class _Likeness(NamedTuple):

@@ -22,7 +22,8 @@ RUN_SHARE = 0.25  # of a column's observed cells, at most
 
 
 def is_table(schema: Schema) -> bool:
-    return schema.width <= TABLE_WIDTH and not any(part.is_spatial for part in schema.fields)
+    width = schema.width - len(schema.covariates)
+    return width <= TABLE_WIDTH and not any(part.is_spatial for part in schema.fields)
 
 
 def gaps_are_clumped(gaps: np.ndarray) -> bool:
@@ -39,8 +40,13 @@ def gaps_are_clumped(gaps: np.ndarray) -> bool:
     return bool(count > 2 and overlaps.var() > 1.25 * independent)
 
 
-def hold_out(sample: Sample, schema: Schema, seed: int) -> tuple[np.ndarray, Holdout]:
-    """Return a copy of the sample's rows with some observed cells blanked, and those cells."""
+def hold_out(
+    sample: Sample, schema: Schema, seed: int, has_covariates: np.ndarray | None = None
+) -> tuple[np.ndarray, Holdout]:
+    """Return a copy of the sample's rows with some observed cells blanked, and those cells.
+
+    Only a row that `has_covariates` can lose all its cells.
+    """
     rng = np.random.default_rng([seed, 1])
     observed = ~np.isnan(sample.rows)
     # A column that was never observed is never filled, so its gaps are none to imitate.
@@ -63,7 +69,8 @@ def hold_out(sample: Sample, schema: Schema, seed: int) -> tuple[np.ndarray, Hol
         index = np.flatnonzero(everywhere.any(axis=1))
         chosen = everywhere[index]
 
-    chosen[chosen.sum(axis=1) == observed[index].sum(axis=1)] = False
+    is_emptied = chosen.sum(axis=1) == observed[index].sum(axis=1)
+    chosen[is_emptied if has_covariates is None else is_emptied & ~has_covariates[index]] = False
     chosen[:, chosen.sum(axis=0) == observed.sum(axis=0)] = False
     used = chosen.any(axis=1)
     index, chosen = index[used], chosen[used]

@@ -1,0 +1,1 @@
+"""Any method on categories with too many levels for a network to learn one by one."""
