@@ -24,6 +24,7 @@ nav:
       - docs/grids.md
       - docs/tables.md
       - docs/series.md
+      - docs/imputer.md
       - docs/evaluation.md
       - docs/clusters.md
       - docs/jobs.md

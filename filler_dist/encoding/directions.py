@@ -91,7 +91,7 @@ def _turn_of(units: Any) -> float | None:
 
 
 def _called_directions(variable: Variable, columns: Columns) -> np.ndarray:
-    described = map(variable.attrs.get, ("standard_name", "long_name"))
+    described = (variable.attrs[x] for x in ("standard_name", "long_name") if x in variable.attrs)
     if any(map(_is_direction, (variable.name, *described))):
         return np.ones(columns.size, bool)
     labels = columns.labels[0] if len(columns.shape) == 1 else None

@@ -122,6 +122,9 @@ class NumericEncoding:
         not_missing: Sequence[MissingValueSpec] = (),
     ) -> "NumericEncoding":
         attrs, stored = variable.attrs, variable.dtype.newbyteorder("=")
+        is_marked = variable.fill_value or variable.default_fill is not None or variable.masks_zero
+        if not (attrs or missing or not_missing or is_marked):  # as thousands of columns may be
+            return cls(variable.name, stored, stored, (), (), Range(), 1.0, 0.0, doubts_zero=False)
         dtype = meant_dtype(variable)
         cleared = _given(variable, not_missing, "--not-missing")
         found = _markers(variable, missing)

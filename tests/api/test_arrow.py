@@ -50,6 +50,7 @@ ARROW_COPIED = [
     (pa.map_(pa.string(), pa.int8()), [("k", 1)]),
     (pa.uuid(), b"0123456789abcdef"),
     (pa.null(), None),
+    (pa.dictionary(pa.int8(), pa.binary()), b"x"),
 ]
 
 
@@ -177,6 +178,12 @@ def test_a_type_that_lacks_the_fill_gains_it_or_is_named():
         imputer.transform(pa.table({"kind": kind, "x": pa.array([1, None], pa.decimal128(2, 1))}))
 
 
+def test_an_index_that_pandas_noted_is_copied():
+    table = pa.table(pd.DataFrame({"depth": NUMBERS, "x": NUMBERS}).set_index("depth"))
+    filled = Imputer("mean").fit_transform(table)
+    assert filled.to_pydict() == {"depth": NUMBERS, "x": filled_with(3, NUMBERS)}
+
+
 def test_z_scores_open_in_pandas_though_it_noted_integers():
     table = pa.table(pd.DataFrame({"n": pd.array([1, 2, None, 6], "Int8")}, index=list("abcd")))
     scores = Imputer("mean", standardize=True).fit_transform(table).to_pandas()
@@ -240,6 +247,6 @@ def test_sparse_columns_stay_sparse_and_their_zeros_are_values(blank):
     ],
 )
 def test_refusals(data, message):
-    for call in (Imputer("mean").fit, Imputer("mean").fit(np.eye(3)).transform):
-        with pytest.raises(InputError, match=f"{message}|has 2 features"):
+    for call in (Imputer("mean").fit, Imputer("mean").fit(pa.table({"x": NUMBERS})).transform):
+        with pytest.raises(InputError, match=message):
             call(data)

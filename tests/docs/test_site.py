@@ -58,5 +58,5 @@ def test_the_reference_has_every_public_name_with_its_parameters(sections, publi
     thing = getattr(filler_dist, public)
     words = set(re.findall(r"\w+", sections[public]))
     assert set(re.findall(r"\w+", inspect.getdoc(thing).splitlines()[0])) <= words
-    if not public.endswith("Error"):
+    if not public.endswith(("Error", "Warning")):
         assert set(inspect.signature(thing).parameters) <= words

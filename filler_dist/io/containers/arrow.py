@@ -53,7 +53,11 @@ class ArrowFrame(Frame):
     def to_pandas(self) -> pd.DataFrame:
         """For a fit, which looks at every column."""
         columns = dict(zip(self.names, map(arrow_columns.readable, self.columns), strict=True))
-        return arrow_columns.to_pandas(pa.table(columns))
+        frame = arrow_columns.to_pandas(pa.table(columns))
+        # What pandas has noted as its index labels the rows, and is not filled.
+        noted = (self.table.schema.pandas_metadata or {}).get("index_columns", ())
+        index = [name for name in noted if isinstance(name, str) and name in columns]
+        return frame.set_index(index) if index else frame
 
     def _names(self, native: Any) -> list[str]:
         return native.schema.names

@@ -14,6 +14,7 @@ from filler_dist.io.containers.base import FLOAT, TEXT, ColumnFills, ColumnType,
 from filler_dist.source import NUMBER
 
 Column = Any  # an array, or a chunked one
+LEVELS = ColumnType("levels", np.dtype(object))
 OTHER = ColumnType("other", np.dtype(object))
 
 
@@ -24,8 +25,11 @@ def type_of(kind: pa.DataType) -> ColumnType:
         return ColumnType(NUMBER, np.dtype(kind.to_pandas_dtype()))
     if types.is_integer(kind) or types.is_decimal(kind):
         return FLOAT
-    if types.is_boolean(kind) or types.is_dictionary(kind):
-        return ColumnType("levels", np.dtype(object))
+    if types.is_dictionary(kind):
+        own = type_of(kind.value_type)
+        return own if own.kind in ("date", "other") else LEVELS
+    if types.is_boolean(kind):
+        return LEVELS
     if types.is_timestamp(kind) or types.is_date(kind):
         return ColumnType("date", np.dtype("M8[us]"), getattr(kind, "tz", None))
     if types.is_duration(kind) or types.is_time(kind):
@@ -34,9 +38,10 @@ def type_of(kind: pa.DataType) -> ColumnType:
 
 
 def values_of(column: pa.ChunkedArray, dtype: np.dtype) -> np.ndarray:
-    # NumPy's times are in UTC, as Arrow's are.
-    if _numpy_dtype(column.type) is not None or dtype.kind in "mM":
+    if _numpy_dtype(column.type) is not None:
         return column.to_numpy().astype(dtype, copy=False)
+    if dtype.kind in "mM":  # NumPy's times are in UTC, as Arrow's are
+        return np.asarray(decoded(column)).astype(dtype, copy=False)
     return pandas_columns.values_of(_objects(column), dtype)
 
 
@@ -45,7 +50,7 @@ def gaps_of(column: pa.ChunkedArray) -> np.ndarray:
         return np.ones(len(column), bool)
     if types.is_floating(column.type):
         return np.isnan(column.to_numpy())
-    return column.is_null().to_numpy() if column.null_count else np.zeros(len(column), bool)
+    return np.asarray(column.is_null()) if column.null_count else np.zeros(len(column), bool)
 
 
 def put(column: pa.ChunkedArray, fills: ColumnFills) -> Column:
@@ -92,7 +97,8 @@ def readable(column: pa.ChunkedArray) -> Column:
     if type_of(kind) is OTHER:
         return placeholder(gaps_of(column))
     if types.is_dictionary(kind):
-        return pc.dictionary_encode(decoded(column))
+        plain = decoded(column)
+        return pc.dictionary_encode(plain) if type_of(kind) is LEVELS else readable(plain)
     if types.is_time64(kind):  # Python's times have no nanoseconds
         return column.cast(pa.time64("us"), safe=False)
     return _searchable(column)
