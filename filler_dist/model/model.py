@@ -14,6 +14,7 @@ from filler_dist.methods.nn.devices import device_label, resolve_device
 from filler_dist.model import stored
 from filler_dist.model.fit import Fit
 from filler_dist.model.stored import Header, Tensors
+from filler_dist.model.trial import Trial, load_tried
 from filler_dist.settings import Settings
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ T = TypeVar("T")
 # A process holds each predictor once, however many tasks and threads use it.
 CACHED_PREDICTORS = 2
 _predictors: dict[tuple[str, int, str, str], Any] = {}
+_faults: dict[tuple[str, int, str, str], str] = {}  # why a fit does not run on the GPU
 _loading = threading.Lock()
 
 
@@ -33,6 +35,8 @@ class Model:
     decoder: Any = field(default=None, compare=False)
     # A cache of its own, in place of the process's.
     predictors: dict[Any, Any] | None = field(default=None, compare=False, repr=False)
+    # The columns that get scikit-learn's missing indicator, if the fit was asked for that.
+    indicators: tuple[str, ...] | None = None
     # A loaded model keeps its stored form, and so its hash. A changed copy does not inherit it.
     _as_read: tuple[Header, Tensors] | None = field(
         default=None, init=False, compare=False, repr=False
@@ -67,6 +71,7 @@ class Model:
         settings = stored.write_settings(self.settings)
         # Through JSON and back, so that the digest is the same before saving and after.
         header = {"settings": settings, "fits": fits, "table": self.table_columns}
+        header |= {} if self.indicators is None else {"indicators": self.indicators}
         return json.loads(json.dumps(header)), tensors
 
     @classmethod
@@ -76,7 +81,8 @@ class Model:
             for number, saved in enumerate(header["fits"])
         )
         settings = stored.read_settings(header["settings"])
-        model = cls(settings, tuple(fits), tuple(header["table"]), decoder)
+        marked = tuple(header["indicators"]) if "indicators" in header else None
+        model = cls(settings, tuple(fits), tuple(header["table"]), decoder, indicators=marked)
         object.__setattr__(model, "_as_read", (header, tensors))
         return model
 
@@ -96,16 +102,26 @@ class Fitted:
     @property
     def device(self) -> str:
         """What a summary calls the device that the predictor is on."""
-        return device_label(self.settings.model_device)
+        return device_label(self.settings.model_device, _faults.get(self._key, ""))
 
-    def predictor(self, load: Callable[[Fit, Loading], T]) -> T:
-        """The fit's weights, ready on this process's device."""
-        device, search = resolve_device(self.settings.model_device), self.settings.search
-        key = self.model.digest, self.number, device, search
+    def predictor(self, load: Callable[[Fit, Loading], T], trial: Trial) -> T:
+        """The fit's weights, ready on this process's device. A GPU must first pass the trial."""
+        choice, key = self.settings.model_device, self._key
+        device = resolve_device(choice)
         cached = _predictors if self.model.predictors is None else self.model.predictors
+
+        def load_on(device: str) -> T:
+            return load(self.fit, Loading(device, self.settings.search, self.model.decoder))
+
         with _loading:
             predictor = cached.pop(key, None)
             while len(cached) >= CACHED_PREDICTORS:
                 del cached[next(iter(cached))]  # the least recently used
-            cached[key] = predictor or load(self.fit, Loading(device, search, self.model.decoder))
+            if not predictor and device != "cpu":
+                predictor, _faults[key] = load_tried(load_on, trial, choice)
+            cached[key] = predictor or load_on(device)
             return cached[key]
+
+    @property
+    def _key(self) -> tuple[str, int, str, str]:
+        return self.model.digest, self.number, self.settings.model_device, self.settings.search

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
+from filler_dist.model import trial
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.source import Values
@@ -76,7 +77,7 @@ class SeriesContext:
 
     def _surround(self, piece: Piece) -> Surrounded:
         fit = self.fitted.fit
-        coded = piece.readings._replace(values=fit.expand(fit.to_codes(piece.readings.values)))
+        coded = piece.readings._replace(values=fit.for_series(piece.readings.values))
         return Surrounded.of(coded, piece.rows >= 0, self.layout.timing.grid)
 
     def _estimate(self, around: Surrounded) -> np.ndarray:
@@ -95,8 +96,10 @@ class SeriesContext:
 
         marks = np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG])
         wanted = gaps.select(marks == 0)
-        if fit.is_trained and layout.learns:
-            found = self.fitted.predictor(self._load)(points, is_near, wanted, layout.uncertainty)
+        if fit.is_trained and layout.learns and len(wanted.rows):
+            tried = partial(trial.on_series, fit, points, is_near, wanted)
+            estimator = self.fitted.predictor(self._load, tried)
+            found = estimator(points, is_near, wanted, layout.uncertainty)
         else:
             found = Estimates(wanted.line(self._categorical), np.zeros(len(wanted.rows)))
         values, std = _decoded(fit, points, wanted, found)
@@ -118,6 +121,8 @@ def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> 
     is_copy = (found.values == gaps.values).any(axis=0) & (gaps.columns < values.shape[1])
     copies, rounded = (gaps.rows[is_copy], gaps.columns[is_copy]), fit.support.nearest(values)
     rounded[copies] = values[copies]
+    if fit.effects:  # these are rounded once their levels' means are back in them
+        rounded[:, fit.effects.shifted_columns] = values[:, fit.effects.shifted_columns]
     return Estimates(rounded, std)
 
 
@@ -155,5 +160,6 @@ class SeriesImputer(RowImputer):
         if not layout.estimates_in_time:
             return super().estimate(rows, todo)
         values = np.where(todo, self.found[:, : layout.width], fit.means)
+        values = fit.settled(fit.from_series(values, rows.values), rows.values)
         std = self.found[:, layout.width :] if layout.uncertainty else None
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")
