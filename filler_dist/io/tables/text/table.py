@@ -21,6 +21,7 @@ from filler_dist.io.tables.text.pieces import Reading
 from filler_dist.io.tables.text.rows import BadRecord, Rows, read_rows
 from filler_dist.io.tables.text.streams import compression_of
 from filler_dist.io.tables.text.variables import Findings
+from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 from filler_dist.tuning import tuning
 
@@ -46,6 +47,9 @@ class TextTable(Table):
             _restored(path, names, saved, opening)
             for path, saved in zip(files, details["files"], strict=True)
         ]
+        # A job may be resumed with another --scratch, or one that has been purged.
+        if lost := [x for x in self.text_files if x.copy and not objects.describe(x.copy)]:
+            list(opening.executor().map("decode", _copy, lost, len(lost)))
         self.added_keys = _keys(names, opening)
         self.places = {name: place for place, name in enumerate(self.variables)}
         self.columns = {
