@@ -99,7 +99,7 @@ class JobState:
             return
         layouts, copied = arrangement
         check_names_are_free(source, outputs := outputs_of(*layouts.values()))
-        if not isinstance(sink.path, Path):  # a file, too, is first written as a store beside it
+        if not (isinstance(sink.path, Path) or sink.format.is_table):  # NetCDF is a store first
             check_literal("/".join(source.variables))
         sink.format.check(source, outputs)
         filled = {output.part.variable.name for output in outputs}

@@ -12,6 +12,7 @@ from filler_dist.io.formats import find_inputs, locate
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import PathResolver, absolute
+from tests.support import flaky
 from tests.support.helpers import snapshot
 
 
@@ -119,12 +120,14 @@ def test_an_alias_of_a_protocol_is_the_same_path(tmp_path, monkeypatch):
     check_apart(absolute("az://lab/in.zarr2"), [absolute("abfs://lab/in.zarr")])
 
 
-def test_a_name_that_fsspec_would_cut_in_two_is_refused(impute, tmp_path):
+def test_a_name_that_fsspec_would_cut_in_two_is_refused(impute, client, tmp_path):
+    flaky.register()
+    client.run(flaky.register)
     objects.write(tmp_path / "in.csv", b"ns::a,ns::b\n1,2\n,3\n")
     for name in ("a::b/out.zarr", "out.zarr"):
         with pytest.raises(InputError, match="may hold `::`"):
-            impute(tmp_path / "in.csv", f"memory://{tmp_path.name}/{name}")
-    assert not objects.exists(absolute(f"memory://{tmp_path.name}"))
+            impute(tmp_path / "in.csv", f"flaky://{tmp_path}/store/{name}")
+    assert not any(objects.walk(tmp_path / "store"))
     assert impute(tmp_path / "in.csv", tmp_path / "a::b.zarr").filled == 1
 
 

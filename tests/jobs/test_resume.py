@@ -255,8 +255,8 @@ def test_a_staged_job_goes_on_even_without_its_scratch(impute, tmp_path, out, tu
 
 @pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.nc"])
 def test_a_file_is_resumed_and_leaves_no_journal(impute, tmp_path, name, tune):
-    tune(chunk_rows=200)
     pd.DataFrame(GAPPY[:, :2], columns=["a", "b"]).to_csv(table := tmp_path / "in.csv", index=False)
+    tune(chunk_rows=100, piece_bytes=table.stat().st_size // 6 + 1)
     impute(table, whole := tmp_path / "whole" / name)
     with interrupted("Fill", 2):
         impute(table, out := tmp_path / "job" / name)
@@ -266,7 +266,7 @@ def test_a_file_is_resumed_and_leaves_no_journal(impute, tmp_path, name, tune):
             impute(table, out)
         impute(table, out)
         assert impute(table, out).already_finished
-    assert counts == {"fill": 4}
+    assert (counts["fill"], counts["survey"], counts["read"]) == (4, 0, 0)
     assert out.read_bytes() == whole.read_bytes()
     assert {path.name for path in out.parent.iterdir()} <= {name, ".out.csv.filler.json"}
     with pytest.raises(InputError, match="`overwrite=True`"):

@@ -3,6 +3,7 @@
 import datetime
 import json
 import pickle
+from functools import partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -12,8 +13,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from filler_dist import Imputer, InputError
-from filler_dist.display.progress import Reporter
+from filler_dist.cluster.clients import SILENT
 from filler_dist.encoding.times import match_clock
+from filler_dist.executors.serial import Serial
 from filler_dist.io.base import Opening, TextOptions
 from filler_dist.io.containers import dispatch, frames
 from filler_dist.io.formats import open_input
@@ -26,9 +28,10 @@ MONTHS = pd.period_range("2020-01", periods=2, freq="M")
 EVENING = ["2004-03-13 18:00", "2004-03-14 00:00"]
 
 
-def staged(path):
+def opened(path):
     scratch = Scratch(path.parent / "scratch", lasting=True)
-    return open_input([path], [], Opening(Settings(), TextOptions(), scratch, Reporter(False)))
+    opening = Opening(Settings(), TextOptions(), scratch, SILENT, partial(Serial, SILENT))
+    return open_input([path], [], opening)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +111,12 @@ def test_bad_names(named, message):
 
 def through_parquet(frame, folder):
     frame.to_parquet(folder / "in.parquet")
-    return staged(folder / "in.parquet")
+    return opened(folder / "in.parquet")
 
 
 def through_text(frame, folder):
     frame.to_csv(folder / "in.csv")
-    return staged(folder / "in.csv")
+    return opened(folder / "in.csv")
 
 
 @pytest.mark.parametrize(

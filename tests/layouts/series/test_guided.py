@@ -89,7 +89,7 @@ def test_a_saved_model_fills_the_same_and_needs_the_time(long, tmp_path):
 
 def test_a_job_on_a_cluster_gives_the_same(long, impute, verify, tune, tmp_path):
     _, gappy, model = long
-    tune(block_rows=1024, chunk_rows=512)
+    tune(block_rows=1024, chunk_rows=512, piece_bytes=2**17, piece_cells=2**15)
     shuffled(gappy).to_parquet(source := tmp_path / "in.parquet")
     impute(source, out := tmp_path / "out.parquet", model=model, uncertainty=True)
     filled, std = model.transform(gappy, return_std=True)

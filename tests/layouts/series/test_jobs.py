@@ -12,7 +12,7 @@ from tests.support.series import COLUMNS, panel, punched, series, shuffled
 
 @pytest.fixture
 def table(tmp_path, tune):
-    tune(block_rows=128, chunk_rows=128)
+    tune(block_rows=128, chunk_rows=128, piece_bytes=2**15)
     shuffled(punched(panel(4), outage=80)).to_csv(path := tmp_path / "in.csv", index=False)
     return path
 

@@ -144,7 +144,7 @@ def test_a_cube_is_interpolated_cell_by_cell_and_land_stays(tune, dims, chunks):
 
 
 def test_a_job_sorts_a_panel_and_counts_what_it_leaves(impute, verify, tune, tmp_path):
-    tune(block_rows=64, chunk_rows=64)
+    tune(block_rows=64, chunk_rows=64, piece_bytes=2**13, piece_cells=2**9)
     frame = shuffled(punched(panel(), outage=120)).reset_index(drop=True)
     frame.loc[frame["site"] == "s2", "c"] = np.nan
     frame.to_parquet(source := tmp_path / "in.parquet")
