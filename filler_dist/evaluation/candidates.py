@@ -348,7 +348,7 @@ class _BesideLinear(Settings):
     @property
     def abilities(self) -> Method:
         joint = copy(super().abilities)
-        vars(joint).update(fills_series=True)
+        vars(joint).update(fills_series=True, takes_covariates=joint.learns)
         return joint
 
 

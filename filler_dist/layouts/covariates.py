@@ -1,5 +1,6 @@
 """Finding and reading a table's dates and keys, which inform its rows and are only copied."""
 
+import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -12,7 +13,7 @@ from filler_dist.encoding.roles import is_key
 from filler_dist.encoding.times import Clock, find_clocks, match_clock
 from filler_dist.encoding.times.calendar import DAY
 from filler_dist.encoding.times.cells import DATE, TIME
-from filler_dist.errors import InputError
+from filler_dist.errors import InputError, listing
 from filler_dist.model.covariates import DATE_FIELDS, HALF, KEY_FIELDS, Covariates
 from filler_dist.settings import Settings
 from filler_dist.source import Source, Values, Variable
@@ -29,7 +30,7 @@ class CovariateReader:
 
     @classmethod
     def find(cls, source: Source, settings: Settings, filled: list[Variable]) -> Self:
-        if not (source.is_table and settings.abilities.learns) or settings.variables:
+        if not (source.is_table and settings.abilities.takes_covariates) or settings.variables:
             return cls()
         taken = {variable.name for variable in filled} | _unused(settings)
         found = find_clocks(source, filled[0], (), settings.missing)
@@ -48,7 +49,14 @@ class CovariateReader:
 
         unused = _unused(settings)
         keys = (None if name in unused else source.variables.get(name) for name, _ in used.keys)
-        return cls(tuple(clock(date.clock) for date in used.dates), tuple(keys))
+        reader = cls(tuple(clock(date.clock) for date in used.dates), tuple(keys))
+        pairs = zip(used.leads, (*reader.clocks, *reader.keys), strict=True)
+        if absent := [name for name, found in pairs if not found and name not in unused]:
+            message = (
+                f"The model uses {listing(absent)}, which the input lacks. Fills may be worse."
+            )
+            warnings.warn(message, UserWarning, stacklevel=2)
+        return reader
 
     @property
     def variables(self) -> list[Variable]:
@@ -63,13 +71,10 @@ class CovariateReader:
         """The (k, f) cells of the rows at `index`: all, or those that a fit has chosen."""
         numbers: Iterable[int] = range(len(self.clocks) + len(self.keys))
         if used is not None and used.width < self.width:
-            names = [date.clock["names"][0] for date in used.dates] + [
-                key.name for key in used.keys
-            ]
             found = [x and x.variables[0].name for x in self.clocks] + [
                 x and x.name for x in self.keys
             ]
-            numbers = map(found.index, names)
+            numbers = map(found.index, used.leads)
         fields = (self._fields(number, stored, index) for number in numbers)
         return np.hstack([np.empty((len(index), 0)), *fields], dtype=np.float32)
 

@@ -33,7 +33,7 @@ def train_rows(
         sample = Sample(sample.rows[is_kept], sample.positions[is_kept])
     codes = fit.to_codes(sample.rows[:, :width])
     features = np.empty((len(codes), 0), codes.dtype)
-    if reader.width and not own:
+    if reader.width and method.takes_covariates:
         fit, features = _with_covariates(fit, reader, sample.rows[:, width:], codes)
     if not own and not fit.covariates and np.count_nonzero(fit.statistics.count) < 2:
         return fit
@@ -45,11 +45,12 @@ def train_rows(
         holdout = _padded(holdout, rows.shape[1])
         _forget_covariates(rows, holdout, fit.wide_schema, training.seed)
     fit = replace(fit, method=method.name, training_rows=len(rows))
+    loading = Loading(training.device, search, own and own.decoder)
     if own:  # it gives the rows as they are
         fit = replace(fit, weights=method.train(rows, holdout, fit.schema, training))
     else:
-        fit = _trained(fit, rows, holdout, training)
-    fit = _validated(fit, rows, holdout, Loading(training.device, search, own and own.decoder))
+        fit = _trained(fit, rows, holdout, training, loading)
+    fit = _validated(fit, rows, holdout, loading)
     if fit.effects:  # a level has few rows, and can spare none
         rows[holdout.index] = np.fmax(rows[holdout.index], holdout.truth)
         fit = replace(fit, effects=fit.effects.refit(fit.expand(rows), fit.circular_schema))
@@ -78,16 +79,24 @@ def _forget_covariates(rows: np.ndarray, holdout: Holdout, schema: Schema, seed:
     rows[np.ix_(chosen, columns)] = np.nan
 
 
-def _trained(fit: Fit, rows: np.ndarray, holdout: Holdout, training: Training) -> Fit:
+def _trained(
+    fit: Fit, rows: np.ndarray, holdout: Holdout, training: Training, loading: Loading
+) -> Fit:
     rows, truth = fit.expand(rows), fit.expand(holdout.truth)
     if large_categories(fit.circular_schema):
         effects, covariates = LevelEffects.fit(rows, fit.circular_schema, training.seed)
-        fit, width = replace(fit, effects=effects), rows.shape[1]
+        width = rows.shape[1]
+        effects = effects if fit.abilities.takes_covariates else effects.narrowed(width)
+        fit = replace(fit, effects=effects)
         truth = effects.expand(truth, covariates[holdout.index])
         truth[:, width:] = np.nan
         rows = effects.expand(rows, covariates)
     weights = fit.abilities.train(rows, replace(holdout, truth=truth), fit.method_schema, training)
-    return replace(fit, weights=weights)
+    fit = replace(fit, weights=weights)
+    if not (fit.effects and len(truth)):
+        return fit
+    estimates = fit.load_expanded(loading)(rows[holdout.index])
+    return replace(fit, effects=fit.effects.judged(estimates, truth))
 
 
 def _validated(fit: Fit, rows: np.ndarray, holdout: Holdout, loading: Loading) -> Fit:

@@ -164,6 +164,7 @@ class Method:
     uses_torch: ClassVar[bool] = False  # and so a GPU. Import it only in `train` and `load`.
     has_std: ClassVar[bool] = False  # its predictor is a `StdPredictor`
     has_latent_plane: ClassVar[bool] = False  # it searches one, which may be a user's own
+    takes_covariates: ClassVar[bool] = False  # more columns that only inform, such as a date's
     fills_rows: ClassVar[bool] = True  # each on its own, with no time
     fills_tiles: ClassVar[bool] = False  # if it learns, it is a `TileMethod`
     fills_series: ClassVar[bool] = False  # if it learns, it is a `SeriesMethod`

@@ -75,6 +75,11 @@ class Covariates:
         return [*dates, *(key.name for key in self.keys)]
 
     @property
+    def leads(self) -> list[str]:
+        """The first column of each."""
+        return [date.clock["names"][0] for date in self.dates] + [key.name for key in self.keys]
+
+    @property
     def levels(self) -> dict[int, int]:
         """Of the features that are codes."""
         start = len(self.statistics.count) - len(self.keys)

@@ -70,7 +70,8 @@ def test_later_and_missing_dates_give_sane_fills(tmp_path):
     asked = pd.DataFrame({"sold": ["2090-01-01", "2021-01-05", None, "soon"], "sales": np.nan})
     expected = [EFFECTS["trend"].max(), 0, truth.mean(), truth.mean()]
     np.testing.assert_allclose(imputer.transform(asked).sales, expected, atol=0.4)
-    np.testing.assert_allclose(imputer.transform(asked[["sales"]]), truth.mean(), atol=0.05)
+    with pytest.warns(UserWarning, match="uses sold, which the input lacks"):
+        np.testing.assert_allclose(imputer.transform(asked[["sales"]]), truth.mean(), atol=0.05)
 
 
 @pytest.mark.parametrize(
@@ -83,10 +84,11 @@ def test_a_date_that_tells_nothing_or_is_ruled_out_is_not_used(effect, options):
     np.testing.assert_allclose(filled.sales[gappy.sales.isna()], gappy.sales.mean())
 
 
-def test_mean_reads_no_date(monkeypatch):
+@pytest.mark.parametrize("method", ["mean", "filler"])
+def test_other_methods_read_no_date(monkeypatch, method):
     monkeypatch.delattr(Clock, "wall_clocks")
     _, gappy = sales(EFFECTS["trend"], sold=WHEN.strftime("%Y-%m-%d"))
-    assert Imputer("mean", progress=False).fit_transform(gappy).sales.notna().all()
+    assert Imputer(method, progress=False).fit_transform(gappy).sales.notna().all()
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

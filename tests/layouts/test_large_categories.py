@@ -55,6 +55,15 @@ def test_a_level_informs_and_is_filled(fitted):
     assert set(zip(filled.postcode[2:], filled.town[2:], strict=True)) - pairs == set()
 
 
+def test_where_only_the_level_tells_a_fill_is_as_good_as_its_mean():
+    truth, gappy = houses()
+    truth, gappy = (x.assign(price=x.price - 0.5 * x["size"]) for x in (truth, gappy))
+    gappy = gappy[["postcode", "price"]]
+    by_postcode = gappy.assign(price=gappy.groupby("postcode").price.transform("mean"))
+    filled = Imputer(**QUICK).fit_transform(gappy)
+    assert error(filled, truth, gappy) < 1.005 * error(by_postcode, truth, gappy)
+
+
 def test_a_model_holds_nothing_of_a_level_that_was_seen_once(fitted, tmp_path):
     _, gappy, imputer = fitted
     imputer.save(path := tmp_path / "model.safetensors")
@@ -90,15 +99,20 @@ def test_integer_codes_inform_and_keys_stay_as_they_are(name, method):
         assert filled.zip.isin(gappy.zip.dropna()).all()
     else:
         pd.testing.assert_series_equal(filled[name], gappy[name])
-        assert imputer.transform(gappy.drop(columns=name)).price.notna().all()
+        with pytest.warns(UserWarning, match="uses store_id"):
+            assert imputer.transform(gappy.drop(columns=name)).price.notna().all()
 
 
-def test_sales_by_date_and_postcode_are_no_panel():
+@pytest.mark.parametrize("wanders", [False, True])
+def test_sales_by_date_and_postcode_are_a_panel_only_if_each_wanders(wanders):
     truth, gappy = houses()
-    days = np.random.default_rng(1).integers(400, size=len(truth))
-    gappy = gappy[["postcode", "size", "price"]].assign(date=days.astype("M8[D]"))
-    imputer = Imputer(**QUICK).fit(gappy)
-    assert imputer.report_["fits"][0]["series"]["reason"]
+    rng = np.random.default_rng(1)
+    days = np.sort(rng.integers(400, size=len(truth)))
+    walks = pd.Series(rng.normal(size=len(truth))).groupby(truth.postcode).cumsum()
+    price = gappy.price + days / 100 + wanders * walks
+    table = pd.DataFrame({"date": days.astype("M8[D]"), "postcode": truth.postcode, "price": price})
+    (fit,) = Imputer(steps=1, progress=False).fit(table).report_["fits"]
+    assert (fit["series"].get("group") == ["postcode"]) == wanders
 
 
 def test_a_level_informs_a_series():
@@ -109,6 +123,13 @@ def test_a_level_informs_a_series():
     filled = Imputer(time="rows", **QUICK).fit_transform(gappy)
     assert error(filled, truth, gappy) < 0.5  # without the postcode, over 1
     assert filled.postcode.isin(gappy.postcode.dropna()).all()
+
+
+def test_a_method_of_rows_keeps_to_max_gap_beside_levels_and_angles():
+    truth, gappy = houses()
+    gappy["wind_dir"] = truth.height * 40 % 360
+    filled = Imputer("filler", time="rows", max_gap=50, **QUICK).fit_transform(gappy)
+    assert error(filled, truth, gappy) < 0.65
 
 
 @pytest.mark.parametrize("method", ["mean", "guided"])

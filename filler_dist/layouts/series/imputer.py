@@ -77,7 +77,9 @@ class SeriesContext:
 
     def _surround(self, piece: Piece) -> Surrounded:
         fit = self.fitted.fit
-        coded = piece.readings._replace(values=fit.for_series(piece.readings.values))
+        values = piece.readings.values
+        values = fit.for_series(values) if self.layout.learns else fit.expand(fit.to_codes(values))
+        coded = piece.readings._replace(values=values)
         return Surrounded.of(coded, piece.rows >= 0, self.layout.timing.grid)
 
     def _estimate(self, around: Surrounded) -> np.ndarray:
@@ -102,7 +104,7 @@ class SeriesContext:
             found = estimator(points, is_near, wanted, layout.uncertainty)
         else:
             found = Estimates(wanted.line(self._categorical), np.zeros(len(wanted.rows)))
-        values, std = _decoded(fit, points, wanted, found)
+        values, std = _decoded(fit, points, wanted, found, layout.learns)
         stay = (marks != 0) & (gaps.columns < layout.width)
         values[gaps.rows[stay], gaps.columns[stay]] = marks[stay]
         return np.asarray((np.hstack([values, std]) if layout.uncertainty else values)[own])
@@ -111,7 +113,9 @@ class SeriesContext:
         return self.layout.model(fit).load(fit.weights, loading.device)
 
 
-def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> Estimates:
+def _decoded(
+    fit: Fit, points: Readings, gaps: Neighbours, found: Estimates, is_shifted: bool
+) -> Estimates:
     """The points' rows with the estimates in them, as levels, angles and rounded numbers."""
     values, std = points.values.astype(np.float64), np.zeros(points.values.shape)
     values[gaps.rows, gaps.columns], std[gaps.rows, gaps.columns] = found
@@ -121,7 +125,7 @@ def _decoded(fit: Fit, points: Readings, gaps: Neighbours, found: Estimates) -> 
     is_copy = (found.values == gaps.values).any(axis=0) & (gaps.columns < values.shape[1])
     copies, rounded = (gaps.rows[is_copy], gaps.columns[is_copy]), fit.support.nearest(values)
     rounded[copies] = values[copies]
-    if fit.effects:  # these are rounded once their levels' means are back in them
+    if fit.effects and is_shifted:  # these are rounded once their levels' means are back in them
         rounded[:, fit.effects.shifted_columns] = values[:, fit.effects.shifted_columns]
     return Estimates(rounded, std)
 

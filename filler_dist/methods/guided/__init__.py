@@ -16,6 +16,7 @@ class Guided(TileMethod, SeriesMethod):
     name = "guided"
     uses_torch = True
     has_std = True
+    takes_covariates = True
 
     def train(
         self, rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training

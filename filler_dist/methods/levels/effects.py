@@ -21,6 +21,7 @@ FEWEST_ROWS = 2  # the means of a level with fewer would be a copy of its row
 FOLDS = 10
 UNKNOWN_SHARE = 0.02  # of the training rows lack their level, at least, as new rows may
 SHIFTED_SHARE = 0.1  # of a column's variance
+CHANCE, FEWEST_CELLS = 2.0, 20  # standard errors, and the held-out cells that can show them
 
 
 def large_categories(schema: Schema) -> dict[int, int]:
@@ -50,6 +51,7 @@ class LevelEffects:
     terms: LevelTerms
     categories: tuple[Category, ...]
     shifted: np.ndarray  # the terms whose columns lose their levels' means
+    is_plain: np.ndarray  # (s,) of those, where the method adds nothing to the level's mean
     inner: Statistics  # of the rows that the method was trained on
 
     @classmethod
@@ -71,15 +73,36 @@ class LevelEffects:
         for category in categories:
             between[category.means.described] += category.means.doubts[-1]
         shifted = np.flatnonzero(np.isnan(terms.levels) & (between > SHIFTED_SHARE))
-        effects = cls(terms, categories, shifted, schema.statistics)
+        effects = cls(terms, categories, shifted, np.zeros(len(shifted), bool), schema.statistics)
         covariates = effects._cross_fitted(level, large, np.random.default_rng([seed, 4]))
-        return replace(effects, inner=Statistics.of(effects.expand(rows, covariates))), covariates
+        plain = as_one_level(effects.shift(rows, covariates), effects.columns)
+        inner = Statistics.of(np.hstack([plain, covariates], dtype=rows.dtype))
+        return replace(effects, inner=inner), covariates
 
     def refit(self, rows: np.ndarray, schema: Schema) -> Self:
         """The same terms, from more cells."""
         described = [category.means.described for category in self.categories]
         scores = self.terms.scores(rows)
         return replace(self, categories=_categories(rows, schema, scores, described))
+
+    def narrowed(self, width: int) -> Self:
+        """For a method that takes no covariates."""
+        return replace(self, inner=Statistics(*(x[:width] for x in vars(self.inner).values())))
+
+    def judged(self, estimates: np.ndarray, truth: np.ndarray) -> Self:
+        """From the method's estimates of held-out cells. They must foretell what is left."""
+        columns, scale = self.shifted_columns, self.terms.scale[self.shifted]
+        ours, left = ((x[:, columns] - self.centres) / scale for x in (estimates, truth))
+        ours, cells = np.where(np.isnan(left), 0, ours), (~np.isnan(left)).sum(axis=0)
+        products = ours * np.nan_to_num(left)
+        gain, error = products.sum(axis=0), np.sqrt(np.square(products).sum(axis=0))
+        helps = gain > np.maximum(CHANCE * error, np.square(ours).sum(axis=0) / 2)
+        return replace(self, is_plain=~helps & (cells >= FEWEST_CELLS))
+
+    @cached_property
+    def centres(self) -> np.ndarray:
+        """Of the shifted columns."""
+        return self.terms.centre[self.shifted]
 
     @cached_property
     def columns(self) -> list[int]:
@@ -116,12 +139,13 @@ class LevelEffects:
     def expand(self, rows: np.ndarray, covariates: np.ndarray | None = None) -> np.ndarray:
         """The method's rows."""
         own = self.covariates(rows) if covariates is None else covariates
-        return np.hstack([as_one_level(self.shift(rows, own), self.columns), own], dtype=rows.dtype)
+        plain = as_one_level(self.shift(rows, own), self.columns)
+        return np.hstack([plain, own[:, : len(self.inner.count) - rows.shape[1]]], dtype=rows.dtype)
 
     def expand_schema(self, schema: Schema) -> Schema:
         """Columns that stay as they are keep the statistics of all the data."""
         added = Statistics(*(field[schema.width :] for field in vars(self.inner).values()))
-        wide = schema.with_covariates(added)
+        wide = schema.with_covariates(added) if len(added.count) else schema
         is_changed = np.isin(np.arange(wide.width), [*self.columns, *self.shifted_columns])
         pairs = zip(vars(self.inner).values(), vars(wide.statistics).values(), strict=True)
         statistics = Statistics(*(np.where(is_changed, *pair) for pair in pairs))
@@ -136,7 +160,11 @@ class LevelEffects:
         return replace(schema, statistics=replace(known, minimum=low, maximum=high))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"columns": np.array(self.columns), "shifted": self.shifted}
+        arrays = {
+            "columns": np.array(self.columns),
+            "shifted": self.shifted,
+            "plain": self.is_plain,
+        }
         arrays |= self.inner.to_arrays("inner") | dict(_named("terms", self.terms))
         for column, counts, means, determined in self.categories:
             arrays[f"{column}.counts"] = counts
@@ -155,7 +183,7 @@ class LevelEffects:
 
         categories = tuple(map(category, arrays["columns"].tolist()))
         inner = Statistics.from_arrays("inner", arrays)
-        return cls(read(LevelTerms, "terms"), categories, arrays["shifted"], inner)
+        return cls(read(LevelTerms, "terms"), categories, arrays["shifted"], arrays["plain"], inner)
 
     def _cross_fitted(
         self, rows: np.ndarray, large: dict[int, int], rng: np.random.Generator

@@ -29,7 +29,8 @@ class Restorer:
         effects, gaps, filled = self.effects, np.isnan(rows), estimates[:, : rows.shape[1]].copy()
         shifted, offsets = effects.shifted_columns, effects.offsets(effects.covariates(rows))
         low, high = (end[shifted] for end in self.schema.bounds)
-        filled[:, shifted] = (filled[:, shifted] + offsets).clip(low, high)
+        own = np.where(effects.is_plain, effects.centres, filled[:, shifted])
+        filled[:, shifted] = (own + offsets).clip(low, high)
         filled = np.where(gaps, filled, rows)
         for column, _, _, determined in effects.categories:
             values, own = determined.at(rows[:, column]), determined.columns

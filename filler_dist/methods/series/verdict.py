@@ -11,7 +11,7 @@ from filler_dist.methods.series.readings import Readings, changes
 MOST_COLUMNS = 32
 ROWS_FOR_EACH = 10  # that a regression needs, for each column that it reads
 RIDGE = 1e-3
-PERIODS = 24
+PERIODS, ROUNDS = 24, 3  # in a trend that all series share, and of backfitting it
 FEWEST_CELLS, FEW_ROWS = 5, 30
 CHANCE = 2.5  # standard errors
 WORTHWHILE, PLAIN = 0.05, 0.25  # gains: over all the gaps, or in one column that has some
@@ -65,8 +65,9 @@ def is_steady(points: Readings, categorical: np.ndarray) -> bool:
         return np.column_stack([*sums])[groups]
 
     counts = totals(series, is_seen)
-    within = values - totals(series, values) / counts.clip(min=1)
-    values = values - totals(periods, within) / totals(periods, is_seen).clip(min=1)
+    for _ in range(ROUNDS):
+        within = values - totals(series, values) / counts.clip(min=1)
+        values = values - totals(periods, within) / totals(periods, is_seen).clip(min=1)
     others = (totals(series, values) - values) / (counts - 1).clip(min=1)
     around = Neighbours.of(points.starts, points.times, values, is_seen)
     around = around.select(around.exist)
