@@ -2,12 +2,13 @@
 
 import argparse
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import record, timed
+from benchmarks.common import record
 from filler_dist import Imputer
 
 HIDDEN = 0.2
@@ -65,8 +66,11 @@ def many_levels() -> None:
     """With fewer steps than the default, which would take most of the time."""
     truth = as_text(houses("with area", 0, rows=600_000, postcodes=100_000))
     gappy = hide(hide(truth, ["price"]), ["postcode"], seed=1)
-    imputer, fit_seconds = timed(Imputer(progress=False, steps=500).fit, gappy)
-    filled, fill_seconds = timed(imputer.transform, gappy)
+    start = time.process_time()
+    imputer = Imputer(progress=False, steps=500).fit(gappy)
+    fitted = time.process_time()
+    filled = imputer.transform(gappy)
+    seconds = {"fit_seconds": fitted - start, "fill_seconds": time.process_time() - fitted}
     with tempfile.TemporaryDirectory() as folder:
         imputer.save(path := Path(folder) / "model.safetensors")
         size = path.stat().st_size
@@ -76,9 +80,8 @@ def many_levels() -> None:
         postcode_mean=rmse(by_postcode(gappy), gappy.price, truth.price),
         guided=rmse(filled.price, gappy.price, truth.price),
         own_levels=bool(filled.postcode.isin(gappy.postcode.dropna()).all()),
-        fit_seconds=fit_seconds,
-        fill_seconds=fill_seconds,
         model_megabytes=size / 1e6,
+        **seconds,
     )
 
 
@@ -91,7 +94,7 @@ def dates() -> None:
     sales = trend + 2 * season + 2 * (when.day_of_week > 4) + 2 * when.hour.isin(range(9, 18))
     columns = {"sold": when.strftime("%d/%m/%Y %H:%M"), "size": size, "sales": sales + size + noise}
     gappy = hide(truth := pd.DataFrame(columns), ["sales"])
-    options = {"without": {"ignore": "sold"}, "with": {"time": "none"}}
+    options = {"without": {"ignore": "sold"}, "as_rows": {"time": "none"}}
     errors = {k: rmse(fill(gappy, **x).sales, gappy.sales, truth.sales) for k, x in options.items()}
     record("columns", dates="text", **errors)
 

@@ -130,9 +130,10 @@ class Profile:
         if self._is_ticks():
             return TICKS
         if self.kind == NUMBER:
-            if self._is_code(name):
+            is_id = self._is_id(name, is_first)
+            if self._is_code(name) and not (is_id and len(set(self.head)) == len(self.head)):
                 return CODE
-            return "id" if self._is_id(name, is_first) else NUMBER
+            return "id" if is_id else NUMBER
         if self.kind not in ("text", "levels"):
             return self.kind
         if self.categories is None:
@@ -159,10 +160,7 @@ class Profile:
 
     def _is_code(self, name: str) -> bool:
         """Whole numbers under a code's name. The scan shows whether they repeat."""
-        words = _words(name)
-        if not (self.head and CODE_NAME.fullmatch(words)) or PERSON_NAME.fullmatch(words):
-            return False
-        return all(value.is_integer() for value in self.head)
+        return bool(self.head) and _names_code(name) and all(x.is_integer() for x in self.head)
 
     def _is_ticks(self) -> bool:
         """One mark or blank. Filled, every row would have the mark."""
@@ -252,7 +250,13 @@ def kind_of(column: "pd.Series") -> str:
 
 
 def is_key(variable: Variable) -> bool:
-    return variable.role == "id" and bool(KEY_NAME.fullmatch(_words(variable.name)))
+    """Whether it is an id that informs the other columns, if it repeats."""
+    name = variable.name
+    return variable.role == "id" and bool(KEY_NAME.fullmatch(_words(name)) or _names_code(name))
+
+
+def _names_code(name: str) -> bool:
+    return bool(CODE_NAME.fullmatch(words := _words(name))) and not PERSON_NAME.fullmatch(words)
 
 
 def _words(name: str) -> str:

@@ -61,7 +61,7 @@ def _fits(journal: Journal, layouts: dict[int, Layout]) -> dict[int, Fit]:
 def _has_columns(layout: Layout | None, fit: Fit) -> bool:
     if layout is None or layout.kind != fit.layout:
         return False
-    form = attrgetter("shape", "categories")
+    form = attrgetter("shape", "categories", "is_code")
     return [form(part.columns) for part in layout.parts] == list(map(form, fit.columns))
 
 

@@ -1,7 +1,8 @@
 """Adjacent columns of zeros and ones that stand for one category."""
 
+import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -73,22 +74,27 @@ class Exclusions(NamedTuple):
         width = len(self.clashes)
         is_free = (self.clashes < np.arange(width)) & (known.count[:width] > 0)
         flags = np.flatnonzero(is_free).tolist()
-        prefixes = dict(zip(flags, map(_prefix, titles(flags)), strict=True))
-        judge, found = _GroupJudge(self, known, rows, prefixes), []
-        for is_complete in (True, False):
-            for start in flags:
-                runs = (OneHot(start, stop, is_complete) for stop in self._stops(start, is_free))
-                if is_free[start] and (group := judge.best(list(runs))):
-                    is_free[group.start : group.stop] = False
+        if len(flags) < 2:
+            return ()
+        prefixes = np.full(width, -1)  # a number for each
+        names, prefixes[flags] = np.unique([*map(_prefix, titles(flags))], return_inverse=True)
+        prefixes[np.isin(prefixes, np.flatnonzero(names == ""))] = -1
+        judge, found = _GroupJudge(self, known, rows), []
+        for is_complete, start in itertools.product((True, False), flags):
+            if not (is_free[start] and known.maximum[start]):
+                continue
+            # The run in which no row has two ones, and as much of it as has one prefix.
+            stop = start + _leading(is_free[start:] & (self.clashes[start:] < start))
+            named = start + _leading(
+                (prefixes[start:stop] == prefixes[start]) & (prefixes[start] >= 0)
+            )
+            tries = (named, 0 if is_complete else CLASHES / 2), (stop, CLASHES)
+            for end, clashes in tries:
+                if judge.holds(group := OneHot(start, end, is_complete), clashes):
+                    is_free[start:end] = False
                     found.append(group)
+                    break
         return tuple(sorted(found))
-
-    def _stops(self, start: int, is_free: np.ndarray) -> Iterator[int]:
-        """Of the runs from `start` in which no row has two ones."""
-        for column in range(start + 1, len(is_free)) if is_free[start] else ():
-            if not is_free[column] or self.clashes[column] >= start:
-                return
-            yield column + 1
 
 
 @dataclass(frozen=True)
@@ -96,22 +102,9 @@ class _GroupJudge:
     seen: Exclusions
     known: Statistics
     rows: int
-    prefixes: dict[int, str]
 
-    def best(self, runs: list[OneHot]) -> OneHot | None:
-        """Of ever longer runs, the longest whose names agree, or else the longest."""
-        if not runs:
-            return None
-        prefix, named = self.prefixes[runs[0].start], None
-        for run in runs if prefix else ():
-            if self.prefixes[run.stop - 1] != prefix:
-                break
-            named = run
-        if named and self._holds(named, CLASHES / 2 * (not named.is_complete)):
-            return named
-        return runs[-1] if self._holds(runs[-1], CLASHES) else None
-
-    def _holds(self, group: OneHot, clashes: float) -> bool:
+    def holds(self, group: OneHot, clashes: float) -> bool:
+        """Independent columns must be expected to have had so many `clashes`."""
         span = slice(group.start, group.stop)
         shares, counts = self.known.mean[span], self.known.count[span]
         ones = shares * counts
@@ -126,6 +119,10 @@ class _GroupJudge:
         error = np.sqrt((shares * (1 - shares)) @ (1 / counts - 1 / self.rows))
         whole_rows = self.rows * np.prod(counts / self.rows)
         return bool(lacking <= ERRORS * error + 1e-9 or lacking * whole_rows >= CLASHES)
+
+
+def _leading(mask: np.ndarray) -> int:
+    return int(np.append(mask, False).argmin())
 
 
 def _prefix(title: str) -> str:

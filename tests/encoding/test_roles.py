@@ -43,6 +43,11 @@ def test_a_column_of_many_values_gets_its_role(name, cells, role):
     assert Profile.of(column[:7]).merge(Profile.of(column[7:])).role(name, False) == role
 
 
+def test_a_first_column_of_codes_is_an_id_unless_it_repeats():
+    assert Profile.of(pd.Series(CODES * 1000)).role("sku", is_first=True) == "code"
+    assert Profile.of(pd.Series(np.unique(CODES))).role("sku", is_first=True) == "id"
+
+
 def test_the_limit_is_kept_to_the_level():
     numbers = np.arange(MAX_CATEGORIES + 1)
     for cells in (numbers, text("L{}", numbers)):

@@ -46,6 +46,10 @@ def values_of(column: Column, dtype: np.dtype) -> np.ndarray:
         return _times(pd.Series(column)).to_numpy().astype(dtype, copy=False)
     if isinstance(column.dtype, pd.StringDtype) and dtype.kind == "O":
         return column.to_numpy(object)
+    if isinstance(column, pd.Categorical) and len(column) < len(column.categories):
+        cells, is_seen = np.full(len(column), np.nan, object), column.codes >= 0
+        cells[is_seen] = column.categories[column.codes[is_seen]].astype(object)  # not all levels
+        return values_of(cells, dtype)
     if dtype.kind != "f":
         return np.asarray(column.astype(dtype))
     if column.dtype.kind in "iuf":
@@ -131,7 +135,8 @@ def _put_levels(column: pd.Categorical, cells: np.ndarray, fills: np.ndarray) ->
     """A level is also matched by its text, since a saved model holds no Python objects."""
     numbers, distinct = pd.factorize(fills)
     levels, dtype = column.categories, column.dtype
-    found = levels.get_indexer(pd.Index(distinct, dtype=object))
+    is_text = isinstance(levels.dtype, pd.StringDtype)  # which a look-up of objects would convert
+    found = levels.get_indexer(pd.Index(distinct, dtype=levels.dtype if is_text else object))
     if (found < 0).any():
         own = {str(level): code for code, level in enumerate(levels)}
         new = [fill for fill in distinct[found < 0] if str(fill) not in own]
