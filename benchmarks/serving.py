@@ -15,7 +15,8 @@ from benchmarks.common import parser, record
 from filler_dist import Imputer
 from filler_dist.methods.nn.devices import torch_threads
 
-ROWS = 5000  # enough for the largest network and mixture that a table of this width gets
+ROWS = 5000  # a small table then gets its largest mixtures
+WIDE_ROWS = 500  # a wide table's network has one size
 STEPS = 20  # the time of a fill does not depend on how well the network is trained
 LIBRARIES: dict[str, Callable[[pd.DataFrame], Any]] = {
     "pandas": lambda frame: frame,
@@ -55,11 +56,13 @@ def measure(frame: pd.DataFrame, count: int) -> None:
     imputer = Imputer(steps=STEPS, progress=False).fit(frame)
     with_gaps = np.flatnonzero(frame.isna().any(axis=1))[:count]
     inputs = {name: convert(frame) for name, convert in LIBRARIES.items()}
-    if all(dtype.kind == "f" for dtype in frame.dtypes):
+    numbers = frame.select_dtypes("number").shape[1]
+    columns = {"numbers": numbers, "categories": frame.shape[1] - numbers}
+    if not columns["categories"]:
         inputs["NumPy"] = frame.to_numpy()
     for name, data in inputs.items():
         figure = median_milliseconds(imputer, single_rows(data, with_gaps))
-        record("serving", columns=frame.shape[1], input=name, milliseconds=figure)
+        record("serving", **columns, input=name, milliseconds=figure)
 
 
 def main() -> None:
@@ -67,7 +70,7 @@ def main() -> None:
     options.add_argument("--rows", type=int, default=100, help="how many are served, one by one")
     count = options.parse_args().rows
     with threadpool_limits(1), torch_threads(1):
-        for frame in (table(10, 3), table(574), table(560, 14)):
+        for frame in (table(10, 3), table(574, 0, WIDE_ROWS), table(560, 14, WIDE_ROWS)):
             measure(frame, count)
 
 

@@ -170,7 +170,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         added = []
         if model.settings.uncertainty and model.table_columns:
             categories = {*model.settings.categorical}
-            numeric = {c.name for c in model.fits[0].columns if c.categories is None} - categories
+            fitted = (c for c in model.fits[0].columns if c.categories is None and not c.is_code)
+            numeric = {c.name for c in fitted} - categories
             pairs = zip(names, model.table_columns, strict=True)
             added += [Std.name_for(name) for name, own in pairs if own in numeric]
         if self._indicators():

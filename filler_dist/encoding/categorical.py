@@ -1,6 +1,6 @@
 """Categories of text or booleans: which cells are gaps, and the number of each level."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
@@ -15,6 +15,7 @@ from filler_dist.source import Variable
 # can be in a typed table. Then they are this, declared in the way that xarray decodes.
 NULL = "\u2400null"
 NULL_ATTRS = {"missing_value": NULL}
+COMPARED_LEVELS = 32  # columns seldom share more
 
 
 def null_of(attrs: Mapping[str, Any]) -> str:
@@ -69,6 +70,13 @@ class CategoricalEncoding:
     ) -> "CategoricalEncoding":
         markers = {spec.text for spec in missing} - {spec.text for spec in not_missing}
         return cls(Categories.of(categories), tuple(sorted(markers)), null_of(variable.attrs))
+
+    @property
+    def likeness(self) -> Hashable | None:
+        """Equal for encodings that can stand in for each other, as those of booleans can."""
+        if len(self.categories) > COMPARED_LEVELS:
+            return None
+        return tuple(map(repr, self.categories)), self.markers, self.null  # True is not 1
 
     def describe(self, blanks: Sequence[str]) -> list[str]:
         named = (f"{marker} (--missing)" for marker in self.markers if marker not in blanks)

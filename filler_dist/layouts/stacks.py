@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from filler_dist.encoding.numeric import NumericEncoding
+from filler_dist.encoding.categorical import Encoding
 from filler_dist.source import Values
 
 if TYPE_CHECKING:
@@ -59,9 +59,10 @@ class Stacking:
 
 def _likeness(part: "Part") -> Hashable | None:
     is_column = len(part.variable.dims) == 1 and not part.columns.shape
-    if not is_column or part.written_as or not isinstance(part.encoding, NumericEncoding):
+    if not is_column or part.written_as or not isinstance(part.encoding, Encoding):
         return None
-    return part.encoding.likeness
+    likeness = part.encoding.likeness
+    return likeness and (likeness, part.variable.dtype)
 
 
 def _stack(parts: Sequence["Part"]) -> ColumnStack:

@@ -292,7 +292,7 @@ class Fit:
         return {}
 
     def from_codes(self, estimates: np.ndarray) -> np.ndarray:
-        for column in self.levels:
-            codes = np.nan_to_num(estimates[:, column]).astype(int)
+        coded = np.nan_to_num(estimates[:, [*self.levels]]).astype(int).T
+        for column, codes in zip(self.levels, coded, strict=True):
             estimates[:, column] = self._levels[column].take(codes, mode="clip")
         return estimates

@@ -16,7 +16,7 @@ from filler_dist.layouts.stacks import ColumnStack
 from filler_dist.model.fit import Fit
 from filler_dist.outputs.base import BlockArray, FilledBlock, OutputVar, differing
 from filler_dist.source import Variable
-from filler_dist.stats.kernels import blend, clamp
+from filler_dist.stats.kernels import blend, clamp, column_counts
 
 Span = slice | np.ndarray  # of the rows' columns: one part's, or a stack's
 
@@ -67,7 +67,13 @@ class Filled(OutputVar):
         if filled.imputer.layout.standardize:
             return
         is_whole = filled.imputer.fit.whole[stack.columns]
-        for own in (stack.select(chosen) for chosen in (is_whole, ~is_whole) if chosen.any()):
+        has_fills = column_counts(filled.todo)[stack.columns] > 0
+        has_gaps = column_counts(filled.rows.gaps)[stack.columns] > 0
+        no_cells = np.zeros(len(filled.todo), bool)
+        for name in stack.select(~has_gaps).names:
+            yield name, (filled.stored[name], no_cells)
+        for chosen in filter(np.any, (has_fills & is_whole, has_fills & ~is_whole)):
+            own = stack.select(chosen)
             matrix, is_verbatim = _encoded(own.like, own.columns, own.matrix(filled.stored), filled)
             if is_verbatim:
                 arrays = zip(matrix.T, filled.todo.T[own.columns], strict=True)

@@ -27,6 +27,8 @@ class OneHot(NamedTuple):
         """
         span = slice(self.start, self.stop)
         index = np.flatnonzero(np.isnan(values[:, span]).any(axis=1))
+        if not len(index):
+            return
         known, shares = values[index, span], estimates[index, span]
         gaps = np.isnan(known)
         shares = np.where(gaps & possible[span], shares, -np.inf)

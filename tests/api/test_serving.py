@@ -120,3 +120,17 @@ def test_a_result_shares_nothing_with_its_input(imputer):
     filled.iloc[0] = filled.iloc[1]
     filled.index.name = filled.columns.name = "changed"
     pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize("spelling", [None, "%d %b %Y"])
+def test_a_date_informs_a_row_as_it_informs_a_batch(spelling):
+    rng = np.random.default_rng(0)
+    days = pd.Series(pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 900, 300), "D"))
+    frame = FRAME[["x1", "exact"]].assign(
+        price=(days.dt.day_of_week > 4) * 9 + FRAME.x2,
+        sold=(days.dt.strftime(spelling) if spelling else days).mask(rng.random(300) < 0.2),
+    )
+    imputer = Imputer(steps=10).fit(frame)
+    assert imputer.model_.fits[0].covariates
+    rows = pd.concat(imputer.transform(frame[n : n + 1]) for n in range(40))
+    pd.testing.assert_frame_equal(rows, imputer.transform(frame)[:40], atol=1e-3)

@@ -20,7 +20,12 @@ def interleaved(rows):
         dtype = ["f8", "f4", "i2"][place % 3]
         column = column.round(place % 2 * (dtype != "i2"))
         columns[f"x{place}"] = np.nan_to_num(column, nan=MARKER).astype(dtype)
-    return pd.DataFrame(columns).assign(never=np.nan, kind=np.where(values[:, 0] > 0, "a", "b"))
+        if place < 6:  # booleans, and categories with the same two levels or with others
+            levels = [(False, True), ("a", "b"), ("a", "b"), ("a", "c")][place % 4]
+            columns[f"kind{place}"] = pd.Series(values[:, place + 6]).map(
+                lambda x, levels=levels: levels[int(x > 0)], na_action="ignore"
+            )
+    return pd.DataFrame(columns).assign(never=np.nan)
 
 
 @pytest.mark.parametrize("method", ["mean", "guided"])
@@ -28,7 +33,8 @@ def test_a_short_block_is_filled_as_a_long_one_is(method):
     frame = interleaved(STACKED_ROWS + 1)
     imputer = Imputer(method, steps=5, missing=MARKER).fit(frame[:400])
     long, short = imputer.transform(frame), imputer.transform(frame[:500])
-    assert not (long == MARKER).any().any()
+    assert not (long.filter(like="x") == MARKER).any().any()
+    assert list(long.columns[long.isna().any()]) == ["never"]
     pd.testing.assert_frame_equal(short, long[:500])
 
 

@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from filler_dist.io.containers import pandas_columns
-from filler_dist.io.containers.base import FLOAT, TEXT, ColumnFills, ColumnType, as_integers
+from filler_dist.io.containers.base import FLOAT, LEVELS, TEXT, ColumnFills, ColumnType, as_integers
 from filler_dist.source import NUMBER
 
 Column = Any  # an array, or a chunked one
-LEVELS = ColumnType("levels", np.dtype(object))
 OTHER = ColumnType("other", np.dtype(object))
 
 
@@ -130,8 +129,8 @@ def _searchable(column: Column) -> Column:
 
 def _objects(column: pa.ChunkedArray) -> np.ndarray:
     """With None for null."""
-    if _is_text(column.type):
-        return column.to_numpy()
+    if _is_text(column.type) or types.is_boolean(column.type):
+        return column.to_numpy().astype(object, copy=False)
     plain = readable(decoded(column))
     if _numpy_dtype(plain.type) is None:
         return plain.to_numpy(zero_copy_only=False).astype(object, copy=False)

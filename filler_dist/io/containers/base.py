@@ -23,6 +23,7 @@ class ColumnType(NamedTuple):
 
 FLOAT = ColumnType(NUMBER, np.dtype(float))
 INTEGER = ColumnType(NUMBER, np.dtype(np.int64))
+LEVELS = ColumnType("levels", np.dtype(object))
 TEXT = ColumnType("text", np.dtype(object))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from filler_dist.encoding.roles import kind_of
-from filler_dist.io.containers.base import ColumnFills, ColumnType, as_integers
+from filler_dist.io.containers.base import LEVELS, TEXT, ColumnFills, ColumnType, as_integers
 from filler_dist.source import NUMBER
 
 Column = Any  # a NumPy array, or an extension array
@@ -20,6 +20,10 @@ Column = Any  # a NumPy array, or an extension array
 def type_of(column: Column) -> ColumnType:
     if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
         return _number_type(column.dtype)
+    if column.dtype.kind == "b":
+        return LEVELS
+    if isinstance(column.dtype, pd.StringDtype):
+        return TEXT
     column = dense(column)
     return type_as(column.dtype, kind_of(column))
 
@@ -74,6 +78,8 @@ def put(column: Column, fills: ColumnFills) -> Column:
 
 def dense(column: Column) -> Column:
     """Sparse columns, and Arrow's views and dictionaries, can be neither searched nor set."""
+    if isinstance(column, np.ndarray):
+        return column
     if isinstance(column.dtype, pd.SparseDtype):
         return np.asarray(column)
     if isinstance(column.dtype, pd.ArrowDtype):
