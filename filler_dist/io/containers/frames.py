@@ -98,7 +98,7 @@ def profiled(data: Any, pieces: list[Any]) -> tuple[Source, list[int]]:
         profile = reduce(Profile.merge, (p[name] for p in profiles if name in p))
         if name in frame.places or _is_named(frame.native.index) or profile.kind == "date":
             merged[name] = profile
-            types.append(type_as(dense(frame.column(name)[:0]).dtype, profile.kind))
+            types.append(type_as(frame.column(name), profile.kind))
     lengths = [own[frame.names[0]].rows for own in profiles]
     source = FrameSchema(tuple(merged), tuple(types), len(frame.names), 0).source({}, merged)
     return with_values(source, frame), lengths

@@ -24,12 +24,12 @@ def type_of(column: Column) -> ColumnType:
         return LEVELS
     if isinstance(column.dtype, pd.StringDtype):
         return TEXT
-    column = dense(column)
-    return type_as(column.dtype, kind_of(column))
+    return type_as(column, kind_of(dense(column)))
 
 
-def type_as(dtype: Any, kind: str) -> ColumnType:
+def type_as(column: Column, kind: str) -> ColumnType:
     """Nullable and sparse numbers are worked on as float64. Only the fills are taken from there."""
+    dtype = column.dtype if isinstance(column.dtype, pd.SparseDtype) else dense(column).dtype
     if kind == NUMBER:
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
         return _number_type(dtype if is_plain else np.dtype(float))
