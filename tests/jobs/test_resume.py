@@ -266,7 +266,7 @@ def test_a_file_is_resumed_and_leaves_no_journal(impute, tmp_path, name, tune):
             impute(table, out)
         impute(table, out)
         assert impute(table, out).already_finished
-    assert (counts["fill"], counts["survey"], counts["read"]) == (4, 0, 0)
+    assert counts | {"publish": 1} == {"fill": 4, "publish": 1}  # NetCDF needs no task for that
     assert out.read_bytes() == whole.read_bytes()
     assert {path.name for path in out.parent.iterdir()} <= {name, ".out.csv.filler.json"}
     with pytest.raises(InputError, match="`overwrite=True`"):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from filler_dist.encoding.roles import kind_of
-from filler_dist.io.containers.base import ColumnFills, ColumnType, as_integers
+from filler_dist.io.containers.base import LEVELS, TEXT, ColumnFills, ColumnType, as_integers
 from filler_dist.source import NUMBER
 
 Column = Any  # a NumPy array, or an extension array
@@ -20,12 +20,16 @@ Column = Any  # a NumPy array, or an extension array
 def type_of(column: Column) -> ColumnType:
     if isinstance(column, np.ndarray) and column.dtype.kind in "iuf":
         return _number_type(column.dtype)
-    column = dense(column)
-    return type_as(column.dtype, kind_of(column))
+    if column.dtype.kind == "b":
+        return LEVELS
+    if isinstance(column.dtype, pd.StringDtype):
+        return TEXT
+    return type_as(column, kind_of(dense(column)))
 
 
-def type_as(dtype: Any, kind: str) -> ColumnType:
+def type_as(column: Column, kind: str) -> ColumnType:
     """Nullable and sparse numbers are worked on as float64. Only the fills are taken from there."""
+    dtype = column.dtype if isinstance(column.dtype, pd.SparseDtype) else dense(column).dtype
     if kind == NUMBER:
         is_plain = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
         return _number_type(dtype if is_plain else np.dtype(float))
@@ -46,6 +50,10 @@ def values_of(column: Column, dtype: np.dtype) -> np.ndarray:
         return _times(pd.Series(column)).to_numpy().astype(dtype, copy=False)
     if isinstance(column.dtype, pd.StringDtype) and dtype.kind == "O":
         return column.to_numpy(object)
+    if isinstance(column, pd.Categorical) and len(column) < len(column.categories):
+        cells, is_seen = np.full(len(column), np.nan, object), column.codes >= 0
+        cells[is_seen] = column.categories[column.codes[is_seen]].astype(object)  # not all levels
+        return values_of(cells, dtype)
     if dtype.kind != "f":
         return np.asarray(column.astype(dtype))
     if column.dtype.kind in "iuf":
@@ -70,6 +78,8 @@ def put(column: Column, fills: ColumnFills) -> Column:
 
 def dense(column: Column) -> Column:
     """Sparse columns, and Arrow's views and dictionaries, can be neither searched nor set."""
+    if isinstance(column, np.ndarray):
+        return column
     if isinstance(column.dtype, pd.SparseDtype):
         return np.asarray(column)
     if isinstance(column.dtype, pd.ArrowDtype):
@@ -131,7 +141,8 @@ def _put_levels(column: pd.Categorical, cells: np.ndarray, fills: np.ndarray) ->
     """A level is also matched by its text, since a saved model holds no Python objects."""
     numbers, distinct = pd.factorize(fills)
     levels, dtype = column.categories, column.dtype
-    found = levels.get_indexer(pd.Index(distinct, dtype=object))
+    is_text = isinstance(levels.dtype, pd.StringDtype)  # which a look-up of objects would convert
+    found = levels.get_indexer(pd.Index(distinct, dtype=levels.dtype if is_text else object))
     if (found < 0).any():
         own = {str(level): code for code, level in enumerate(levels)}
         new = [fill for fill in distinct[found < 0] if str(fill) not in own]
