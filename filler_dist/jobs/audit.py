@@ -43,7 +43,7 @@ def run_status(run: Run, target: PathLike) -> Status:
 
 
 def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Verification:
-    from filler_dist.jobs.crosscheck import CrossCheck  # xarray would cost every job 70 MB
+    from filler_dist.jobs.crosscheck import check_for  # xarray would cost every job 70 MB
 
     objects.check_reach(path := run.resolve(target, "out"))
     sink = sink_for(path, find_inputs(source, None, run.resolve))
@@ -82,8 +82,8 @@ def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Veri
             model = model or fit_model(work, trains=False)
             findings = verify(work, model, output, dropped)
         if model and not flaws and not findings.faults:  # or it would only repeat them
-            paths = run.resolve(source, "in"), inputs.files, sink.path
-            others = CrossCheck(work, model, output, *paths).run(run.text.decimal, dropped)
+            paths = run.resolve(source, "in"), inputs.files, sink.path, written
+            others = check_for(data)(work, model, output, *paths, run.text.decimal, dropped).run()
     flaws += others.faults
     return Verification.of(str(source), str(target), findings, flaws, others.unchecked, run.seconds)
 

@@ -17,52 +17,16 @@ import zarr
 
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.io import formats
-from filler_dist.io.tables import staging
+from filler_dist.io.tables.parquet import contents
 from filler_dist.io.zarr.reader import open_store
-from filler_dist.jobs import crosscheck
-from filler_dist.pipeline.verify import Findings
+from filler_dist.jobs.crosscheck import tables
 from tests.support.helpers import curve, hide, write_array, write_dataset
 from tests.support.spoiling import spoiled
+from tests.support.verifying import CHANGED, rewrite, with_column
 
 GAPPY = hide(curve(40, 3), 0.2)
 NUMBERS = {"a": GAPPY[:, 0], "b": GAPPY[:, 1].astype(float)}
-CHANGED = "in the cross-check, {} observed cells differ from the input, first {}"
 TABLES = ["out.csv", "out.parquet", "out.zarr", "out.nc"]
-
-
-@pytest.fixture
-def passes(impute, verify, tmp_path):
-    def check(source, name, **options):
-        impute(source, tmp_path / name, **options)
-        found = verify(source, tmp_path / name)
-        assert (found.faults, found.unchecked) == ([], [])
-        return tmp_path / name
-
-    return check
-
-
-@pytest.fixture
-def cross_check(verify, monkeypatch):
-    """What `verify` finds when its first check sees nothing, as if the job's reader had erred."""
-
-    def find(source, target):
-        with monkeypatch.context() as patch:
-            patch.setattr("filler_dist.jobs.audit.find_flaws", lambda *args: [])
-            patch.setattr("filler_dist.jobs.audit.verify", lambda *args: Findings())
-            found = verify(source, target)
-        assert (found.ok, found.unchecked) == (not found.faults, [])
-        return found.faults
-
-    return find
-
-
-def rewrite(path, change):
-    table = pq.read_table(path)
-    pq.write_table(change(table).replace_schema_metadata(table.schema.metadata), path)
-
-
-def with_column(name, values):
-    return lambda table: table.set_column(table.schema.get_field_index(name), name, [values])
 
 
 def test_dates_that_overflowed_are_found(passes, cross_check, tmp_path):
@@ -279,13 +243,13 @@ def test_files_are_joined_by_their_times(passes, cross_check, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.zarr"])
 def test_a_column_keeps_the_role_that_its_job_gave_it(passes, verify, tmp_path, name, monkeypatch):
-    def a_is_an_id(*args, roles=staging.table_variables, **options):
+    def a_is_an_id(*args, roles=contents.table_variables, **options):
         found = roles(*args, **options)
         return found | {"a": replace(found["a"], role="id")}
 
     pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
     out = passes(source, name)
-    monkeypatch.setattr(staging, "table_variables", a_is_an_id)
+    monkeypatch.setattr(contents, "table_variables", a_is_an_id)
     found = verify(source, out)
     assert (found.faults, found.filled) == ([], np.isnan(GAPPY[:, :2]).sum())
 
@@ -303,18 +267,20 @@ def test_the_workers_compare_unless_only_the_client_has_the_file(
     client, passes, tmp_path, monkeypatch
 ):
     def local_only(self, patience=None):
-        return "cannot see" if any(x.suffix == ".parquet" for x in self.sentinels) else ""
+        return "cannot see" if any(x in (source, tmp_path / "out.nc") for x in self.sentinels) else ""
 
     pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
-    here, attempt = [], crosscheck._unless_refused
+    here, attempt = [], tables._compare_pair
 
     def noted(*args):
-        here.append(args[0])  # a worker appends to a copy
+        here.append(1)  # a worker appends to a copy
         return attempt(*args)
 
-    monkeypatch.setattr(crosscheck, "_unless_refused", noted)
-    passes(source, "out.zarr")
+    monkeypatch.setattr(tables, "_compare_pair", noted)
+    passes(source, "out.nc")
     assert here == []
     with spoiled(client, lambda patch: patch.setattr(Preflight, "unseen", local_only)):
-        passes(source, "out.zarr")
-    assert here == [crosscheck.ALL]
+        passes(source, "out.zarr")  # the workers get a copy of a table
+        assert here == []
+        passes(source, "out.nc")
+    assert here == [1]

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 LINE_TOLERANCE = 1e-5  # z-scores may be float32
+MOST_FLAWS = 10  # a lake may have the same in thousands of files
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Discrepancies:
 
     def merge(self, other: Self) -> Self:
         return type(self)(
-            self.flaws + other.flaws,
+            [*dict.fromkeys(self.flaws + other.flaws)][:MOST_FLAWS],
             self.changed + other.changed,
             self.first or other.first,
             other.unread | self.unread,

@@ -1,7 +1,5 @@
-"""Comparing two tables row by row, whatever type each gives a column."""
+"""Comparing the cells of two tables, whatever type each gives a column."""
 
-import itertools
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,44 +9,28 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from filler_dist.io.crosscheck import Discrepancies, Terms, numbers_in, off_the_line
-from filler_dist.io.crosscheck.tables import FOLDER, ORIGIN, TEXT, TablePart, unpadded
+from filler_dist.io.crosscheck.tables import FOLDER, ORIGIN, TEXT
+from filler_dist.io.crosscheck.text import unpadded
 
 GAP_SPELLINGS = ("na", "n/a", "nan", "null", "?", "#n/a", "<na>")
 NUMBER = r"^-?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|(?i:inf|infinity))$"
 
 
 @dataclass(frozen=True)
-class TableComparison:
-    """The rows of a text file can only be told apart from its start, so this is one task."""
-
-    source: list[TablePart]
-    target: TablePart
+class CellRules:
     terms: dict[str, Terms]  # by column; those of any other are under ""
     decimal: str | None
-    # The rows that --drop-discarded left out: for each stretch, its length and a bit for each row.
-    dropped: list[tuple[int, bytes]]
 
-    def __call__(self) -> Discrepancies:
-        ours = _Rows(self._kept())
-        theirs, found, lost = _Rows(self.target.batches()), Discrepancies(), dict[str, None]()
-        while count := min(ours.ready(), theirs.ready()):
-            start, before, after = ours.taken, ours.take(count), theirs.take(count)
-            columns = dict(zip(after.schema.names, after.columns, strict=True))
-            for field, column in zip(before.schema, before.columns, strict=True):
-                if field.name in columns:
-                    changed = self._changed(field, _simple(column), _simple(columns[field.name]))
-                    found = found.merge(Discrepancies.on_cells(field.name, changed, [start]))
-                else:
-                    lost[f"there is no {field.name}"] = None
-        if (wanted := ours.total()) != (rows := theirs.total()):
-            return Discrepancies([*lost, f"it has {rows:,} rows, and the input {wanted:,}"])
-        return found.merge(Discrepancies([*lost]))
-
-    def _kept(self) -> Iterator[pa.RecordBatch]:
-        stretches = (np.unpackbits(np.frombuffer(x, np.uint8), count=n) for n, x in self.dropped)
-        flags = itertools.chain(itertools.chain.from_iterable(stretches), itertools.repeat(False))
-        for batch in itertools.chain.from_iterable(part.batches() for part in self.source):
-            yield batch.filter(~np.fromiter(flags, bool, len(batch))) if self.dropped else batch
+    def compare(self, before: pa.RecordBatch, after: pa.RecordBatch, row: int) -> Discrepancies:
+        """They begin at this `row` of the output."""
+        found, columns = Discrepancies(), dict(zip(after.schema.names, after.columns, strict=True))
+        for field, column in zip(before.schema, before.columns, strict=True):
+            if field.name in columns:
+                changed = self._changed(field, _simple(column), _simple(columns[field.name]))
+                found = found.merge(Discrepancies.on_cells(field.name, changed, [row]))
+            else:
+                found = found.merge(Discrepancies([f"there is no {field.name}"]))
+        return found
 
     def _changed(self, field: pa.Field, before: pa.Array, after: pa.Array) -> np.ndarray:
         """Text does not say which decimal mark it has: one of the two must suit the column."""
@@ -66,27 +48,6 @@ class TableComparison:
             if not (fewest := min(fewest, changed, key=np.sum)).any():
                 break
         return fewest
-
-
-class _Rows:
-    """Batches that can be cut where another table's are."""
-
-    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
-        self._batches, self._held = filter(len, batches), pa.record_batch([])
-        self.taken = 0
-
-    def ready(self) -> int:
-        if not len(self._held):
-            self._held = next(self._batches, self._held)
-        return len(self._held)
-
-    def take(self, count: int) -> pa.RecordBatch:
-        taken, self._held = self._held[:count], self._held[count:]
-        self.taken += count
-        return taken
-
-    def total(self) -> int:
-        return self.taken + len(self._held) + sum(map(len, self._batches))
 
 
 def _origin(field: pa.Field) -> bytes | None:

@@ -1,0 +1,54 @@
+"""The cross-check of arrays, by the block."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from filler_dist.blocks.plan import COPY_COPIES, ChunkGrid, Index, grow
+from filler_dist.io.crosscheck import Discrepancies, Terms, arrays
+from filler_dist.io.crosscheck.arrays import ArrayPiece, ArrayPieces
+from filler_dist.jobs.crosscheck.base import ALL, CrossCheck, open_arrays, unless_refused
+from filler_dist.tuning import tuning
+
+
+class ArrayCheck(CrossCheck):
+    def run(self) -> Discrepancies:
+        try:
+            files = list(map(self._at_hand, self.files))
+            ours = arrays.joined(list(map(open_arrays, files)))
+            theirs = open_arrays(target := self._at_hand(self.target))
+        except Exception as error:  # each library has errors of its own
+            return Discrepancies.on_refusal(ALL, error)
+        if flaws := list(_flaws(ours, theirs)):
+            return Discrepancies(flaws)
+        task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours})
+        count = sum(1 for _ in self._regions(ours))
+        return self._run(task, self._regions(ours), count, [*files, target])
+
+    def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
+        most = min(tuning().block_cells, self.work.executor.budget.task_bytes / (8 * COPY_COPIES))
+        for name, pieces in ours.items():
+            for number, piece in enumerate(pieces):
+                cells = most if piece.array.dtype.kind in "biuf" else most / 32
+                grid = ChunkGrid(piece.shape, grow(piece.shape, piece.chunks, cells))
+                yield from ((name, number, index) for index in grid)
+
+
+@dataclass(frozen=True)
+class _ArrayTask:
+    ours: dict[str, list[ArrayPiece]]
+    theirs: ArrayPieces
+    terms: dict[str, Terms]
+
+    def __call__(self, item: tuple[str, int, Index]) -> Discrepancies:
+        name, number, index = item
+        pair = self.ours[name][number], self.theirs[name]
+        return unless_refused(name, partial(arrays.compare, name, *pair, index, self.terms[name]))
+
+
+def _flaws(ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces) -> Iterator[str]:
+    for name, pieces in ours.items():
+        if name not in theirs:
+            yield f"there is no {name}"
+        elif (found := theirs[name].shape) != (shape := arrays.whole_shape(pieces)):
+            yield f"{name} has the shape {found}, and in the input {shape}"
