@@ -266,21 +266,21 @@ def test_what_the_cross_check_cannot_read_is_named(impute, verify, tmp_path):
 def test_the_workers_compare_unless_only_the_client_has_the_file(
     client, passes, tmp_path, monkeypatch
 ):
-    def local_only(self, patience=None):
-        return "cannot see" if any(x in (source, tmp_path / "out.nc") for x in self.sentinels) else ""
+    source, download = tmp_path / "in.parquet", tmp_path / "download.nc"
+    here, compare = [], tables._compare_pair
 
-    pq.write_table(pa.table(NUMBERS), source := tmp_path / "in.parquet")
-    here, attempt = [], tables._compare_pair
+    def local_only(self, patience=None):
+        return "cannot see" if {source, download} & {*self.sentinels} else ""
 
     def noted(*args):
         here.append(1)  # a worker appends to a copy
-        return attempt(*args)
+        return compare(*args)
 
+    pq.write_table(pa.table(NUMBERS), source)
     monkeypatch.setattr(tables, "_compare_pair", noted)
-    passes(source, "out.nc")
-    assert here == []
     with spoiled(client, lambda patch: patch.setattr(Preflight, "unseen", local_only)):
-        passes(source, "out.zarr")  # the workers get a copy of a table
+        passes(source, "out.nc")  # the workers get a copy of a table
         assert here == []
+        monkeypatch.setattr(tables.TableCheck, "_at_hand", lambda _, x: shutil.copy(x, download))
         passes(source, "out.nc")
     assert here == [1]

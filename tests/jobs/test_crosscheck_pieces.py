@@ -1,6 +1,7 @@
 """The cross-check of a table goes by the job's pieces, yet takes none of its counts on trust."""
 
 import gzip
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -103,7 +104,8 @@ def misreading(monkeypatch, change):
         found, pieces, row = read(files, opening), [], 0
         for piece in change(found.pieces) if files[0].name == "in.csv" else found.pieces:
             pieces.append(piece._replace(start=row, stop=(row := row + piece.stop - piece.start)))
-        return found._replace(pieces=pieces)
+        variables = {name: replace(x, shape=(row,)) for name, x in found.variables.items()}
+        return found._replace(pieces=pieces, variables=variables)
 
     monkeypatch.setattr(TextTable, "read_contents", read_contents)
 
@@ -124,8 +126,8 @@ def test_rows_that_the_reader_of_text_lost_or_invented_are_found(
 
 
 def test_a_cut_inside_quotes_is_found(passes, cross_check, tmp_path, monkeypatch):
-    out = passes(source := write(tmp_path / "in.csv"), "out.parquet")
-    cuts = []
+    frame = FRAME.assign(note="x\n1,2,3,4,y")  # each half of a row passes for one
+    out, cuts = passes(source := write(tmp_path / "in.csv", frame), "out.parquet"), []
 
     def too_late(pieces):
         start, *rest = pieces[1].place
