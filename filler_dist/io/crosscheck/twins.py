@@ -16,9 +16,15 @@ from filler_dist.storage.paths import AnyPath
 LZ4 = ("LZ4", "LZ4_RAW", "UNKNOWN")  # the last is Hadoop's, which pyarrow cannot write
 
 
+class Leaf(NamedTuple):
+    path: str
+    is_int96: bool
+    codecs: set[str]  # a file without rows may have none
+
+
 class Footer(NamedTuple):
     schema: pa.Schema
-    codecs: list[tuple[str, set[str]]]  # by leaf. A file without rows may have none.
+    leaves: list[Leaf]
 
 
 @dataclass(frozen=True)
@@ -36,20 +42,22 @@ class TwinRules:
         return Discrepancies([f"{theirs.name} has {flaw}" for flaw in flaws])
 
     def _of_parquet(self, source: AnyPath, target: AnyPath) -> Iterator[str]:
-        ours, coarse, theirs = _footer(source, "ns"), _footer(source, "us"), _footer(target, "ns")
+        ours, theirs = _footer(source), _footer(target)
         if flaws := list(_of_names(ours.schema.names, theirs.schema.names)):
             yield from flaws
             return
-        for old, far, new in zip(ours.schema, coarse.schema, theirs.schema, strict=False):
-            # INT96 times may become timestamps of either unit.
-            kinds = [old.type, writable(old).type, writable(far).type, self.joint.get(old.name)]
+        for old, new in zip(ours.schema, theirs.schema, strict=False):
+            kinds = [old.type, writable(old).type, self.joint.get(old.name)]
             is_alike = new.type in kinds and new.nullable == old.nullable
             if not (pa.types.is_floating(new.type) if old.name in self.scaled else is_alike):
                 yield f"{new.name} as {_described(new)}, and the input as {_described(old)}"
-        for (_, wanted), (leaf, found) in zip(ours.codecs, theirs.codecs, strict=False):
-            if wanted and (odd := sorted(found - wanted)):
-                yield f"{leaf} in {listing(odd)}, and the input in {listing(sorted(wanted))}"
-                return
+        for was, now in zip(ours.leaves, theirs.leaves, strict=False):
+            if was.is_int96 != now.is_int96:
+                yield f"{now.path} {'as' if now.is_int96 else 'not as'} INT96, unlike the input"
+            if was.codecs and (odd := sorted(now.codecs - was.codecs)):
+                wanted = listing(sorted(was.codecs))
+                yield f"{now.path} in {listing(odd)}, and the input in {wanted}"
+                return  # as a rule, all columns have the same
 
 
 def _of_text(ours: TextStretch, theirs: TextStretch) -> Iterator[str]:
@@ -66,14 +74,15 @@ def _of_names(old: Sequence[str], new: Sequence[str]) -> Iterator[str]:
         yield f"the columns {listing(new)}, and the input {listing(old)}"
 
 
-def _footer(path: AnyPath, unit: str) -> Footer:
-    with parquet_file(path, unit) as file:
+def _footer(path: AnyPath) -> Footer:
+    with parquet_file(path, "ns") as file:
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        codecs = []
+        leaves = []
         for place, leaf in enumerate(file.schema):
             found = (group.column(place).compression for group in groups if group.num_rows)
-            codecs.append((leaf.path, {LZ4[0] if name in LZ4 else name for name in found}))
-        return Footer(file.schema_arrow, codecs)
+            codecs = {LZ4[0] if name in LZ4 else name for name in found}
+            leaves.append(Leaf(leaf.path, leaf.physical_type == "INT96", codecs))
+        return Footer(file.schema_arrow, leaves)
 
 
 def _described(field: pa.Field) -> str:

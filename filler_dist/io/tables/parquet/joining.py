@@ -29,7 +29,7 @@ def join(fragments: Iterable[Fragment], metadata: Mapping[bytes, bytes], to: IO[
         with fragment() as file:
             if not file.seek(0, os.SEEK_END):
                 continue
-            footer, size = _footer(file)
+            footer, size = footer_of(file)
             file.seek(len(MAGIC))
             for start in range(0, size, COPY_BYTES):
                 to.write(file.read(min(COPY_BYTES, size - start)))
@@ -38,11 +38,15 @@ def join(fragments: Iterable[Fragment], metadata: Mapping[bytes, bytes], to: IO[
         first, rows, position = first or footer, rows + footer[ROWS].content, position + size
 
     first |= {ROWS: Value(I64, rows), ROW_GROUPS: Value(LIST, (STRUCT, groups))}
-    data = thrift.dumps(_with_metadata(first, metadata) if metadata else first)
+    finish(_with_metadata(first, metadata) if metadata else first, to)
+
+
+def finish(footer: Struct, to: IO[bytes]) -> None:
+    data = thrift.dumps(footer)
     to.write(data + len(data).to_bytes(4, "little") + MAGIC)
 
 
-def _footer(file: IO[bytes]) -> tuple[Struct, int]:
+def footer_of(file: IO[bytes]) -> tuple[Struct, int]:
     """With the size of the row groups before it."""
     end = file.seek(-4 - len(MAGIC), os.SEEK_END)
     start = file.seek(end - int.from_bytes(file.read(4), "little"))

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from filler_dist.io.tables.arrow import is_opaque, is_string, merged, writable
-from filler_dist.io.tables.parquet import int96, joining, schemas
+from filler_dist.io.tables.parquet import joining, schemas
+from filler_dist.io.tables.parquet.int96_writer import Units, int96_columns, writing
 from filler_dist.io.tables.parquet.table import ParquetTable
 from filler_dist.io.tables.table import Batch, Changes, Fragment, TableWriter
 
@@ -36,12 +37,9 @@ class ParquetWriter(TableWriter):
             return
         schema = self._output_schema(first.schema if own is None else own)
         options = self._options(schema, like, first)
-        with pq.ParquetWriter(to, schema, **options) as writer:
-            for batch in chain([first] if first else [], filled):
-                if len(batch):
-                    writer.write_batch(batch, len(batch))
-            if not options["store_schema"] and schema.metadata:
-                writer.add_key_value_metadata(schema.metadata)
+        with writing(to, schema, self._int96_columns(file), options) as write:
+            for batch in filter(len, chain([first] if first else [], filled)):
+                write(batch)
 
     def join(
         self, fragments: Iterable[Fragment], provenance: dict[str, Any], to: IO[bytes]
@@ -63,6 +61,14 @@ class ParquetWriter(TableWriter):
             for f in own
         ]
         return pa.schema(fields, own.metadata)
+
+    def _int96_columns(self, number: int) -> dict[str, Units]:
+        """One file goes by the first, and spares its readers the dates that overflow in them."""
+        if not isinstance(table := self.table, ParquetTable):
+            return {}
+        if self.is_folder:
+            return int96_columns(table.file(number), but=())
+        return int96_columns(table.file(0), but=table.far)
 
     def _output_schema(self, given: pa.Schema) -> pa.Schema:
         dtypes = {**self.scaled, **{name: x.dtype for name, x in self.added.items()}}
@@ -87,11 +93,9 @@ class ParquetWriter(TableWriter):
 
 
 def _encodings(like: pq.FileMetaData) -> dict[str, bool]:
-    """Spark reads nanoseconds only as INT96."""
     kinds = Counter((x.logical_type.type, x.physical_type) for x in like.schema)
     return {
         "store_schema": joining.ARROW_SCHEMA in (like.metadata or {}),
-        "use_deprecated_int96_timestamps": int96.has_any(like) and not kinds["TIMESTAMP", "INT64"],
         "store_decimal_as_integer": bool(kinds["DECIMAL", "INT32"] + kinds["DECIMAL", "INT64"]),
     }
 
