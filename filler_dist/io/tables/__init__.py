@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import IO, Any
+from typing import Any
 
 from filler_dist.errors import InputError, StorageError
 from filler_dist.io.base import OUTPUT_FORMAT, FileFormat, Opening
@@ -88,8 +88,7 @@ class Delimited(TableFormat):
         # A later release's receipt may say it otherwise.
         if maybe_edited or int(found["filler_format"]) > OUTPUT_FORMAT:
             return found
-        with objects.opened(path) as file:
-            return found if found.get("sha256") == _sha256(file) else {}
+        return found if found.get("sha256") == sha256_of(path) else {}
 
 
 def for_output(source: Source, opening: Opening) -> Opening:
@@ -110,8 +109,9 @@ def is_unfinished_folder(path: AnyPath) -> bool:
     return False
 
 
-def _sha256(file: IO[bytes]) -> str:
+def sha256_of(path: AnyPath) -> str:
     digest = hashlib.sha256()
-    while data := file.read(DIGEST_BYTES):
-        digest.update(data)
+    with objects.opened(path) as file:
+        while data := file.read(DIGEST_BYTES):
+            digest.update(data)
     return digest.hexdigest()

@@ -1,6 +1,7 @@
 """Tables, which the workers write: as one file, or as a folder with a twin of each input file."""
 
 import json
+import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from filler_dist.checkpoint.journal import read_versioned
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, listing
 from filler_dist.io.base import OUTPUT_FORMAT
-from filler_dist.io.tables import TableFormat, receipt_of
+from filler_dist.io.tables import Delimited, TableFormat, receipt_of, sha256_of
 from filler_dist.io.tables.fragments import Fragments, OutputColumns
 from filler_dist.io.zarr.replacing import is_litter
 from filler_dist.jobs.sinks.base import Counts, Fetch, Finished, FinishedFill, Job
@@ -22,6 +23,7 @@ from filler_dist.pipeline.fill import fill_pass
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.lease import Lease
+from filler_dist.storage.objects import Entry
 from filler_dist.storage.paths import AnyPath
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 FORMAT_KEY = "filler_format"
 # It is not Parquet, nor UTF-8, and its quotes are never closed.
 PLACEHOLDER = b'"\xff filler has not finished this folder.\n\xff","Run its command again.\n'
+GUARD = "filler-unfinished.csv.gz"
 
 
 @dataclass(frozen=True)
@@ -101,23 +104,26 @@ class FolderSink(TableSink):
         if not (found and receipt["complete"]):
             return None
         finished = self.finished_with(receipt)
-        if odd := [name for name, size in receipt["files"].items() if found.get(name) != size]:
+        intact = {name for name, file in found.items() if self._is_as_written(file, receipt)}
+        if odd := [name for name in receipt["files"] if name not in intact]:
             reason = f"since then, {listing(odd, most=3)} changed or went"
             return replace(finished, differences=lambda *_: reason)
         return finished
 
     def strangers(self) -> list[str]:
         """A file that somebody has edited is no longer ours."""
-        ours = self._receipt().get("files", {})
-        return sorted(x for x, size in self._files().items() if ours.get(x, -1) not in (None, size))
+        receipt, files = self._receipt(), self._files().values()
+        return sorted(file.name for file in files if not self._is_as_written(file, receipt))
 
     def clear(self, job: "JobState", model: bytes) -> None:
         """At no moment are old files read together with new ones."""
-        old, lease = self._files(), job.lease
-        self._write_receipt(lease, complete=False, files=dict.fromkeys([*old, *self.names]))
+        old, new, lease = self._files(), [*self._guards, *self.names], job.lease
+        self._write_receipt(lease, complete=False, files=dict.fromkeys([*old, *new]))
         log_stage("Clear")
+        self._create(new[0], lease)
+        self._block(self._guards, lease)
         self._block(self.names, lease)
-        objects.remove(self.path, stale := old.keys() - {*self.names}, lease.check)
+        objects.remove(self.path, stale := old.keys() - {*new}, lease.check)
         folders = {
             above for name in stale for above in (self.path / name).parents[: name.count("/")]
         }
@@ -139,9 +145,26 @@ class FolderSink(TableSink):
         placed = result.work.executor.map("publish", place, items, len(pending), is_brief=True)
         for done, _ in enumerate(placed, start=1):
             log_stage("Publish", done, len(pending))
+        objects.remove(self.path, self._guards, job.lease.check)
+        described = self._describe(result.work)
+        self._write_receipt(job.lease, **result.provenance, complete=True, **described)
+
+    def _describe(self, work: Job) -> dict[str, Any]:
+        """Each file's size. An edit may keep that of text, so it also gets its version and hash."""
         found = self._files()
-        files = {name: found[name] for name in self.names}
-        self._write_receipt(job.lease, **result.provenance, complete=True, files=files)
+        described: dict[str, Any] = {"files": {name: found[name].size for name in self.names}}
+        if isinstance(self.format, Delimited):
+            paths = [self.path / name for name in self.names]
+            hashes = work.executor.map("publish", sha256_of, paths, len(paths), is_brief=True)
+            pairs = zip(self.names, hashes, strict=True)
+            described["hashes"] = {name: (found[name].version, own) for name, own in pairs}
+        return described
+
+    def _is_as_written(self, file: Entry, receipt: dict[str, Any]) -> bool:
+        if receipt.get("files", {}).get(file.name, -1) not in (None, file.size):
+            return False
+        version, digest = receipt.get("hashes", {}).get(file.name, (file.version, None))
+        return version == file.version or digest == sha256_of(self.path / file.name)
 
     def _pieces(self, fragments: Fragments) -> dict[str, list[int]]:
         numbers = defaultdict(list)
@@ -151,17 +174,29 @@ class FolderSink(TableSink):
 
     def _pending(self) -> list[str]:
         """Once the job has begun, any file that is no placeholder is finished."""
-        found = self._files()
-        doubtful = [x for x in self.names if found.get(x, len(PLACEHOLDER)) == len(PLACEHOLDER)]
+        real = {name for name, file in self._files().items() if file.size != len(PLACEHOLDER)}
+        doubtful = [name for name in self.names if name not in real]
         is_done = objects.each(_is_done, (self.path / name for name in doubtful))
         return [name for name, done in zip(doubtful, is_done, strict=True) if not done]
+
+    @property
+    def _guards(self) -> list[str]:
+        """Spark takes any bytes for text, a placeholder too, but fails on what does not unpack."""
+        folders = {posixpath.dirname(x) for x in self.names if isinstance(self.format, Delimited)}
+        return sorted({posixpath.join(folder, GUARD) for folder in folders} - {*self.names})
+
+    def _create(self, name: str, lease: Lease) -> None:
+        """With a placeholder in it from the start: to pandas, an empty folder is an empty table."""
+        if isinstance(self.path, Path) and not self.path.exists():
+            lease.write((draft := Path(str(lease.folder), "folder")) / name, PLACEHOLDER)
+            lease.move(draft, self.path)
 
     def _block(self, names: Iterable[str], lease: Lease) -> None:
         objects.each(lambda name: lease.write(self.path / name, PLACEHOLDER), names)
 
-    def _files(self) -> dict[str, int]:
+    def _files(self) -> dict[str, Entry]:
         entries = objects.walk(self.path)
-        return {entry.name: entry.size for entry in entries if not is_litter(entry.name)}
+        return {entry.name: entry for entry in entries if not is_litter(entry.name)}
 
     def _receipt(self) -> dict[str, Any]:
         if (data := objects.read(path := receipt_of(self.path))) is None:
