@@ -89,7 +89,8 @@ class _Ranges(AbstractBufferedFile):
         super().__init__(path.fs, path.path, cache_type="none", size=size)
 
     def _fetch_range(self, start: int, end: int) -> bytes:
-        return retried("read", self.url, partial(self.fs.cat_file, self.path, start, end))
+        fetch = partial(self.fs.cat_file, self.path, start=start, end=end)
+        return retried("read", self.url, fetch)
 
 
 def write(
