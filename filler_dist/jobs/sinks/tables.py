@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from filler_dist.jobs.state import JobState
 
 FORMAT_KEY = "filler_format"
-# It is not Parquet, nor UTF-8, and its quotes are never closed.
-PLACEHOLDER = b'"\xff filler has not finished this folder.\n\xff","Run its command again.\n'
+# It is not Parquet, nor UTF-8. Its row is wider than its header, and a quote is never closed.
+PLACEHOLDER = b'filler has not finished this folder. Run its command again.\n\xff,\xff,"\xff\n'
 GUARD = "filler-unfinished.csv.gz"
 
 

@@ -60,7 +60,9 @@ def writing(
 def _writer(
     to: IO[bytes], schema: pa.Schema, options: dict[str, Any], as_int96: bool
 ) -> Iterator[pq.ParquetWriter]:
-    with pq.ParquetWriter(to, schema, use_deprecated_int96_timestamps=as_int96, **options) as writer:
+    with pq.ParquetWriter(
+        to, schema, use_deprecated_int96_timestamps=as_int96, **options
+    ) as writer:
         yield writer
         if not options["store_schema"] and schema.metadata:
             writer.add_key_value_metadata(schema.metadata)
