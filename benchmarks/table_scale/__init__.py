@@ -1,0 +1,1 @@
+"""A mean fill of large tables, from files to files, beside DuckDB and polars."""
