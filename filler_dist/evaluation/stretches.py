@@ -12,7 +12,7 @@ from filler_dist.encoding.categorical import spelling
 from filler_dist.evaluation.sample import SampledRows
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.series.layout import SeriesLayout
-from filler_dist.layouts.series.pieces import FromInput, Piece
+from filler_dist.layouts.series.pieces import FromInput, SeriesPiece
 from filler_dist.methods.series import WINDOW
 from filler_dist.methods.series.readings import KEYS
 from filler_dist.source import Values
@@ -68,7 +68,7 @@ def _of_block(
 ) -> Stretches:
     rows, timing = SampledRows.of(layout, at, stored), layout.timing
 
-    def of_piece(piece: Piece) -> Stretches:
+    def of_piece(piece: SeriesPiece) -> Stretches:
         readings, numbers = piece
         stretches, hashes = timing.stretches(readings, steps, seed)
         kept = np.flatnonzero((hashes <= limit) & (readings.cohorts >= 0))

@@ -14,7 +14,7 @@ from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Pass, Written, m
 from filler_dist.blocks.plan import Index, Plan
 from filler_dist.io.tables.columns import Held, read_together, table_of
 from filler_dist.io.tables.fragments import Fragments
-from filler_dist.io.tables.table import Batch
+from filler_dist.io.tables.table import TableBatch
 from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
 from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.source import Arrays, Region, Values
@@ -106,7 +106,7 @@ class PieceTask:
         table, summaries, arrays = self.fragments.writer.table, list[Any](), _arrays_of(self.task)
         cursor = next(x.cursor for x in arrays.values() if table_of([x]))
 
-        def batches() -> Iterator[tuple[Batch, list[Written]]]:
+        def batches() -> Iterator[tuple[TableBatch, list[Written]]]:
             start = table.pieces[number].start
             for batch in table.read(table.pieces[number]):
                 cursor.offered = held = Held(start, batch)

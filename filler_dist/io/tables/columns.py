@@ -9,7 +9,7 @@ from operator import attrgetter
 import numpy as np
 
 from filler_dist.io.base import Opening
-from filler_dist.io.tables.table import Batch, Contents, Table
+from filler_dist.io.tables.table import Contents, Table, TableBatch
 from filler_dist.io.zarr.reader import template
 from filler_dist.source import Arrays, Source
 from filler_dist.storage.paths import AnyPath
@@ -45,7 +45,7 @@ class Held:
     """A batch, with the columns that have been asked of it."""
 
     start: int
-    batch: Batch
+    batch: TableBatch
     columns: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property

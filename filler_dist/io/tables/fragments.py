@@ -12,7 +12,7 @@ import numpy as np
 
 from filler_dist.blocks.passes import Written
 from filler_dist.io.tables import receipt_of
-from filler_dist.io.tables.table import Added, Batch, Changes, TableWriter
+from filler_dist.io.tables.table import Added, Changes, TableBatch, TableWriter
 from filler_dist.outputs.base import OutputVar
 from filler_dist.outputs.extras import Discarded, Imputed
 from filler_dist.outputs.values import Filled
@@ -83,7 +83,7 @@ class Fragments:
     def path(self, number: int) -> AnyPath:
         return self.folder / str(number)
 
-    def write(self, number: int, batches: Iterable[tuple[Batch, Sequence[Written]]]) -> None:
+    def write(self, number: int, batches: Iterable[tuple[TableBatch, Sequence[Written]]]) -> None:
         changes = ((batch, self.columns.changes(blocks)) for batch, blocks in batches)
         self.writer.write(number, changes, buffer := io.BytesIO())
         self.lease.write(self.path(number), buffer.getbuffer())

@@ -58,7 +58,7 @@ class Contents(NamedTuple):
         )
 
 
-class Batch(ABC):
+class TableBatch(ABC):
     """Some consecutive rows of a piece, as they were read."""
 
     @abstractmethod
@@ -89,7 +89,7 @@ class Table(ABC):
         """On the workers, by `opening.executor()`. Refuses files that disagree or are damaged."""
 
     @abstractmethod
-    def read(self, piece: Piece, names: Sequence[str] | None = None) -> Iterator[Batch]:
+    def read(self, piece: Piece, names: Sequence[str] | None = None) -> Iterator[TableBatch]:
         """In batches of a bounded size. Only those of all columns, or None, can be written."""
 
     def reading_of_output(self, options: TextOptions) -> TextOptions:
@@ -126,7 +126,9 @@ class TableWriter(ABC):
     added: Mapping[str, Added]
 
     @abstractmethod
-    def write(self, number: int, batches: Iterable[tuple[Batch, Changes]], to: IO[bytes]) -> None:
+    def write(
+        self, number: int, batches: Iterable[tuple[TableBatch, Changes]], to: IO[bytes]
+    ) -> None:
         """The fragment of a piece. If a folder's file has no other, it is that whole file."""
 
     @abstractmethod

@@ -13,7 +13,7 @@ from filler_dist.blocks.sorting import RECORDS, Listing
 from filler_dist.encoding.durations import TOO_LONG
 from filler_dist.layouts.base import Estimated, Layout, Rows
 from filler_dist.layouts.rows import RowImputer
-from filler_dist.layouts.series.pieces import ROW, Piece, Reader
+from filler_dist.layouts.series.pieces import ROW, Reader, SeriesPiece
 from filler_dist.methods.base import Estimates, Loading
 from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
@@ -75,7 +75,7 @@ class SeriesContext:
     def _categorical(self) -> np.ndarray:
         return self.fitted.fit.angles.expand_mask(self.layout.categorical)
 
-    def _surround(self, piece: Piece) -> Surrounded:
+    def _surround(self, piece: SeriesPiece) -> Surrounded:
         fit = self.fitted.fit
         values = piece.readings.values
         values = fit.for_series(values) if self.layout.learns else fit.expand(fit.to_codes(values))

@@ -19,13 +19,13 @@ PIECE_CELLS = 2**18
 ROW = 2  # the field of a record that has its row's number. Up to it, the fields are the key.
 
 
-class Piece(NamedTuple):
+class SeriesPiece(NamedTuple):
     readings: Readings
     rows: np.ndarray  # each one's number among the block's own rows; negative in the halo
 
 
 class Reader(Protocol):
-    def __call__(self, block: Block, gathered: Values) -> Iterator[Piece]: ...
+    def __call__(self, block: Block, gathered: Values) -> Iterator[SeriesPiece]: ...
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class FromInput:
     layout: Layout
     timing: Timing
 
-    def __call__(self, block: Block, gathered: Values) -> Iterator[Piece]:
+    def __call__(self, block: Block, gathered: Values) -> Iterator[SeriesPiece]:
         return self.pieces(block, gathered, self.layout.to_rows(gathered).values)
 
-    def pieces(self, block: Block, gathered: Values, values: np.ndarray) -> Iterator[Piece]:
+    def pieces(self, block: Block, gathered: Values, values: np.ndarray) -> Iterator[SeriesPiece]:
         """Whole cohorts of stations, which are the positions along the other dimensions."""
         sizes, dim = self.layout.sizes, self.timing.clock.dim
         steps, stations = block.present(dim), [other for other in sizes if other != dim]
         readings = self.timing.readings(gathered, steps, values)
         if not stations:
-            yield Piece(readings, _numbers(block, [dim]))
+            yield SeriesPiece(readings, _numbers(block, [dim]))
             return
         extent = [len(block.present(other)) for other in sizes]
         values = np.moveaxis(values.reshape(*extent, -1), list(sizes).index(dim), -2)
@@ -58,7 +58,7 @@ class FromInput:
             times, offsets = (np.tile(x, len(series[some])) for x in readings[1:KEYS:2])
             cells = values[some].reshape(len(times), -1)
             found = Readings(next(own), times, next(own), offsets, cells)
-            yield Piece(found, np.add.outer(rows[some], step_rows).ravel())
+            yield SeriesPiece(found, np.add.outer(rows[some], step_rows).ravel())
 
     def records(self, block: Block, gathered: Values) -> np.ndarray:
         """For sorting."""
@@ -71,12 +71,12 @@ class FromRecords:
     precision: np.dtype
     counts_rows: bool
 
-    def __call__(self, block: Block, gathered: Values) -> Iterator[Piece]:
+    def __call__(self, block: Block, gathered: Values) -> Iterator[SeriesPiece]:
         (dim,), records = block.inner, gathered[RECORDS]
         cohorts, times, _, series, offsets = np.ascontiguousarray(records[:, : KEYS + 1].T)
         times = np.array(block.present(dim), np.float64) if self.counts_rows else times
         values = records[:, KEYS + 1 :].astype(self.precision)
-        yield Piece(Readings(cohorts, times, series, offsets, values), _numbers(block, [dim]))
+        yield SeriesPiece(Readings(cohorts, times, series, offsets, values), _numbers(block, [dim]))
 
 
 def _numbers(block: Block, dims: list[str]) -> np.ndarray:

@@ -14,7 +14,7 @@ from filler_dist.errors import InputError
 from filler_dist.io.base import Opening
 from filler_dist.io.tables.arrow import as_numbers, as_objects, merged
 from filler_dist.io.tables.parquet.files import ParquetFile
-from filler_dist.io.tables.table import Batch, Changes, Contents, Piece, Table
+from filler_dist.io.tables.table import Changes, Contents, Piece, Table, TableBatch
 from filler_dist.storage.paths import AnyPath
 from filler_dist.tuning import tuning
 
@@ -55,7 +55,7 @@ class ParquetTable(Table):
 
 
 @dataclass(frozen=True)
-class ParquetBatch(Batch):
+class ParquetBatch(TableBatch):
     table: ParquetTable
     file: int
     stored: Mapping[str, pa.Array]  # in the file's own types

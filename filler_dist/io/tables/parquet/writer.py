@@ -14,7 +14,7 @@ from filler_dist.io.tables.arrow import is_opaque, is_string, merged, writable
 from filler_dist.io.tables.parquet import joining, schemas
 from filler_dist.io.tables.parquet.int96_writer import Units, int96_columns, writing
 from filler_dist.io.tables.parquet.table import ParquetTable
-from filler_dist.io.tables.table import Batch, Changes, Fragment, TableWriter
+from filler_dist.io.tables.table import Changes, Fragment, TableBatch, TableWriter
 
 # pyarrow's names for reading differ from those for writing. It knows none for Hadoop's LZ4.
 CODECS = {"UNCOMPRESSED": "NONE", "LZ4_RAW": "LZ4", "UNKNOWN": "LZ4"}
@@ -25,7 +25,9 @@ PROBE, MOST_SINGLE = 1024, 0.9  # a dictionary of numbers that seldom repeat onl
 
 
 class ParquetWriter(TableWriter):
-    def write(self, number: int, batches: Iterable[tuple[Batch, Changes]], to: IO[bytes]) -> None:
+    def write(
+        self, number: int, batches: Iterable[tuple[TableBatch, Changes]], to: IO[bytes]
+    ) -> None:
         table, file = self.table, self.table.pieces[number].file
         like, own = None, None
         if isinstance(table, ParquetTable):

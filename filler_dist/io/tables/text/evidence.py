@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from filler_dist.encoding import roles
 from filler_dist.io.tables.text.gaps import AMBIGUOUS, find_gaps
 from filler_dist.io.tables.text.numerals import EXACT_DIGITS, MAYBE_NUMERAL, is_numeral, shapes_of
-from filler_dist.io.tables.text.rows import Rows
+from filler_dist.io.tables.text.rows import TextRows
 
 FEW_WORDS = 3  # enough to tell a stray word from a column of codes
 EMPTY, MAYBE_GAP, WORD, NUMERAL = range(4)  # the kinds of cell; numerals go on, one for each shape
@@ -110,7 +110,7 @@ class Known(NamedTuple):
 class Census:
     """The kind of every cell of a block. All columns are judged at once, by their shapes."""
 
-    def __init__(self, rows: Rows, keys: Sequence[str], spellings: Collection[str], piece: int):
+    def __init__(self, rows: TextRows, keys: Sequence[str], spellings: Collection[str], piece: int):
         """`keys` are the cells that the file's folders add. `spellings` are those of any column."""
         self.rows, self.piece, self.columns = rows, piece, rows.with_keys(keys)
         encoded = shapes_of(pa.concat_arrays(self.columns)).dictionary_encode()

@@ -14,7 +14,7 @@ from filler_dist.io.tables.table import check_has_rows, check_width
 from filler_dist.io.tables.text.heading import Heading
 from filler_dist.io.tables.text.numerals import is_numeral
 from filler_dist.io.tables.text.records import Records
-from filler_dist.io.tables.text.rows import Rows, is_empty, ragged, unclosed
+from filler_dist.io.tables.text.rows import TextRows, is_empty, ragged, unclosed
 from filler_dist.io.tables.text.streams import BOM, Stream, decoded, exact_encoding
 from filler_dist.storage.paths import AnyPath
 
@@ -156,7 +156,9 @@ class TextFile:
     def _quoted_columns(self, data: bytes) -> tuple[int, ...]:
         if b'"' not in data:
             return ()
-        rows = Rows(Records(data, self.delimiter, True, len(data)), len(self.names), range(0), 0)
+        rows = TextRows(
+            Records(data, self.delimiter, True, len(data)), len(self.names), range(0), 0
+        )
         marks = ((rows.is_quoted(place), ~is_empty(x)) for place, x in enumerate(rows.columns))
         habits = (quoted.sum() > (quoted | present).sum() / 2 for quoted, present in marks)
         return tuple(place for place, is_habit in enumerate(habits) if is_habit)

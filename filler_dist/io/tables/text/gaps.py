@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from filler_dist.encoding.numeric import cast_or_none
 from filler_dist.io.tables.table import GAP_SPELLINGS
 from filler_dist.io.tables.text.numerals import is_numeral
-from filler_dist.io.tables.text.rows import Rows, is_empty
+from filler_dist.io.tables.text.rows import TextRows, is_empty
 from filler_dist.settings import Settings, named_values
 
 # Written just so, these are also a country, a language, an element, a province and a surname.
@@ -44,7 +44,7 @@ def whole_markers(options: Iterable[str], column: str) -> tuple[str, ...]:
 
 
 def find_gaps(
-    rows: Rows, place: int, cells: pa.Array, written: Collection[str], has_empty_text: bool
+    rows: TextRows, place: int, cells: pa.Array, written: Collection[str], has_empty_text: bool
 ) -> np.ndarray:
     """The cells that are one of `written`. Empty text that is a value stands in quotes."""
     if any(written):

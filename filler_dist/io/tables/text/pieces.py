@@ -17,7 +17,7 @@ from filler_dist.io.tables.text.file import TextFile
 from filler_dist.io.tables.text.rows import BadRecord, guess_start, read_rows
 
 
-class Task(NamedTuple):
+class RangeTask(NamedTuple):
     """To read the records that start in a range of a file."""
 
     number: int
@@ -39,7 +39,7 @@ class Total(NamedTuple):
 
 @dataclass
 class Found:
-    task: Task
+    task: RangeTask
     start: int
     stop: int
     rows: int = 0
@@ -51,10 +51,10 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Reader:
+class RangeReader:
     questions: Sequence[Question]
 
-    def __call__(self, task: Task) -> Found:
+    def __call__(self, task: RangeTask) -> Found:
         file, start = task.file, task.span.start
         dialect = file.stream, file.delimiter, len(file.names)
         start = start if task.is_exact else guess_start(*dialect, start)
@@ -98,12 +98,12 @@ class Reading:
         self.files, self.rows = list(files), 0
         self.pieces: list[Piece] = []
         self.columns: list[Evidence] = []
-        self._executor, self._reader, self._known = executor, Reader(questions), Known()
+        self._executor, self._reader, self._known = executor, RangeReader(questions), Known()
         self._origins: dict[int, tuple[int, int]] = {}  # each task's file and first line
 
         spans = [(n, span) for n, file in enumerate(files) for span in _cut(file, piece_bytes)]
         tasks = (
-            Task(number, n, files[n], keys[n], span, span.start == files[n].start, self._known)
+            RangeTask(number, n, files[n], keys[n], span, span.start == files[n].start, self._known)
             for number, (n, span) in enumerate(spans)
         )
         results = executor.map("read", self._reader, tasks, len(spans))
@@ -149,7 +149,7 @@ class Reading:
             offset, line = found.stop, line + found.lines
             yield found
 
-    def _again(self, task: Task, span: range) -> Found:
+    def _again(self, task: RangeTask, span: range) -> Found:
         task = task._replace(span=span, is_exact=True, known=self._known)
         (found,) = self._executor.map("read", self._reader, [task], 1)
         return found

@@ -50,7 +50,7 @@ def cells_of(record: str, delimiter: str) -> list[str]:
     return next(csv.reader([record], delimiter=delimiter, skipinitialspace=True), [])
 
 
-class Rows:
+class TextRows:
     """The records of a block that are not blank, as columns of text."""
 
     def __init__(self, records: Records, width: int, span: range, line: int) -> None:
@@ -161,7 +161,7 @@ def is_empty(cells: pa.Array) -> np.ndarray:
 
 def read_rows(
     stream: Stream, delimiter: str, width: int, span: range, line: int = 0, is_simple: bool = False
-) -> Iterator[Rows]:
+) -> Iterator[TextRows]:
     """The records that start in a range of offsets, at whose start one does."""
     start, size, data = span.start, max(BLOCK_BYTES, COLUMN_BYTES * width), b""
     with stream.opened(start) as read:
@@ -175,7 +175,7 @@ def read_rows(
                 if not records.data.isascii():
                     records.data.decode()  # only to check it
                 taken = range(start, start := start + stream.offset(records.data))
-                yield (rows := Rows(records, width, taken, line))
+                yield (rows := TextRows(records, width, taken, line))
                 data, line = data[len(records.data) :], rows.next_line
             elif is_last:
                 raise unclosed(line)

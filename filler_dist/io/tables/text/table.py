@@ -13,14 +13,14 @@ from filler_dist.encoding.categorical import null_of
 from filler_dist.errors import InputError, listing
 from filler_dist.io.base import Opening, TextOptions, Verbatim
 from filler_dist.io.tables.arrow import as_numbers, as_objects
-from filler_dist.io.tables.table import Batch, Contents, Piece, Table, check_width
+from filler_dist.io.tables.table import Contents, Piece, Table, TableBatch, check_width
 from filler_dist.io.tables.text.file import TextFile
 from filler_dist.io.tables.text.gaps import find_gaps, spellings_anywhere
 from filler_dist.io.tables.text.numerals import MARKS, Style
 from filler_dist.io.tables.text.pieces import Reading
-from filler_dist.io.tables.text.rows import BadRecord, Rows, read_rows
+from filler_dist.io.tables.text.rows import BadRecord, TextRows, read_rows
 from filler_dist.io.tables.text.streams import compression_of
-from filler_dist.io.tables.text.variables import Findings
+from filler_dist.io.tables.text.variables import TextFindings
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 from filler_dist.tuning import tuning
@@ -30,7 +30,7 @@ DECODED = "decoded"  # the scratch folder
 SHARED = ("path", "names", "units", "copy")  # a file's fields that a journal need not repeat
 
 
-class Column(NamedTuple):
+class TextColumn(NamedTuple):
     """How a column's cells are read."""
 
     style: Style
@@ -53,7 +53,7 @@ class TextTable(Table):
         self.added_keys = _keys(names, opening)
         self.places = {name: place for place, name in enumerate(self.variables)}
         self.columns = {
-            name: shared(Column(Style(**style), tuple(gaps), has_empty_text))
+            name: shared(TextColumn(Style(**style), tuple(gaps), has_empty_text))
             for name, (style, gaps, has_empty_text) in zip(
                 self.variables, details["columns"], strict=True
             )
@@ -76,7 +76,7 @@ class TextTable(Table):
             piece_bytes=piece_bytes,
             may_have_totals=not isinstance(opening.text, Verbatim),
         )
-        found = Findings([*text_files[0].names, *keys], read, opening)
+        found = TextFindings([*text_files[0].names, *keys], read, opening)
         details = {
             "width": len(text_files[0].names),
             "files": list(map(_saved, found.reading.files)),
@@ -107,8 +107,8 @@ class TextTable(Table):
         return replace(options, header=has_header, decimal=options.decimal or self.assumed_mark)
 
 
-class TextBatch(Batch):
-    def __init__(self, table: TextTable, rows: Rows, keys: Sequence[str]) -> None:
+class TextBatch(TableBatch):
+    def __init__(self, table: TextTable, rows: TextRows, keys: Sequence[str]) -> None:
         self.table, self.rows, self.keys = table, rows, keys
 
     def __len__(self) -> int:

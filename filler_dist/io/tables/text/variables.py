@@ -29,7 +29,7 @@ from filler_dist.source import CATEGORY, Variable
 COMPARED_LEVELS = 256  # enough to show whether a word is like them
 
 
-class Findings:
+class TextFindings:
     """What reading the table settles about each column."""
 
     def __init__(

@@ -12,7 +12,7 @@ import pyarrow.csv
 from filler_dist.errors import InputError
 from filler_dist.io.base import suffix_of
 from filler_dist.io.tables.arrow import as_text, is_opaque, is_string, merged
-from filler_dist.io.tables.table import Batch, Changes, Fragment, TableWriter
+from filler_dist.io.tables.table import Changes, Fragment, TableBatch, TableWriter
 from filler_dist.io.tables.text.edits import Editor
 from filler_dist.io.tables.text.file import TABBED, TextFile, TextRecord
 from filler_dist.io.tables.text.streams import BOM, UTF8, compressing
@@ -22,7 +22,9 @@ COPY_BYTES = 2**22
 
 
 class TextWriter(TableWriter):
-    def write(self, number: int, batches: Iterable[tuple[Batch, Changes]], to: IO[bytes]) -> None:
+    def write(
+        self, number: int, batches: Iterable[tuple[TableBatch, Changes]], to: IO[bytes]
+    ) -> None:
         own = self.table.files[self.table.pieces[number].file]
         with compressing(to, own if self.is_folder else self.path) as file:
             if isinstance(self.table, TextTable):
@@ -39,7 +41,7 @@ class TextWriter(TableWriter):
                 shutil.copyfileobj(part, to, COPY_BYTES)
 
     def _write_typed(
-        self, number: int, batches: Iterable[tuple[Batch, Changes]], to: IO[bytes]
+        self, number: int, batches: Iterable[tuple[TableBatch, Changes]], to: IO[bytes]
     ) -> None:
         delimiter = "\t" if suffix_of(self.path) in TABBED else ","
 
@@ -92,7 +94,7 @@ class PieceCopy:
         ending = file.ending or model.ending or "\n" if runs_on else ""
         return cls(file, model, editor, added, span, line, ending)
 
-    def write(self, batches: Iterable[tuple[Batch, Changes]], to: IO[bytes]) -> None:
+    def write(self, batches: Iterable[tuple[TableBatch, Changes]], to: IO[bytes]) -> None:
         is_open = False
         for text in filter(len, self._texts(batches)):
             to.write(self._encoded(text))
@@ -100,7 +102,7 @@ class PieceCopy:
         if is_open:
             to.write(self._encoded(self.ending.encode()))
 
-    def _texts(self, batches: Iterable[tuple[Batch, Changes]]) -> Iterator[bytes | memoryview]:
+    def _texts(self, batches: Iterable[tuple[TableBatch, Changes]]) -> Iterator[bytes | memoryview]:
         offset, line = self.span.start, self.line
         for batch, changes in batches:
             assert isinstance(batch, TextBatch)
