@@ -73,7 +73,8 @@ def put(column: Column, fills: ColumnFills) -> Column:
         return filled
     if isinstance(column.dtype, pd.ArrowDtype):
         return _arrow_cast(filled, column.dtype.pyarrow_dtype)
-    return pd.array(filled, column.dtype)
+    # Sparse integers with gaps are dense as floats.
+    return pd.array(np.rint(filled) if column.dtype.kind in "iu" else filled, column.dtype)
 
 
 def dense(column: Column) -> Column:
