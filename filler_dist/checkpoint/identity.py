@@ -67,18 +67,20 @@ class Fingerprint:
 
 
 def _scan(inputs: Iterable[AnyPath]) -> Iterator[tuple[str, tuple[int, int]]]:
-    for path in inputs:
-        for name, state in _states(path):
-            yield name, (_hash(name.encode(errors="replace")), _hash(state))
+    remaining = iter(inputs)
+    while paths := list(itertools.islice(remaining, BATCH)):  # a lake has many thousands
+        for path, file in zip(paths, objects.each(objects.describe, paths), strict=True):
+            for name, state in _states(path, file):
+                yield name, (_hash(name.encode(errors="replace")), _hash(state))
 
 
-def _states(path: AnyPath) -> Iterator[tuple[str, bytes]]:
+def _states(path: AnyPath, file: objects.Entry | None) -> Iterator[tuple[str, bytes]]:
     root = str(path)
     if not can_list(path):  # a web server shows no more than the top of a store
         for name in METADATA_FILES:
             if content := objects.read(path / name):
                 yield f"{root}/{name}", content
-    if file := objects.describe(path):
+    if file:
         yield root, f"{file.size} {file.version}".encode()
     elif can_list(path):
         for name, size, version in objects.walk(path):

@@ -3,9 +3,11 @@
 import hashlib
 import io
 import json
+import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import numpy as np
@@ -21,6 +23,7 @@ from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 
 Key = tuple[str, str]  # of an output variable
+SPOOLED_BYTES, COPY_BYTES = 2**27, 2**20
 
 
 @dataclass(frozen=True)
@@ -85,8 +88,10 @@ class Fragments:
 
     def write(self, number: int, batches: Iterable[tuple[TableBatch, Sequence[Written]]]) -> None:
         changes = ((batch, self.columns.changes(blocks)) for batch, blocks in batches)
-        self.writer.write(number, changes, buffer := io.BytesIO())
-        self.lease.write(self.path(number), buffer.getbuffer())
+        # Drafted first, so that a store's failure does not cost the fills.
+        with SpooledTemporaryFile(SPOOLED_BYTES) as draft:
+            self.writer.write(number, changes, draft)
+            self.lease.stream(self.path(number), partial(_copy, draft), draft.tell())
 
     def sizes(self) -> dict[int, int]:
         """Of those that are there."""
@@ -114,6 +119,11 @@ class Fragments:
             self.lease.write(receipt_of(path), json.dumps(receipt).encode())
 
         self.lease.stream(path, produce, size)
+
+
+def _copy(draft: IO[bytes], file: IO[bytes]) -> None:
+    draft.seek(0)
+    shutil.copyfileobj(draft, file, COPY_BYTES)
 
 
 class _Hashed(io.RawIOBase):

@@ -35,7 +35,8 @@ from filler_dist.tuning import tuning
 EXACT_INTEGER = 2**53
 FORMULA = r"^\s*(=.|[-+@].*[(|!])"  # text that a spreadsheet would run
 HEAD_ROWS = 2**14  # enough to settle most columns
-MOST_PARTS = 32  # of a row group, since each is decoded from the group's start
+# Each part of a row group is decoded from the group's start, so they are few, and large.
+MOST_PARTS, PART_PIECES = 32, 4
 CELL_BYTES = 16  # a larger value, such as an image, counts as several cells
 MODEL_SHARE = 8  # a model takes far longer over a cell than decoding does
 
@@ -48,7 +49,8 @@ class Footer(NamedTuple):
 
 def read_contents(files: Sequence[AnyPath], opening: Opening) -> Contents:
     executor, pieces, distinct = opening.executor(), list[Piece](), dict[tuple[str, str], str]()
-    cells = tuning().piece_cells / (MODEL_SHARE if opening.settings.abilities.learns else 1)
+    learns = opening.settings.abilities.learns
+    cells = tuning().piece_cells / (MODEL_SHARE if learns else 1)
     footers = executor.map("open", _footer, files, len(files), is_brief=True)
     for number, (starts, size, own) in enumerate(footers):
         if not distinct:
@@ -57,7 +59,8 @@ def read_contents(files: Sequence[AnyPath], opening: Opening) -> Contents:
         most = max(1, int(cells / width))
         distinct.setdefault(own, str(files[number]))
         before = pieces[-1].stop if pieces else 0
-        pieces += [Piece(number, before + a, before + b, (a,)) for a, b in _cut(starts, most)]
+        cuts = _cut(starts, most, most if learns else PART_PIECES * most)
+        pieces += [Piece(number, before + a, before + b, (a,)) for a, b in cuts]
     check_has_rows(pieces[-1].stop, files[0])
 
     pairs = {path: (schema_from_text(a), schema_from_text(b)) for (a, b), path in distinct.items()}
@@ -79,13 +82,13 @@ def _footer(path: AnyPath) -> Footer:
     return Footer(file.starts, sum(group.total_byte_size for group in groups), (fine, coarse))
 
 
-def _cut(starts: list[int], most: int) -> list[tuple[int, int]]:
-    """Small row groups are taken together, and one of over twice `most` rows in parts."""
+def _cut(starts: list[int], most: int, part: int) -> list[tuple[int, int]]:
+    """Row groups are taken together up to `most` rows. One with twice `part` rows is split."""
     cuts = [0]
     for start, stop in pairwise(starts):
         if stop - cuts[-1] > most and start > cuts[-1]:
             cuts.append(start)
-        if (parts := min((stop - start) // most, MOST_PARTS)) > 1:
+        if (parts := min((stop - start) // part, MOST_PARTS)) > 1:
             cuts += range(start, stop, math.ceil((stop - start) / parts))[1:]
     cuts = [cut for cut in cuts if cut < starts[-1]] or [0]
     return list(pairwise([*cuts, starts[-1]]))

@@ -20,7 +20,7 @@ from filler_dist.storage.paths import AnyPath
 BATCH_BYTES = 2**26
 CODED_ROWS = 2**14  # smaller row groups are quicker to read several at a time
 # For each column. A store takes as long to answer as to send a megabyte.
-DISK_BUFFER, STORE_BUFFER = 2**16, 2**22
+DISK_BUFFER, STORE_BUFFER, ALL_BUFFERS = 2**16, 2**22, 2**27
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,7 @@ class ParquetFile:
         self, unit: str, fetches_all: bool = False, coded: Sequence[int] = ()
     ) -> Iterator[pq.ParquetFile]:
         is_local, footer = isinstance(self.path, Path), self.footer
+        share = ALL_BUFFERS // max(1, footer.num_columns)
         try:
             with self._opened() as handle:
                 yield pq.ParquetFile(
@@ -118,7 +119,9 @@ class ParquetFile:
                     metadata=footer,
                     read_dictionary=list(coded),
                     coerce_int96_timestamp_unit=unit,
-                    buffer_size=DISK_BUFFER if is_local else STORE_BUFFER,
+                    buffer_size=DISK_BUFFER
+                    if is_local
+                    else max(DISK_BUFFER, min(STORE_BUFFER, share)),
                     pre_buffer=fetches_all and not is_local,
                     page_checksum_verification=True,
                 )
