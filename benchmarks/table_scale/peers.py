@@ -39,7 +39,7 @@ def with_duckdb(table: Table, target: Path) -> None:
 
 
 def with_polars(table: Table, target: Path) -> None:
-    """A sink for each file spares it the work of partitioning the rows anew."""
+    """With a sink for each file, which keeps the partitions as they are."""
     files, numbers = table.files_in(table.path), pl.col(NUMBERS)
     scan = pl.scan_csv if table.kind == "csv" else pl.scan_parquet
     totals = pl.len(), numbers.sum(), numbers.count().name.suffix("_count")

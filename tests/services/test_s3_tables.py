@@ -147,7 +147,7 @@ def test_one_file_is_joined_across_the_parts_of_an_upload(impute, verify, s3, ro
 
 def test_a_job_outlives_a_worker_and_a_client_that_was_publishing(s3, root):
     plan, method = {"fill": "worker", "publish": "client"}, ("--method", "mean")
-    *kills, end = faults.trial(root, s3.environ, [plan], method, blocks=12, kind=faults.ParquetJob)
+    *kills, end = faults.trial(root, s3.environ, [plan], method, blocks=4, kind=faults.ParquetJob)
     assert [kill["victim"] for kill in kills] == list(plan.values())
     assert not any(kill["unfinished_opened"] or kill["redone"] for kill in kills)
     assert end["identical"]

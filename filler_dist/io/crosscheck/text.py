@@ -40,7 +40,7 @@ class TextStretch(Stretch):
         """A file that can only be decoded from its start is not cut."""
         for number, group in groupby(cuts(table), lambda cut: cut[0].file):
             file = table.text_files[number]
-            ranges = [(range(piece.start, piece.stop), *places) for piece, *places in group]
+            ranges = [(range(x.start, x.stop), first, end) for x, first, end in group]
             if file.copy or not file.stream.is_seekable:
                 ranges = [(range(ranges[0][0].start, ranges[-1][0].stop), 0, None)]
             yield from (cls(names[number], rows, file, first, end) for rows, first, end in ranges)
