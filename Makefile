@@ -17,13 +17,16 @@ NEWEST = $(TOOLS)/newest
 
 PYTEST_OPTIONS ?= --numprocesses 2 --dist loadfile
 
-.PHONY: demo docs test test-lowest test-newest test-s3 test-deploy test-slurm lint lowest newest clean
+.PHONY: demo docs gpu-check test test-lowest test-newest test-s3 test-deploy test-slurm lint lowest newest clean
 
 demo: $(VENV)/installed
 	$(BIN)/filler demo
 
 docs: $(VENV)/installed
 	$(BIN)/mkdocs build --strict
+
+gpu-check: $(VENV)/installed
+	$(BIN)/python -m benchmarks.gpu $(GPU_OPTIONS)
 
 test: $(VENV)/installed
 	$(BIN)/pytest $(PYTEST_OPTIONS)

@@ -6,10 +6,8 @@ minutes on two cores. The tables go to stdout, and each line to stderr as soon a
 
 import argparse
 import importlib.util
-import sys
 import tempfile
 import time
-from collections.abc import Iterable
 from pathlib import Path
 
 HALVES = ("memory", "stores")
@@ -28,27 +26,14 @@ def main() -> None:
     # Each worker imports this module anew, and should not load torch for that.
     from benchmarks.speed import in_memory, machine, stores, table
 
-    def show(title: str, lines: Iterable[table.Line]) -> None:
-        known = []
-        for line in lines:
-            print(
-                f"{time.perf_counter() - start:4.0f} s  {line.what}: {line.measured}",
-                file=sys.stderr,
-            )
-            known.append(line)
-        print(f"\n{title}\n\n{table.markdown(known)}", flush=True)
-
-    devices = machine.devices()
     print(machine.describe(), flush=True)
-    models = in_memory.fit_models(devices[-1])
+    models = in_memory.fit_models()
     if given.only != "stores":
-        show("In memory", (line for device in devices for line in in_memory.lines(models, device)))
+        table.show("In memory", in_memory.lines(models), start)
     if given.only != "memory":
         with tempfile.TemporaryDirectory(prefix="filler-speed-", dir=given.folder) as folder:
             written = stores.Stores.write(Path(folder), models)
-            show("Store to store", stores.on_cpu(written))
-            if "cuda" in devices:
-                show("Store to store, on the GPU", stores.on_gpu(written))
+            table.show("Store to store", stores.on_cpu(written), start)
     print(f"\nThe benchmark took {time.perf_counter() - start:.0f} s.")
 
 

@@ -58,12 +58,15 @@ def pinned_cluster(workers: int) -> Iterator[Client]:
 
 
 def race(trials: Mapping[object, Trial], out: Path, rounds: int) -> dict[object, Cost]:
-    """Median costs. The trials take turns, so that a busy spell of the machine hits them all."""
+    """Median costs."""
+    costs = in_turns(trials, out, rounds)
+    return {name: Cost(*map(statistics.median, zip(*costs[name], strict=True))) for name in trials}
+
+
+def in_turns(trials: Mapping[object, Trial], out: Path, rounds: int) -> dict[object, list[Cost]]:
+    """The trials take turns, so that a busy spell of the machine hits them all."""
     costs = [{name: cost(trial, out) for name, trial in trials.items()} for _ in range(rounds)]
-    return {
-        name: Cost(*map(statistics.median, zip(*(one[name] for one in costs), strict=True)))
-        for name in trials
-    }
+    return {name: [one[name] for one in costs] for name in trials}
 
 
 def cost(trial: Trial, out: Path) -> Cost:

@@ -14,13 +14,9 @@ from filler_dist.methods.nn import hardware
 LIBRARIES = ("torch", "numpy", "zarr", "dask", "dask-ml")
 
 
-def devices() -> list[str]:
-    return ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
-
-
 def describe() -> str:
     halves = "with" if hardware.has_bfloat16(torch.device("cpu")) else "without"
-    gpu = torch.cuda.get_device_name() if "cuda" in devices() else "no GPU"
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     versions = [f"Python {platform.python_version()}"]
     for name in LIBRARIES:
         with suppress(PackageNotFoundError):

@@ -21,6 +21,7 @@ from benchmarks.speed.bench import (
     Job,
     Trial,
     cost,
+    in_turns,
     pinned_cluster,
     race,
     write_store,
@@ -28,7 +29,6 @@ from benchmarks.speed.bench import (
 from benchmarks.speed.projection import projection
 from benchmarks.speed.table import Line
 from filler_dist import Imputer, impute
-from filler_dist.cluster.clients import Cluster
 
 CHUNKS, GROWTH = 4, 10  # the small store, and how many times larger the other is
 ROUNDS = 3
@@ -70,18 +70,31 @@ class Stores:
             return partial(_impute, method="mean")
         return partial(_impute, model=self.folder / f"{name}.safetensors", device=device)
 
-    def race(self, client: Client, sizes: dict[str, tuple[int, ...]], device: str = "cpu") -> Costs:
-        """Each job on stores of its sizes, after a run that warms each worker and is checked."""
-        chunks = sum(client.nthreads().values())
+    def race(self, client: Client, sizes: dict[str, tuple[int, ...]]) -> Costs:
+        """Each job on stores of its sizes."""
+        trials = {}
         for name in sizes:
-            cost(Trial(self.job(name, device), client, self.source(chunks)), self.out)
-            self._check(name, chunks)
-        trials = {
-            (name, size): Trial(self.job(name, device), client, self.source(size))
-            for name in sizes
-            for size in sizes[name]
-        }
+            job = self._warmed(name, client, "cpu")
+            trials |= {(name, size): Trial(job, client, self.source(size)) for size in sizes[name]}
         return race(trials, self.out, ROUNDS)
+
+    def times(
+        self, clients: dict[str, Client], chunks: int, device: str, rounds: int
+    ) -> dict[str, list[float]]:
+        """Every run's seconds, for jobs that take turns, each on a cluster of its own."""
+        trials = {
+            name: Trial(self._warmed(name, client, device), client, self.source(chunks))
+            for name, client in clients.items()
+        }
+        costs = in_turns(trials, self.out, rounds)
+        return {name: [x.seconds for x in costs[name]] for name in clients}
+
+    def _warmed(self, name: str, client: Client, device: str) -> Job:
+        """The job, after a run that warms each worker and is checked."""
+        job, chunks = self.job(name, device), sum(client.nthreads().values())
+        cost(Trial(job, client, self.source(chunks)), self.out)
+        self._check(name, chunks)
+        return job
 
     def _check(self, name: str, chunks: int) -> None:
         """What is timed must have done the work."""
@@ -130,27 +143,6 @@ def on_cpu(stores: Stores) -> Iterator[Line]:
     yield _from_cold(stores, small)
     for name, passes in (("mean", 2), ("filler", 1)):
         yield projection(_title(name), {size: costs[2][name, size] for size in both}, passes)
-
-
-def on_gpu(stores: Stores) -> Iterator[Line]:
-    """Saved models on the cluster that a job starts, against `mean` on whichever suits it best."""
-    means: list[Costs] = []
-    with Cluster().connect() as client:
-        small = CHUNKS * max(1, sum(client.nthreads().values()) // 2)  # as many for each core
-        both = small, GROWTH * small
-        means.append(stores.race(client, {"mean": both}))
-    with Cluster().connect(device="cuda") as client:
-        found = stores.race(client, dict.fromkeys(("mean", *stores.models), both), "cuda")
-    for chunks in both:
-        mean = min(x["mean", chunks].seconds for x in (*means, found))
-        for name in stores.models:
-            seconds = found[name, chunks].seconds
-            yield Line(
-                f"{_title(name)}, {_size(chunks)}, cuda",
-                f"{seconds:.2f} s",
-                f"{seconds / mean:.2f} times `mean`'s time ({mean:.2f} s)",
-                "1 on an H100" if chunks > small else "",
-            )
 
 
 def _beside_rivals(seconds: dict[str, float], where: str, is_judged: bool) -> Iterator[Line]:

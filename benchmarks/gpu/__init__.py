@@ -1,0 +1,1 @@
+"""The check of the GPU path: agreement with the CPU, real jobs, host memory and speed."""

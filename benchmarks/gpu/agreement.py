@@ -1,0 +1,81 @@
+"""One case on both devices: a model must fill alike on them, and they must fit equally well."""
+
+import logging
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from logging.handlers import BufferingHandler
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.gpu.cases import Case, numbers
+from filler_dist import Imputer
+from filler_dist.methods import METHODS
+from filler_dist.methods.nn.hardware import WARM_UP
+
+THREADS = 3
+# Each is a share of the error, or of the mean standard deviation.
+MOST_DIFFERENCE, MOST_STD_DIFFERENCE = 0.05, 0.03
+MOST_WORSE = 0.1  # short fits that round otherwise end this far apart
+
+
+class Agreement(NamedTuple):
+    error: float  # of the GPU's fit, as a mean absolute error in the gaps
+    cpu_error: float  # of the CPU's
+    difference: float  # between the devices' fills with one model, as a share of the error
+    faults: list[str]
+
+
+def compare(case: Case, device: str = "cuda") -> Agreement:
+    truth, gappy = numbers(case.truth()), case.gappy()
+    given = numbers(gappy)
+    gaps, has_std = np.isnan(given), METHODS[case.method].has_std
+
+    def fit(device: str) -> Imputer:
+        options = {"steps": case.steps, "device": device, "progress": False} | case.options
+        return Imputer(case.method, **options).fit(gappy)
+
+    def fill(imputer: Imputer) -> np.ndarray:
+        return numbers(imputer.transform(gappy))
+
+    def std(imputer: Imputer) -> np.ndarray:
+        return numbers(imputer.transform(gappy, return_std=True)[1]) if has_std else np.ones(1)
+
+    def apart(first: np.ndarray, second: np.ndarray) -> float:
+        return float(np.nanmean(np.abs(first - second)[gaps], dtype=np.float64))
+
+    cpu_error = apart(fill(fit("cpu")), truth)
+    with _warnings() as faults, ThreadPoolExecutor(THREADS) as pool:
+        imputer = fit(device)
+        # The first calls launch their kernels one by one, and the later ones replay them.
+        first, *later = pool.map(fill, [imputer] * (WARM_UP + THREADS))
+        *_, widths = pool.map(std, [imputer] * (WARM_UP + THREADS))
+    on_cpu, cpu_widths = fill(imputer.set_params(device="cpu")), std(imputer)
+
+    error = apart(first, truth)
+    difference = apart(first, on_cpu) / error
+    passed = {
+        "observed cells changed": first[~gaps].tobytes() == given[~gaps].tobytes(),
+        "other gaps stay": np.array_equal(np.isnan(first), np.isnan(on_cpu)),
+        "fills do not repeat": all(np.array_equal(x, first, equal_nan=True) for x in later),
+        "fills differ": difference <= MOST_DIFFERENCE,
+        "the std differs": np.nanmean(np.abs(widths - cpu_widths))
+        <= MOST_STD_DIFFERENCE * np.nanmean(cpu_widths),
+        "the fit is worse": error <= (1 + MOST_WORSE) * cpu_error,
+    }
+    faults += [fault for fault, is_fine in passed.items() if not is_fine]
+    return Agreement(error, cpu_error, difference, faults)
+
+
+@contextmanager
+def _warnings() -> Iterator[list[str]]:
+    """Such as of a graph that could not be captured. The list has them once the block ends."""
+    logger, handler, texts = logging.getLogger("filler_dist"), BufferingHandler(1000), []
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield texts
+    finally:
+        logger.removeHandler(handler)
+        texts += [record.getMessage() for record in handler.buffer]
