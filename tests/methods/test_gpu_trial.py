@@ -77,6 +77,22 @@ def test_auto_leaves_a_faulty_gpu_for_the_cpu_and_cuda_stops(layout, spoil, why,
     assert caplog.text.count("The GPU is not used") == 1
 
 
+@pytest.mark.parametrize("time", ["none", "when"])
+def test_a_table_with_a_date_an_angle_and_a_large_category_is_tried(time):
+    frame = series(1500)
+    towns = (frame.a.rank() // 5).astype(int).map("town {}".format)
+    frame = frame.assign(town=towns, wind=90 * frame.b % 360)
+    gappy = punched(frame, columns=["a", "b", "c", "town", "wind"])
+    imputer = Imputer(steps=3, device="cpu", time=time, circular="wind", progress=False).fit(gappy)
+    (fit,), on_cpu = imputer.model_.fits, imputer.transform(gappy)
+    assert fit.effects
+    assert fit.covariates or time == "when"
+    with pretended_gpu():
+        assert imputer.set_params(device="cuda").transform(gappy).equals(on_cpu)
+    with pretended_gpu(shifted), pytest.raises(JobError, match="fills differ"):
+        imputer.transform(gappy)
+
+
 def test_one_row_is_enough_for_a_verdict():
     assert np.isnan(fitted("rows")[1][0]).any()
     with pretended_gpu(shifted), pytest.raises(JobError, match="fills differ"):
