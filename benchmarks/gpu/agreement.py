@@ -12,9 +12,8 @@ import numpy as np
 from benchmarks.gpu.cases import Case, numbers
 from filler_dist import Imputer
 from filler_dist.methods import METHODS
-from filler_dist.methods.nn.hardware import WARM_UP
 
-THREADS = 3
+THREADS, CALLS = 3, 6  # that share the GPU, to show a race between streams
 # Each is a share of the error, or of the mean standard deviation.
 MOST_DIFFERENCE, MOST_STD_DIFFERENCE = 0.05, 0.03
 MOST_WORSE = 0.1  # short fits that round otherwise end this far apart
@@ -48,9 +47,8 @@ def compare(case: Case, device: str = "cuda") -> Agreement:
     cpu_error = apart(fill(fit("cpu")), truth)
     with _warnings() as faults, ThreadPoolExecutor(THREADS) as pool:
         imputer = fit(device)
-        # The first calls launch their kernels one by one, and the later ones replay them.
-        first, *later = pool.map(fill, [imputer] * (WARM_UP + THREADS))
-        *_, widths = pool.map(std, [imputer] * (WARM_UP + THREADS))
+        first, *later = pool.map(fill, [imputer] * CALLS)
+        *_, widths = pool.map(std, [imputer] * CALLS)
     on_cpu, cpu_widths = fill(imputer.set_params(device="cpu")), std(imputer)
 
     error = apart(first, truth)

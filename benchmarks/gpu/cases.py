@@ -15,7 +15,7 @@ from filler_dist.evaluation.patterns import hide
 
 Data = np.ndarray | pd.DataFrame | xr.DataArray
 GAPS = 0.3
-KEYS = ["time", "site"]  # the columns that have no gaps
+KEYS = ["time", "site", "town"]  # the columns that have no gaps
 
 
 class Case(NamedTuple):
@@ -59,6 +59,13 @@ def table() -> pd.DataFrame:
     return _with_kinds(rows(3000, 8, np.float64))
 
 
+def dated_table() -> pd.DataFrame:
+    """With a date and a category of 300 levels, which both inform the other columns."""
+    frame = table()
+    towns = pd.Categorical((frame.x2.rank(method="first") // 10).astype(int).astype(str))
+    return frame.assign(town=towns, time=pd.date_range("2024-01-01", periods=len(frame)))
+
+
 def grid() -> xr.DataArray:
     return xr.DataArray(turbulence(1, steps=8, side=96), dims=("time", "y", "x"), name="tracer")
 
@@ -85,11 +92,12 @@ def _with_kinds(values: np.ndarray) -> pd.DataFrame:
 CASES = {
     "`guided`, series": Case(series),
     "`guided`, causal panel": Case(panel, options={"group": "site", "causal": True}),
-    "`guided`, grid": Case(grid),
+    "`guided`, grid": Case(grid, options={"empty_rows": "fill"}),
     "`guided`, 28 x 28 images": Case(partial(images, 3000)),
     "`guided`, 45 x 40 x 3 images": Case(colour_images),
     "`guided`, 300 columns": Case(partial(rows, 3000, 300)),
     "`guided`, table with categories": Case(table),
+    "`guided`, a date and 300 levels": Case(dated_table, options={"time": "none"}),
     "`filler`, 28 x 28 images": Case(partial(images, 3000), "filler", 400),
     "`filler`, table with categories": Case(table, "filler", 400),
     "`filler`, the paper's search": Case(

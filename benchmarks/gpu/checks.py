@@ -22,7 +22,6 @@ from filler_dist import Imputer, impute, verify
 from filler_dist.cluster import pool
 from filler_dist.cluster.clients import Cluster
 from filler_dist.methods.nn.devices import kind_of, torch_threads
-from filler_dist.methods.nn.hardware import WARM_UP
 
 PROCESS_BYTES = 4e9
 WORKERS, CHUNKS, STEPS = 2, 8, 120
@@ -67,7 +66,7 @@ def host_memory(device: str) -> Line:
     images = data.gappy_images(2000)
     for method in ("filler", "guided"):
         imputer = Imputer(method, steps=10, device=device, progress=False).fit(images)
-        for _ in range(WARM_UP + 2):
+        for _ in range(agreement.CALLS):
             imputer.transform(images)
     held = psutil.Process().memory_info()
     added = held.rss - pool.TORCH_BASE_BYTES
