@@ -67,7 +67,7 @@ def many_levels() -> None:
     truth = as_text(houses("with area", 0, rows=600_000, postcodes=100_000))
     gappy = hide(hide(truth, ["price"]), ["postcode"], seed=1)
     start = time.process_time()
-    imputer = Imputer(progress=False, steps=500).fit(gappy)
+    imputer = Imputer(progress=False, steps=200).fit(gappy)
     fitted = time.process_time()
     filled = imputer.transform(gappy)
     seconds = {"fit_seconds": fitted - start, "fill_seconds": time.process_time() - fitted}
@@ -88,21 +88,22 @@ def many_levels() -> None:
 def dates() -> None:
     """Sales at random times of three years. The noise is 1."""
     rng = np.random.default_rng(0)
-    when = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(0, 3 * 365 * 24, 6_000), "h")
+    when = pd.Timestamp("2021") + pd.to_timedelta(rng.integers(0, 3 * 365 * 24, 4_000), "h")
     size, noise = rng.normal(size=(2, len(when)))
     trend, season = (when - when.min()).days / 365, np.sin(2 * np.pi * when.day_of_year / 365)
     sales = trend + 2 * season + 2 * (when.day_of_week > 4) + 2 * when.hour.isin(range(9, 18))
     columns = {"sold": when.strftime("%d/%m/%Y %H:%M"), "size": size, "sales": sales + size + noise}
     gappy = hide(truth := pd.DataFrame(columns), ["sales"])
-    options = {"without": {"ignore": "sold"}, "as_rows": {"time": "none"}}
-    errors = {k: rmse(fill(gappy, **x).sales, gappy.sales, truth.sales) for k, x in options.items()}
-    record("columns", dates="text", **errors)
+    seen = gappy.dropna()
+    line = pd.Series(np.polyval(np.polyfit(seen["size"], seen.sales, 1), size))
+    rivals = {"without_date": line, "guided": fill(gappy).sales}
+    record("columns", **{name: rmse(x, gappy.sales, truth.sales) for name, x in rivals.items()})
 
 
 def one_hot() -> None:
     """Six colours, which two numbers hint at. A row loses the whole group."""
     rng = np.random.default_rng(0)
-    code = rng.choice(6, 4_000, p=[0.3, 0.25, 0.15, 0.15, 0.1, 0.05])
+    code = rng.choice(6, 2_000, p=[0.3, 0.25, 0.15, 0.15, 0.1, 0.05])
     numbers = 1.5 * rng.normal(size=(6, 2))[code] + rng.normal(size=(len(code), 2))
     table = pd.DataFrame(numbers, columns=["x", "y"]).assign(colour=np.array([*"abcdef"])[code])
     gappy = hide(table, ["colour"])

@@ -49,6 +49,14 @@ def test_a_date_informs(aspect, dates):
     pd.testing.assert_frame_equal(filled[[*dates]], gappy[[*dates]])
 
 
+@pytest.mark.parametrize("wanders", [False, True])
+def test_rows_at_uneven_times_are_a_series_only_if_they_wander(wanders):
+    walk = np.random.default_rng(2).normal(size=len(WHEN)).cumsum()[WHEN.argsort().argsort()]
+    _, gappy = sales(sum(map(np.asarray, EFFECTS.values())) + wanders * walk, sold=WHEN)
+    (fit,) = Imputer(steps=1, progress=False).fit(gappy).report_["fits"]
+    assert fit["series"]["reason"].startswith("the date tells") != wanders
+
+
 def test_the_days_between_two_dates_inform():
     days = np.random.default_rng(2).integers(10, size=len(WHEN))
     truth, gappy = sales(days / 3, ordered=WHEN, shipped=WHEN + pd.to_timedelta(days, "D"))

@@ -9,16 +9,19 @@ import numpy as np
 
 from filler_dist.encoding.times import Clock, DateEvidence
 from filler_dist.errors import InputError, UnclearTime, listing
+from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.series import choice
 from filler_dist.layouts.series.grouping import COMMON, Grouping, GroupSearch
 from filler_dist.layouts.series.looks import Looks
 from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.series.grid import find_step, series_lengths
+from filler_dist.methods.series.verdict import follows_the_calendar
 from filler_dist.settings import Settings
 
 MOST_CLOCKS = 3
 LONG = 128  # rows, for a series to show how it goes with another
 NO_HELP = "neighbouring rows do not help"
+DATE_TELLS = "the date tells as much as neighbouring rows"
 NO_GROUP = "many rows share each time, and no column shows them to be series"
 
 
@@ -58,11 +61,23 @@ class Survey:
         clocks, evidence = self._readable(clock, is_told=bool(clock.order))
         tried = [self._grouping(Timing(one), is_forced) for one in clocks]
         found = [x for x in tried if x and (is_forced or x.gain.helps)]
+        if found and not is_forced and any(map(self._is_dated_rows, found)):
+            return DATE_TELLS
         if len(clocks) != 1 and (found or is_forced):
             raise _unclear(clock, evidence)
         if found:
             return self._completed(found[0])
         return NO_HELP if any(tried) else NO_GROUP if clocks else _fault(evidence)
+
+    def _is_dated_rows(self, found: Grouping) -> bool:
+        """Whether they would do better each on its own, informed by the date."""
+        layout, timing = self.looks.layout, found.timing
+        filled = [part.variable for part in layout.parts]
+        reader = CovariateReader.find(self.looks.source, self.settings, filled)
+        names = {variable.name for variable in timing.clock.variables}
+        if timing.groups or not names or names - {variable.name for variable in reader.variables}:
+            return False
+        return follows_the_calendar(found.points, layout.categorical)
 
     def _readable(self, clock: Clock, is_told: bool) -> tuple[list[Clock], DateEvidence]:
         """The clock under each order of day and month that could be meant."""

@@ -7,10 +7,12 @@ import numpy as np
 from filler_dist.methods.series.grid import ALIKE
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings, changes
+from filler_dist.stats.dates import BINS, Aspect
 
 MOST_COLUMNS = 32
 ROWS_FOR_EACH = 10  # that a regression needs, for each column that it reads
 RIDGE = 1e-3
+CALENDAR_ROWS = 500
 PERIODS, ROUNDS = 24, 3  # in a trend that all series share, and of backfitting it
 FEWEST_CELLS, FEW_ROWS = 5, 30
 CHANCE = 2.5  # standard errors
@@ -48,6 +50,25 @@ def timeless_share(points: Readings, categorical: np.ndarray) -> float:
         return 0.0
     is_timeless = _Likeness.of(points, values).correlations ** 2 < PLAIN
     return float(np.average(is_timeless, weights=np.isnan(values).sum(axis=0) + 1))
+
+
+def follows_the_calendar(points: Readings, categorical: np.ndarray) -> bool:
+    """Whether rows at uneven times, such as sales, are alike only as far as their dates tell."""
+    spacings = np.diff(points.times)
+    if (
+        len(spacings) < CALENDAR_ROWS
+        or np.isclose(spacings, np.median(spacings), ALIKE).mean() > 0.5
+    ):
+        return False
+    days, values = (points.times + points.offsets) / 86_400, _scores(points.values, categorical)
+    waves = [x for aspect in Aspect.all_of(days, days) for x in aspect.features(days, days)]
+    periods, hours = np.arange(len(days)) * BINS // len(days), (days % 1 * 24).astype(int) % 24
+    design = np.column_stack([*waves, np.eye(BINS)[periods], np.eye(24)[hours]])
+    for cells in values.T:
+        seen = ~np.isnan(cells)
+        if seen.sum() >= ROWS_FOR_EACH * design.shape[1] / 2:
+            cells[seen] -= design[seen] @ np.linalg.lstsq(design[seen], cells[seen])[0]
+    return not Gain.of(points._replace(values=values), np.zeros(values.shape[1], bool)).helps
 
 
 def is_steady(points: Readings, categorical: np.ndarray) -> bool:
