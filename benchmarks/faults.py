@@ -35,8 +35,8 @@ from filler_dist.checkpoint.journal import MODEL, Journal, stage_progress
 from filler_dist.io.tables import Parquet, is_unfinished_folder
 from filler_dist.io.zarr.reader import quiet_zarr
 from filler_dist.jobs.sinks.base import Sink
+from filler_dist.jobs.sinks.folders import PLACEHOLDER, FolderSink
 from filler_dist.jobs.sinks.store import StoreSink
-from filler_dist.jobs.sinks.tables import PLACEHOLDER, FolderSink
 from filler_dist.jobs.state import BEGUN
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath, absolute

@@ -18,7 +18,7 @@ from filler_dist.jobs.run import Connection, Run
 from filler_dist.jobs.sinks import sink_for
 from filler_dist.jobs.sinks.base import Sink
 from filler_dist.jobs.sinks.files import FileSink
-from filler_dist.jobs.sinks.tables import FolderSink
+from filler_dist.jobs.sinks.folders import FolderSink
 from filler_dist.layouts.arrange import arrange_as_recorded
 from filler_dist.model.stored import read_settings
 from filler_dist.pipeline.fit import fit_model

@@ -71,7 +71,8 @@ class Std(OutputVar):
 
     @classmethod
     def applies(cls, layout: Layout, part: Part) -> bool:
-        return layout.uncertainty and not layout.categorical[part.span].all()
+        is_fixed = part.variable.names_folders
+        return layout.uncertainty and not (is_fixed or layout.categorical[part.span].all())
 
     @property
     def variable(self) -> Variable:

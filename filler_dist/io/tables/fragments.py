@@ -46,6 +46,8 @@ class OutputColumns:
                 fills[output.name] = output.key, Imputed(layout, part).key
             elif drops and isinstance(output, Discarded):
                 discarded = output.key
+            elif isinstance(output, Imputed) and part.variable.names_folders:
+                continue
             elif output.in_tables or indicator:
                 added[output.name] = output
         return cls(fills, scaled, added, discarded)

@@ -6,8 +6,9 @@ from filler_dist.io.formats import ZARR, Inputs, by_suffix
 from filler_dist.io.tables import TableFormat
 from filler_dist.jobs.sinks.base import DataSink
 from filler_dist.jobs.sinks.files import ExportSink
+from filler_dist.jobs.sinks.folders import FolderSink
 from filler_dist.jobs.sinks.store import StoreSink
-from filler_dist.jobs.sinks.tables import FolderSink, TableSink
+from filler_dist.jobs.sinks.tables import TableSink
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import JOB_FOLDER

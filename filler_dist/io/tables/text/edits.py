@@ -95,7 +95,8 @@ class Editor:
         if values.dtype.kind != "f":
             return self._quoted(pa.array(values).cast(pa.string()))
         distinct, codes = np.unique(_significant(values), return_inverse=True)
-        return self._quoted(Style(mark, exponents=SOMETIMES).format_all(distinct)).take(codes)
+        style = Style(mark, decimals=1, exponents=SOMETIMES)  # or zeros would pass for integers
+        return self._quoted(style.format_all(distinct)).take(codes)
 
     def _converted_blanks(self, batch: TextBatch) -> Edits:
         records = batch.rows.records

@@ -185,12 +185,12 @@ def _copy_path(path: AnyPath, opening: Opening) -> AnyPath:
 def _check_alike(first: TextFile, file: TextFile) -> None:
     if (file.names, file.delimiter) != (first.names, first.delimiter):
         raise InputError(
-            f"{file.path.name} has other columns or another delimiter than "
-            f"{first.path.name}: {listing(file.names)}. Fill them one at a time."
+            f"{file.path} has other columns or another delimiter than "
+            f"{first.path}: {listing(file.names)}. Fill them one at a time."
         )
     if file.units and first.units and file.units != first.units:
         raise InputError(
-            f"{file.path.name} has other units under its names than {first.path.name}. "
+            f"{file.path} has other units under its names than {first.path}. "
             "Fill them one at a time."
         )
 
