@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from filler_dist.io.crosscheck import Terms
 from filler_dist.io.crosscheck.table_cells import CellRules
 from filler_dist.io.crosscheck.table_rows import DroppedRows, pairs
-from filler_dist.io.crosscheck.tables import Stretch
+from filler_dist.io.crosscheck.tables import TableStretch
 from filler_dist.io.tables.parquet import contents
 from filler_dist.io.tables.text.table import TextTable
 from filler_dist.jobs.crosscheck import tables
@@ -187,7 +187,7 @@ def test_a_row_that_moved_to_the_next_file_is_found(passes, verify, tmp_path):
     assert verify(tmp_path / "lake", out).faults == [flaw]
 
 
-class Held(Stretch):
+class Held(TableStretch):
     """Of a table in memory, which notes each reading."""
 
     def __init__(self, values, rows):

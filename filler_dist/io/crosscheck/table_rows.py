@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from filler_dist.io.crosscheck import Discrepancies
 from filler_dist.io.crosscheck.table_cells import CellRules
-from filler_dist.io.crosscheck.tables import Misread, Stretch
+from filler_dist.io.crosscheck.tables import Misread, TableStretch
 
 
 class DroppedRows:
@@ -51,8 +51,8 @@ class DroppedRows:
 class Pair:
     """What one task compares."""
 
-    source: list[Stretch]
-    target: list[Stretch]
+    source: list[TableStretch]
+    target: list[TableStretch]
     rows: range  # of the output. Its stretches may hold others too.
     dropped: DroppedRows
 
@@ -75,7 +75,9 @@ class Pair:
             yield batch.filter(~dropped) if dropped.any() else batch
 
 
-def pairs(source: list[Stretch], target: list[Stretch], dropped: DroppedRows) -> Iterator[Pair]:
+def pairs(
+    source: list[TableStretch], target: list[TableStretch], dropped: DroppedRows
+) -> Iterator[Pair]:
     """Stretches that begin in one of the output's go together, so none is read more than twice."""
     starts, left = [x.rows.start for x in target], deque(target)
     for _, group in groupby(source, lambda x: bisect_right(starts, dropped.moved(x.rows).start)):

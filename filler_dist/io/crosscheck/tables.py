@@ -37,7 +37,7 @@ class Misread(Exception):
 
 
 @dataclass(frozen=True)
-class Stretch(ABC):
+class TableStretch(ABC):
     """Consecutive rows of one file."""
 
     name: str  # of the file, as the user knows it
@@ -58,13 +58,13 @@ class Stretch(ABC):
 
 
 @dataclass(frozen=True)
-class ParquetStretch(Stretch):
+class ParquetStretch(TableStretch):
     path: AnyPath
     first: int  # row of the file
     end: int | None  # unless it is the file's
 
     @classmethod
-    def all_of(cls, table: Table, names: Sequence[str]) -> Iterator[Stretch]:
+    def all_of(cls, table: Table, names: Sequence[str]) -> Iterator[TableStretch]:
         for piece, first, end in cuts(table):
             rows = range(piece.start, piece.stop)
             yield cls(names[piece.file], rows, table.files[piece.file], first, end)
@@ -92,7 +92,7 @@ class ParquetStretch(Stretch):
 
 
 @dataclass(frozen=True)
-class StoredStretch(Stretch):
+class StoredStretch(TableStretch):
     """Of a table that was written as Zarr or NetCDF, with a variable for each column."""
 
     columns: dict[str, ArrayPiece]
@@ -101,7 +101,7 @@ class StoredStretch(Stretch):
     @classmethod
     def all_of(
         cls, name: str, columns: dict[str, ArrayPiece], terms: dict[str, Terms]
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[TableStretch]:
         rows = range(next(iter(columns.values())).shape[0])
         step = _whole_chunks(columns, tuning().piece_cells)
         return (cls(name, rows[start : start + step], columns, terms) for start in rows[::step])
@@ -121,10 +121,10 @@ class StoredStretch(Stretch):
 
 
 @dataclass(frozen=True)
-class WithKeys(Stretch):
+class WithKeys(TableStretch):
     """With a column for each folder in the file's name that is called key=value."""
 
-    stretch: Stretch
+    stretch: TableStretch
     typed: frozenset[str]  # columns of any file, in whose type a key of 02 may be 2
 
     def batches(self) -> Iterator[pa.RecordBatch]:

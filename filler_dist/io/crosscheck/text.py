@@ -15,7 +15,7 @@ import pyarrow.csv
 from fsspec.compression import compr
 from fsspec.utils import infer_compression
 
-from filler_dist.io.crosscheck.tables import TEXT, Misread, Stretch, cuts, text_field
+from filler_dist.io.crosscheck.tables import TEXT, Misread, TableStretch, cuts, text_field
 from filler_dist.storage import objects
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ END = "\x03filler\x03"
 
 
 @dataclass(frozen=True)
-class TextStretch(Stretch):
+class TextStretch(TableStretch):
     """pyarrow detects no dialect and no titles, so it is told what the job found."""
 
     found: "TextFile"  # its names serve for columns that the header pads, or leaves unnamed
@@ -36,7 +36,7 @@ class TextStretch(Stretch):
     end: int | None  # unless it is the file's
 
     @classmethod
-    def all_of(cls, table: "TextTable", names: Sequence[str]) -> Iterator[Stretch]:
+    def all_of(cls, table: "TextTable", names: Sequence[str]) -> Iterator[TableStretch]:
         """A file that can only be decoded from its start is not cut."""
         for number, group in groupby(cuts(table), lambda cut: cut[0].file):
             file = table.text_files[number]

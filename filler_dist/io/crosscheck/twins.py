@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from filler_dist.errors import listing
 from filler_dist.io.crosscheck import Discrepancies
-from filler_dist.io.crosscheck.tables import ParquetStretch, Stretch, parquet_file
+from filler_dist.io.crosscheck.tables import ParquetStretch, TableStretch, parquet_file
 from filler_dist.io.crosscheck.text import TextStretch
 from filler_dist.io.tables.arrow import writable
 from filler_dist.storage.paths import AnyPath
@@ -32,7 +32,7 @@ class TwinRules:
     scaled: frozenset[str]  # columns that become z-scores
     joint: Mapping[str, pa.DataType]  # a filled column's type, where the files' own differ
 
-    def compare(self, ours: Stretch, theirs: Stretch) -> Discrepancies:
+    def compare(self, ours: TableStretch, theirs: TableStretch) -> Discrepancies:
         if isinstance(ours, ParquetStretch) and isinstance(theirs, ParquetStretch):
             flaws = self._of_parquet(ours.path, theirs.path)
         else:

@@ -8,7 +8,7 @@ from itertools import chain
 from filler_dist.io.crosscheck import Discrepancies, Terms, tables
 from filler_dist.io.crosscheck.table_cells import CellRules
 from filler_dist.io.crosscheck.table_rows import DroppedRows, Pair, pairs
-from filler_dist.io.crosscheck.tables import ParquetStretch, StoredStretch, Stretch, WithKeys
+from filler_dist.io.crosscheck.tables import ParquetStretch, StoredStretch, TableStretch, WithKeys
 from filler_dist.io.crosscheck.text import TextStretch
 from filler_dist.io.crosscheck.twins import TwinRules
 from filler_dist.io.tables.parquet.table import ParquetTable
@@ -48,7 +48,11 @@ class TableCheck(CrossCheck):
         return table if isinstance(table := self.work.source.origin, ParquetTable) else None
 
     def _miscounts(
-        self, ours: list[Stretch], theirs: list[Stretch], dropped: DroppedRows, overlooked: int
+        self,
+        ours: list[TableStretch],
+        theirs: list[TableStretch],
+        dropped: DroppedRows,
+        overlooked: int,
     ) -> Iterator[str]:
         """By the job's own counts, which each task then checks."""
         wanted, found = Counter[str](), Counter[str]()
@@ -63,7 +67,7 @@ class TableCheck(CrossCheck):
                 yield f"{name} has {found[name]:,} rows, and the input {wanted[name]:,}"
 
     def _on_twins(
-        self, ours: list[Stretch], theirs: list[Stretch], terms: dict[str, Terms]
+        self, ours: list[TableStretch], theirs: list[TableStretch], terms: dict[str, Terms]
     ) -> Discrepancies:
         layouts, table = self.work.arrangement.layouts.values(), self._parquet
         filled = (part.variable.name for layout in layouts for part in layout.parts)
@@ -77,7 +81,7 @@ class TableCheck(CrossCheck):
         found = self.work.executor.map("compare", work, items, len(items), is_brief=True)
         return reduce(Discrepancies.merge, found)
 
-    def _with_keys(self, stretches: list[Stretch]) -> list[Stretch]:
+    def _with_keys(self, stretches: list[TableStretch]) -> list[TableStretch]:
         if not (keys := frozenset(key for x in stretches for key in tables.keys_in(x.name))):
             return stretches
         typed = frozenset[str]()
@@ -88,7 +92,7 @@ class TableCheck(CrossCheck):
         return [WithKeys(x.name, x.rows, x, typed) for x in stretches]
 
 
-def _stretches(source: Source, files: list[AnyPath], given: AnyPath) -> list[Stretch]:
+def _stretches(source: Source, files: list[AnyPath], given: AnyPath) -> list[TableStretch]:
     """They are read where the table has its files, since the workers reach those."""
     kind = ParquetStretch if isinstance(source.origin, ParquetTable) else TextStretch
     return list(kind.all_of(source.origin, tables.names_of(files, given)))
@@ -98,5 +102,5 @@ def _compare_pair(rules: CellRules, pair: Pair) -> Discrepancies:
     return unless_refused(ALL, partial(pair.compare, rules))
 
 
-def _compare_twins(rules: TwinRules, twins: tuple[Stretch, Stretch]) -> Discrepancies:
+def _compare_twins(rules: TwinRules, twins: tuple[TableStretch, TableStretch]) -> Discrepancies:
     return unless_refused(ALL, partial(rules.compare, *twins))

@@ -41,7 +41,7 @@ CELL_BYTES = 16  # a larger value, such as an image, counts as several cells
 MODEL_SHARE = 8  # a model takes far longer over a cell than decoding does
 
 
-class Footer(NamedTuple):
+class FileOutline(NamedTuple):
     starts: list[int]  # of the row groups, and then the number of rows
     size: int  # in bytes, before compression
     schemas: tuple[str, str]  # with INT96 in nanoseconds, and in microseconds
@@ -74,12 +74,12 @@ def read_contents(files: Sequence[AnyPath], opening: Opening) -> Contents:
     return contents._replace(variables=_variables(schema, found, pieces[-1].stop))
 
 
-def _footer(path: AnyPath) -> Footer:
+def _footer(path: AnyPath) -> FileOutline:
     file = ParquetFile(path)
     fine = schema_as_text(file.schema("ns"))
     coarse = schema_as_text(file.schema("us")) if int96.has_any(file.footer) else fine
     groups = map(file.footer.row_group, range(file.footer.num_row_groups))
-    return Footer(file.starts, sum(group.total_byte_size for group in groups), (fine, coarse))
+    return FileOutline(file.starts, sum(group.total_byte_size for group in groups), (fine, coarse))
 
 
 def _cut(starts: list[int], most: int, part: int) -> list[tuple[int, int]]:
