@@ -135,16 +135,17 @@ def stream(
 def _upload(
     fs: Any, key: str, part: int, produce: Callable[[IO[bytes]], T], check: Callable[[], None]
 ) -> T:
-    """Closing a file would otherwise complete its upload, even after an error."""
-    file = fs.open(key, "wb", block_size=part, autocommit=False)
+    file = fs.open(key, "wb", block_size=part)
     try:
-        with file:
-            result = produce(file)
+        result = produce(file)
         check()
-        file.commit()
+        file.close()
     except BaseException:
+        # Closing would complete the upload, and so would the garbage collector.
         with suppress(Exception):
             file.discard()
+        with suppress(AttributeError):
+            file.closed = True
         raise
     return result
 

@@ -39,7 +39,7 @@ def parameters(name):
         ("evaluate", SETTINGS | RUN, "data methods patterns rates refit report"),
         ("verify", RUN, "source target model device"),
         ("status", set(), "target client storage_options progress"),
-        ("Imputer", SETTINGS - {"seed"}, "random_state decoder embedding progress"),
+        ("Imputer", SETTINGS - {"seed"}, "random_state decoder embedding add_indicator progress"),
     ],
 )
 def test_a_signature_has_every_option_and_no_other(name, shared, own):

@@ -29,7 +29,7 @@ FRAME["note"] = [f'"{n}",\n{n},,,x' for n in range(120)]  # its second line look
 
 @pytest.fixture(autouse=True)
 def small_pieces(tune):
-    tune(piece_cells=100, piece_bytes=900, block_rows=11, chunk_rows=7)
+    tune(piece_cells=25, piece_bytes=900, block_rows=11, chunk_rows=7)
 
 
 def write(path, frame=FRAME):
@@ -84,8 +84,8 @@ def test_a_change_is_found_in_any_piece(passes, cross_check, tmp_path):
 def test_rows_that_the_reader_of_parquet_lost_are_found(impute, verify, tmp_path, monkeypatch):
     source, out, cut = write(tmp_path / "in.parquet"), tmp_path / "out.parquet", contents._cut
 
-    def without_the_end(starts, most):
-        return cut(starts, most)[: -1 if starts[-1] == len(FRAME) else None]
+    def without_the_end(starts, *sizes):
+        return cut(starts, *sizes)[: -1 if starts[-1] == len(FRAME) else None]
 
     monkeypatch.setattr(contents, "_cut", without_the_end)
     impute(source, out)

@@ -101,7 +101,7 @@ def test_other_methods_read_no_date(monkeypatch, method):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_the_dates_of_a_file_inform(impute, verify, tune, tmp_path, suffix):
-    tune(block_rows=400, staged_rows=400)
+    tune(block_rows=400, chunk_rows=400, piece_bytes=2**16, piece_cells=2**14)
     truth, gappy = sales(EFFECTS["weekday"] + EFFECTS["hour"], sold=WHEN.where(WHEN.day > 1))
     source, out = tmp_path / f"in.{suffix}", tmp_path / f"out.{suffix}"
     getattr(gappy, f"to_{suffix}")(source, index=False)

@@ -134,7 +134,7 @@ def test_a_method_of_rows_keeps_to_max_gap_beside_levels_and_angles():
 
 @pytest.mark.parametrize("method", ["mean", "guided"])
 def test_a_file_is_filled_in_blocks_and_reported(impute, inspect, verify, tune, tmp_path, method):
-    tune(block_rows=500, staged_rows=500)
+    tune(block_rows=500, chunk_rows=500, piece_bytes=2**16, piece_cells=2**14)
     truth, gappy = houses()
     gappy.assign(zip=truth.postcode.str[1:]).to_csv(source := tmp_path / "in.csv", index=False)
     options = {"method": method, "steps": 40, "standardize": True, "report": tmp_path / "r.html"}

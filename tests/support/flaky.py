@@ -43,6 +43,9 @@ class FlakyFileSystem(fsspec.AbstractFileSystem):
     def put_file(self, local, path, **options):
         return self._call("put_file", local, path)
 
+    def _open(self, path, mode="rb", **options):
+        return self._call("open", path, mode)
+
     def pipe_file(self, path, value, **options):
         return self._call("pipe_file", path, value)
 

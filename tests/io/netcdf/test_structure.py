@@ -201,7 +201,7 @@ def test_attributes_that_netcdf_lacks_are_written_as_json(impute, tmp_path, sour
 def test_a_name_that_netcdf_cannot_hold_stops_the_job_before_any_work(
     impute, tmp_path, source, monkeypatch, name, dim, attribute, message
 ):
-    monkeypatch.delattr("filler_dist.jobs.run.Run.plan")
+    monkeypatch.delattr("filler_dist.jobs.run.Connection.plan")
     write_array(
         source, np.array(GAPPY), name=name, dimension_names=[dim], attributes={attribute: 1}
     )

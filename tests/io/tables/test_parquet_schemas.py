@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
+
+from filler_dist import InputError
 
 ROWS = 7
 TEXTS = st.sampled_from(["", " ", "a", "NA", "null", "1", "2020-01-01"]) | st.text(max_size=20)
@@ -114,7 +116,11 @@ def test_the_schema_and_every_observed_value_come_back_equal(impute, table, grou
             pa.array(x, field.type).cast(field.type) for x, field in zip(*table, strict=True)
         ]
         pq.write_table(pa.table(columns, schema=table[1]), source, row_group_size=group)
-        impute(source, out)
+        try:
+            impute(source, out)
+        except InputError as error:
+            assume("far outside" not in str(error))  # a drawn value may look like a marker
+            raise
         before, after = pq.read_table(source), pq.read_table(out)
 
     own = {k: v for k, v in after.schema.metadata.items() if not k.startswith(b"filler_")}

@@ -252,14 +252,14 @@ def test_a_store_is_read_in_place(opened, tmp_path, name, piece_bytes):
 @pytest.fixture
 def results(monkeypatch):
     """Of every task of the first reading."""
-    found, read = [], pieces.Reader.__call__
+    found, read = [], pieces.RangeReader.__call__
 
     def record(self, task):
         result = read(self, task)
         found.append(replace(result, columns=list(map(replace, result.columns))))
         return result
 
-    monkeypatch.setattr(pieces.Reader, "__call__", record)
+    monkeypatch.setattr(pieces.RangeReader, "__call__", record)
     return found
 
 
