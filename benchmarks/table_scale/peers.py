@@ -16,7 +16,8 @@ CORES = 2
 
 
 def database() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"threads": CORES, "preserve_insertion_order": False})
+    connection = duckdb.connect(config={"threads": CORES, "preserve_insertion_order": False})
+    return connection.execute("SET enable_progress_bar = false")
 
 
 def scan_sql(table: Table, path: Path) -> str:

@@ -3,6 +3,7 @@
 Each first fills a tenth of the table, which warms it up.
 """
 
+import compileall
 import multiprocessing
 import os
 import resource
@@ -11,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import filler_dist
 from benchmarks.common import filler, peak_megabytes, summary_of, timed
 from benchmarks.table_scale.data import Table
 
@@ -28,7 +30,8 @@ def measure(tool: str, table: Table, target: Path) -> Figures:
 
 
 def whole_command(source: Path) -> Figures:
-    """With its imports, and with starting and stopping its cluster."""
+    """With its imports, from bytecode, as pip installs it."""
+    compileall.compile_dir(Path(filler_dist.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         before = _cpu_of_children()
         run, seconds = timed(filler, "impute", source, Path(folder, "out.csv"), "--method=mean")

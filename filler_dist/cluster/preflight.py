@@ -5,6 +5,7 @@ import pickle
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +42,7 @@ class Preflight:
     def check_sight(self) -> None:
         """Before each task: a store that is not there would read as nothing but its fill value."""
         if fault := self.unseen():
-            raise JobError(f"The worker {get_worker().address} {fault}. {REACH}")
+            raise JobError(f"{_this_process()} {fault}. {REACH}")
 
     def fault(self) -> str:
         try:
@@ -53,6 +54,12 @@ class Preflight:
         except JobError as error:
             return f"failed. {error.for_command} {REACH}"
         return ""
+
+
+def _this_process() -> str:
+    with suppress(ValueError):
+        return f"The worker {get_worker().address}"
+    return "This process"
 
 
 def check_versions(ask: Ask, kind: type[Exception] = InputError) -> None:

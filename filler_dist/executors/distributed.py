@@ -13,6 +13,7 @@ from filler_dist.blocks.executor import Create, Executor
 from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later, Pass, Ready, Work
 from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Plan, Shape, plan_copy
 from filler_dist.checkpoint.journal import Journal, Stage, fit_name
+from filler_dist.cluster.in_process import InProcess
 from filler_dist.cluster.payloads import most_blocks
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
@@ -43,7 +44,7 @@ class Distributed(Executor):
     def __init__(
         self,
         source: Source,
-        workers: Workers,
+        workers: Workers | InProcess,
         space: Scratch,
         journal: Journal | None = None,
         with_torch: bool = False,
@@ -270,8 +271,7 @@ class _Needs(NamedTuple):
 
     @classmethod
     def of(cls, task: Pass) -> "_Needs":
-        is_small = task.result_columns is not None and not table_of(task.blocks.arrays.values())
-        batch = most_blocks(task.result_columns or 0) if is_small else 1
+        batch = 1 if task.result_columns is None else most_blocks(task.result_columns)
         return cls(task.blocks.plan.task_bytes, task.uses_torch, batch)
 
 

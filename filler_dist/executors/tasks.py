@@ -108,6 +108,7 @@ class PieceTask:
 
         def batches() -> Iterator[tuple[TableBatch, list[Written]]]:
             start = table.pieces[number].start
+            summaries.clear()
             for batch in table.read(table.pieces[number]):
                 cursor.offered = held = Held(start, batch)
                 regions = _regions(self.task.blocks.plan, start, start := held.stop)
@@ -115,7 +116,7 @@ class PieceTask:
                 summaries.extend(block.summary for block in blocks)
                 yield batch, blocks
 
-        self.fragments.write(number, batches())
+        self.fragments.write(number, batches)
         return _merged(iter(summaries))
 
 

@@ -1,6 +1,7 @@
 """The known formats, and the way from what a user gives as IN to an open source."""
 
 import fnmatch
+import math
 import posixpath
 import re
 import zipfile
@@ -23,6 +24,7 @@ from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, can_list, is_
 
 ZARR, TEXT = Zarr(), Delimited()
 FORMATS: list[Format] = [ZARR, NetCdf(), TEXT, Parquet()]
+SMALL_FILES, SMALL_BYTES = 64, 2**23
 # As in Spark, but for a partition such as _date=2020.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
 # Table formats with a log: the folder of each one's log, and a name in it.
@@ -134,6 +136,15 @@ class Inputs(NamedTuple):
     def names(self) -> list[str]:
         """Of the files, from IN."""
         return ["/".join([*x, file.name]) for x, file in zip(self.folders, self.files, strict=True)]
+
+    def is_small_table(self) -> bool:
+        """Whether one process is done with it sooner than a cluster would have started."""
+        if len(self.files) > SMALL_FILES or not getattr(
+            by_suffix(self.files[0]), "is_table", False
+        ):
+            return False
+        found = objects.each(objects.describe, self.files)
+        return sum(file.size if file else math.inf for file in found) <= SMALL_BYTES
 
     @property
     def all(self) -> list[AnyPath]:

@@ -59,11 +59,11 @@ def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Veri
     if (model or is_given) and not (model and model.digest == provenance["filler_model_sha256"]):
         raise InputError(f"Pass the --model that {sink.path} was filled with.")
 
+    inputs = run.locate(source, settings)
     with (
         run.scratch() as scratch,
-        run.connection(settings, scratch, runs_model=False) as connection,
+        run.connection(inputs, settings, scratch, runs_model=False) as connection,
     ):
-        inputs = run.locate(source, settings)
         written = find_inputs(path, None, run.resolve) if sink.is_folder else Inputs([path], [])
         if sink.is_folder and (flaws := list(_odd_files(inputs.names, written.names))):
             return Verification.of(str(source), str(target), Findings(), flaws, [], run.seconds)

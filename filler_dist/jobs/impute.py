@@ -98,8 +98,9 @@ def run_fit(
 
 def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
     settings, obstacles = replace(settings, device="cpu"), []
-    with run.scratch() as scratch, run.connection(settings, scratch) as connection:
-        data = connection.open(run.locate(source, settings), settings)
+    inputs = run.locate(source, settings)
+    with run.scratch() as scratch, run.connection(inputs, settings, scratch) as connection:
+        data = connection.open(inputs, settings)
 
         def scanned(arrangement: Arrangement) -> tuple[Job, list[ColumnStats]]:
             work = connection.plan(data, arrangement, settings)

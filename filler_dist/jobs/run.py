@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from filler_dist.checkpoint.journal import FORMAT, Journal
 from filler_dist.cluster.clients import Cluster
+from filler_dist.cluster.in_process import InProcess
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import Distributed
@@ -74,6 +75,7 @@ class Run:
     @contextmanager
     def connection(
         self,
+        inputs: Inputs,
         settings: Settings,
         scratch: Scratch,
         journal: Journal | None = None,
@@ -83,7 +85,10 @@ class Run:
         self.cluster.check_device(device)
         with ExitStack() as stack:
 
-            def connect() -> Workers:
+            def connect() -> Workers | InProcess:
+                is_unasked = self.cluster == Cluster() and self.cluster.is_local
+                if is_unasked and not with_torch and inputs.is_small_table():
+                    return InProcess(self.reporter)
                 client = stack.enter_context(self.cluster.connect(self.reporter, device))
                 return Workers(client, self.reporter, device)
 
@@ -101,7 +106,7 @@ class Run:
         """Open an input, lay it out, for any model, and plan it."""
         with (
             nullcontext(job.scratch) if job else self.scratch() as scratch,
-            self.connection(settings, scratch, job.journal if job else None) as connection,
+            self.connection(inputs, settings, scratch, job.journal if job else None) as connection,
         ):
             source = connection.open(inputs, settings, model, job.spec.sink if job else None)
             laid_out = arrange_like(source, settings, model) if model else arrange(source, settings)
@@ -115,7 +120,7 @@ class Connection:
     """A run on its cluster, which is not started or joined until there is work for it."""
 
     run: Run
-    workers: Callable[[], Workers]
+    workers: Callable[[], Workers | InProcess]
     scratch: Scratch
     journal: Journal | None
     with_torch: bool

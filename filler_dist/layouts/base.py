@@ -6,6 +6,7 @@ from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -254,7 +255,8 @@ class Layout(ABC):
     def names(self, chosen: np.ndarray) -> list[str]:
         """Name a mask of columns briefly: a variable stands for all of its own."""
         names = []
-        for part in self.parts:
+        starts = [part.span.start for part in self.parts]
+        for part in compress(self.parts, np.logical_or.reduceat(chosen, starts)):
             columns, own = part.columns, chosen[part.span]
             is_labelled = len(columns.shape) == 1 and columns.labels[0] and columns.size <= 256
             if own.all() and not is_labelled:

@@ -40,7 +40,7 @@ class Lease:
         with self._blamed():
             objects.write(path, data, self.folder, self.check_lately)
 
-    def stream(self, path: AnyPath, produce: Callable[[IO[bytes]], object], size: int) -> None:
+    def stream(self, path: AnyPath, produce: Callable[[IO[bytes]], object], size: int = 0) -> None:
         with self._blamed():
             objects.stream(path, produce, self.folder, self.check_lately, size)
 

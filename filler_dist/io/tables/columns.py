@@ -74,7 +74,7 @@ class Cursor:
         number = bisect_right(pieces, start, key=attrgetter("stop"))
         if not held or start < held[0].start or held[-1].stop < pieces[number].start:
             held.clear()
-            self._next = self._batches(number)
+            self._next = _batches(self.table, self.names, number)
         while not held or held[0].stop <= start or held[-1].stop < stop:
             if held and held[0].stop <= start:
                 held.popleft()
@@ -83,12 +83,14 @@ class Cursor:
         parts = [x.rows(name, start, stop) for x in held if x.start < stop]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _batches(self, first: int) -> Iterator[Held]:
-        for number in range(first, len(self.table.pieces)):
-            start = (piece := self.table.pieces[number]).start
-            for batch in filter(len, self.table.read(piece, self.names)):
-                yield Held(start, batch)
-                start += len(batch)
+
+def _batches(table: Table, names: Sequence[str], first: int) -> Iterator[Held]:
+    """No method of the cursor: in a cycle with it, its rows would wait for the collector."""
+    for number in range(first, len(table.pieces)):
+        start = (piece := table.pieces[number]).start
+        for batch in filter(len, table.read(piece, names)):
+            yield Held(start, batch)
+            start += len(batch)
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,15 @@
 import hashlib
 import io
 import json
-import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 import numpy as np
 
 from filler_dist.blocks.passes import Written
+from filler_dist.errors import JobError
 from filler_dist.io.tables import receipt_of
 from filler_dist.io.tables.table import Added, Changes, TableBatch, TableWriter
 from filler_dist.outputs.base import OutputVar
@@ -23,7 +22,7 @@ from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 
 Key = tuple[str, str]  # of an output variable
-SPOOLED_BYTES, COPY_BYTES = 2**27, 2**20
+FilledBatches = Iterator[tuple[TableBatch, Sequence[Written]]]  # each batch, with its blocks
 
 
 @dataclass(frozen=True)
@@ -88,12 +87,22 @@ class Fragments:
     def path(self, number: int) -> AnyPath:
         return self.folder / str(number)
 
-    def write(self, number: int, batches: Iterable[tuple[TableBatch, Sequence[Written]]]) -> None:
-        changes = ((batch, self.columns.changes(blocks)) for batch, blocks in batches)
-        # Drafted first, so that a store's failure does not cost the fills.
-        with SpooledTemporaryFile(SPOOLED_BYTES) as draft:
-            self.writer.write(number, changes, draft)
-            self.lease.stream(self.path(number), partial(_copy, draft), draft.tell())
+    def write(self, number: int, fill: Callable[[], FilledBatches]) -> None:
+        """If a store fails on the way, the piece is filled again."""
+
+        def changes() -> Iterator[tuple[TableBatch, Changes]]:
+            try:
+                for batch, blocks in fill():
+                    yield batch, self.columns.changes(blocks)
+            except Exception as error:
+                raise _FillFailed from error
+
+        try:
+            self.lease.stream(
+                self.path(number), lambda to: self.writer.write(number, changes(), to)
+            )
+        except _FillFailed as failure:
+            raise failure.__cause__ or failure from None
 
     def sizes(self) -> dict[int, int]:
         """Of those that are there."""
@@ -123,9 +132,8 @@ class Fragments:
         self.lease.stream(path, produce, size)
 
 
-def _copy(draft: IO[bytes], file: IO[bytes]) -> None:
-    draft.seek(0)
-    shutil.copyfileobj(draft, file, COPY_BYTES)
+class _FillFailed(JobError):
+    """Carries an error past the retries, which would blame the store."""
 
 
 class _Hashed(io.RawIOBase):

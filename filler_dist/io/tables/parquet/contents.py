@@ -154,7 +154,7 @@ def _read_columns(table: ParquetTable, opening: Opening) -> dict[str, Traits]:
 
     # Items are drawn as results come. Whatever is read of a settled column meanwhile is not used.
     items = ((piece, list(pending)) for piece in pieces)
-    for own in executor.map("read", work, items, len(pieces)) if pending else ():
+    for own in executor.map("read", work, items, len(pieces), is_brief=True) if pending else ():
         for name in list(pending):
             found[name] = found[name].merge(own[name]) if name in found else own[name]
             if not converts and found[name].settle(fields[name]):

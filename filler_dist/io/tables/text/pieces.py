@@ -106,7 +106,7 @@ class Reading:
             RangeTask(number, n, files[n], keys[n], span, span.start == files[n].start, self._known)
             for number, (n, span) in enumerate(spans)
         )
-        results = executor.map("read", self._reader, tasks, len(spans))
+        results = executor.map("read", self._reader, tasks, len(spans), is_brief=True)
         for number, own in groupby(results, lambda found: found.task.file_number):
             self._add_file(number, own, may_have_totals)
 
