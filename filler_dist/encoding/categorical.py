@@ -15,6 +15,7 @@ from filler_dist.source import Variable
 # can be in a typed table. Then they are this, declared in the way that xarray decodes.
 NULL = "\u2400null"
 NULL_ATTRS = {"missing_value": NULL}
+FEW_CELLS = 1000
 COMPARED_LEVELS = 32  # columns seldom share more
 
 
@@ -108,6 +109,8 @@ def _factorize(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """First by identity, which is seven times as quick: a file's column shares its strings."""
     import pandas as pd  # a slow import, which numbers do without
 
+    if len(cells) < FEW_CELLS:
+        return pd.factorize(cells)
     codes, addresses = pd.factorize(np.frombuffer(cells.tobytes(), np.intp))
     examples = np.empty(len(addresses), np.intp)
     examples[codes] = np.arange(len(codes))

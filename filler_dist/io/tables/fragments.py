@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, Any
@@ -125,7 +126,9 @@ class Fragments:
             if not with_receipt:
                 self.writer.join(fragments(), provenance, file)
                 return
-            self.writer.join(fragments(), provenance, hashed := _Hashed(file))  # type: ignore[arg-type]
+            with ThreadPoolExecutor(1) as pool:
+                hashed: Any = _Hashed(file, pool)
+                self.writer.join(fragments(), provenance, hashed)
             receipt = provenance | {"sha256": hashed.digest.hexdigest()}
             self.lease.write(receipt_of(path), json.dumps(receipt).encode())
 
@@ -137,9 +140,13 @@ class _FillFailed(JobError):
 
 
 class _Hashed(io.RawIOBase):
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file, self.digest = file, hashlib.sha256()
+    """It hashes beside the writing, since the whole cluster waits for this one task."""
+
+    def __init__(self, file: IO[bytes], pool: ThreadPoolExecutor) -> None:
+        self.file, self.pool, self.digest = file, pool, hashlib.sha256()
 
     def write(self, data: Any) -> int:
-        self.digest.update(data)
-        return self.file.write(data)
+        hashing = self.pool.submit(self.digest.update, data)
+        count = self.file.write(data)
+        hashing.result()
+        return count

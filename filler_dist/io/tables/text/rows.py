@@ -15,7 +15,7 @@ from filler_dist.io.tables.text.streams import BOM, Stream
 from filler_dist.storage.paths import AnyPath
 
 # A block fits the processor's cache, unless its columns would be too short to be worth a call.
-BLOCK_BYTES, COLUMN_BYTES = 2**21, 2**12
+BLOCK_BYTES, COLUMN_BYTES = 2**22, 2**12
 OVERRUN_BYTES = 2**12  # read past the end of a range, for the record that spans it
 GUESS_BYTES = 2**16
 NOT_UTF8 = 0xFF
