@@ -13,7 +13,7 @@ from distributed import Client, Security
 from distributed.comm import CommClosedError
 
 from tests.services.jobs import DEPLOY, environment, fetch, put
-from tests.services.processes import free_ports, running, tails
+from tests.services.processes import free_ports, running, tails, wait_for
 from tests.support.helpers import curve, hide, mean_filled, rmse, write_array
 
 MAKE_KEYS = DEPLOY / "tls/make-keys.sh"
@@ -119,7 +119,8 @@ def test_the_scheduler_refuses_plain_tcp_and_a_strangers_key(site, tmp_path):
     stranger = security(site.folder / "the site's keys", tmp_path / "keys")
     with pytest.raises(OSError, match=r"closed|Timed out"):
         Client(site.address, security=stranger, timeout=2)
-    assert "CERTIFICATE_VERIFY_FAILED" in (site.folder / "scheduler.log").read_text()
+    log = site.folder / "scheduler.log"  # it may be written after the client has given up
+    assert wait_for(lambda: "CERTIFICATE_VERIFY_FAILED" in log.read_text(), "a refusal", log)
 
 
 def test_keys_are_private_and_never_replaced(tmp_path):
