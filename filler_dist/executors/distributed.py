@@ -167,11 +167,13 @@ class Distributed(Executor):
             kind, work, items, count, 0, _Needs(batch=most_blocks(0) if is_brief else 1)
         )
 
+    def sees(self, files: tuple[AnyPath, ...]) -> bool:
+        """Whether every worker does."""
+        return not any(self.workers.ask(Preflight(files).unseen).values())
+
     def share(self, files: Sequence[AnyPath]) -> Sequence[AnyPath]:
         """Files on a disk that only the client has go to --scratch."""
-        if not isinstance(files[0], Path):
-            return files
-        if not any(self.workers.ask(Preflight((files[0], files[-1])).unseen).values()):
+        if not isinstance(files[0], Path) or self.sees((files[0], files[-1])):
             return files
         folder, copies = self.space.new_folder(), list[AnyPath]()
         self._check_workers()

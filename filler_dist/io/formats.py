@@ -15,7 +15,7 @@ from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError, StorageError, listing
 from filler_dist.io.base import Format, Opening, suffix_of
 from filler_dist.io.netcdf import NetCdf
-from filler_dist.io.tables import Delimited, Parquet, is_unfinished_folder
+from filler_dist.io.tables import Delimited, Parquet, TableFormat, is_unfinished_folder
 from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
 from filler_dist.storage import globs, objects, web
@@ -41,10 +41,14 @@ def by_suffix(path: AnyPath) -> Format | None:
     return next((known for known in FORMATS if suffix_of(path) in known.suffixes), None)
 
 
+def table_format(path: AnyPath) -> TableFormat | None:
+    return found if isinstance(found := by_suffix(path), TableFormat) else None
+
+
 def format_of(path: AnyPath) -> Format:
     """Of a local file or folder, or of a store or a table's file elsewhere."""
-    if not isinstance(path, Path) and (found := by_suffix(path)) and found.is_table:
-        return found if objects.describe(path) else ZARR
+    if not isinstance(path, Path) and (table := table_format(path)):
+        return table if objects.describe(path) else ZARR
     if not isinstance(path, Path) or path.is_dir():
         return ZARR
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
@@ -96,7 +100,7 @@ def _downloaded(paths: list[AnyPath], opening: Opening) -> list[AnyPath]:
     """Stores and tables are read where they are, but a web server may not send parts of a file."""
     if isinstance(paths[0], Path) or not objects.describe(paths[0]) or is_store(paths[0]):
         return paths
-    if (kind := by_suffix(paths[0])) and kind.is_table and not web.is_web(paths[0]):
+    if table_format(paths[0]) and not web.is_web(paths[0]):
         return paths
     folder, files = opening.scratch.local_folder(), list[AnyPath]()
     # Folders are kept: files in two of them may have one name.
@@ -139,9 +143,7 @@ class Inputs(NamedTuple):
 
     def is_small_table(self) -> bool:
         """Whether one process is done with it sooner than a cluster would have started."""
-        if len(self.files) > SMALL_FILES or not getattr(
-            by_suffix(self.files[0]), "is_table", False
-        ):
+        if len(self.files) > SMALL_FILES or not table_format(self.files[0]):
             return False
         found = objects.each(objects.describe, self.files)
         return sum(file.size if file else math.inf for file in found) <= SMALL_BYTES

@@ -118,17 +118,15 @@ class Fragments:
         with_receipt: bool = False,
     ) -> None:
         """One file in one step. Its receipt comes first, so that it never stands without one."""
-
-        def fragments() -> Iterator[Any]:
-            return (partial(objects.opened, self.path(number)) for number in numbers)
+        fragments = [partial(objects.opened, self.path(number)) for number in numbers]
 
         def produce(file: IO[bytes]) -> None:
             if not with_receipt:
-                self.writer.join(fragments(), provenance, file)
+                self.writer.join(fragments, provenance, file)
                 return
             with ThreadPoolExecutor(1) as pool:
                 hashed: Any = _Hashed(file, pool)
-                self.writer.join(fragments(), provenance, hashed)
+                self.writer.join(fragments, provenance, hashed)
             receipt = provenance | {"sha256": hashed.digest.hexdigest()}
             self.lease.write(receipt_of(path), json.dumps(receipt).encode())
 

@@ -7,7 +7,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from filler_dist.cluster.preflight import Preflight
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.crosscheck import Discrepancies, Terms, arrays
 from filler_dist.io.crosscheck.arrays import ArrayPieces
@@ -46,8 +45,8 @@ class CrossCheck(ABC):
         """A job stages a file that only the client reaches. Then the client has to compare it."""
         executor = self.work.executor
         files = tuple(x for x in {*read[:1], *read[-1:]} if isinstance(x, Path) and x.is_file())
-        is_unseen = any(executor.workers.ask(Preflight(files).unseen).values())
-        found = map(task, items) if is_unseen else executor.map("compare", task, items, count)
+        is_seen = executor.sees(files)
+        found = executor.map("compare", task, items, count) if is_seen else map(task, items)
         return reduce(Discrepancies.merge, found, Discrepancies())
 
     def _at_hand(self, path: AnyPath) -> AnyPath:

@@ -2,7 +2,7 @@
 
 from filler_dist.errors import InputError
 from filler_dist.io.base import COMPRESSIONS, ExportedFormat, FileFormat, Format
-from filler_dist.io.formats import ZARR, Inputs, by_suffix
+from filler_dist.io.formats import ZARR, Inputs, by_suffix, table_format
 from filler_dist.io.tables import TableFormat
 from filler_dist.jobs.sinks.base import DataSink
 from filler_dist.jobs.sinks.files import ExportSink
@@ -53,7 +53,7 @@ def check_can_be_written(path: AnyPath) -> Format:
 
 def _format_of_twins(path: AnyPath, inputs: Inputs) -> TableFormat | None:
     """A folder of tables gives another, unless OUT is called a store, or already is one."""
-    if not (inputs.is_folder and isinstance(kind := by_suffix(inputs.files[0]), TableFormat)):
+    if not (inputs.is_folder and (kind := table_format(inputs.files[0]))):
         return None
     objects.check_reach(path)
     return None if path.suffix.lower() == ".zarr" or objects.exists(path / JOB_FOLDER) else kind
