@@ -9,12 +9,13 @@ from collections.abc import Iterable, Mapping
 
 SWITCHES = (
     "overwrite|uncertainty|indicator|drop-discarded|refit|causal|(?:no-)?(?:standardize|header)"
+    "|(?:no-)?donors"
 )
 TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label|time|group"
 TAKE_OTHERS = (
     "(?:not-|max-)?missing|empty-rows|encoding|delimiter|decimal|method|search|fit-rows|steps|tile"
     "|sample-size|seed|model|report|pattern|rate|scheduler|workers|memory-limit|device|scratch"
-    "|storage-option|max-gap"
+    "|storage-option|max-gap|draws"
 )
 PLURALS = {"var": "variables"} | {x: f"{x}s" for x in ("storage_option", "pattern", "rate")}
 

@@ -73,6 +73,8 @@ class Settings:
     group: tuple[str, ...] = field(default=(), metadata={BEFORE: ()})
     max_gap: str | None = field(default=None, metadata={BEFORE: None})
     causal: bool = field(default=False, metadata={BEFORE: False})
+    draws: int | None = field(default=None, metadata={BEFORE: None})
+    donors: bool | None = field(default=None, metadata={BEFORE: False})
 
     def __post_init__(self) -> None:
         if self.tile and not self.abilities.fills_tiles:
@@ -83,6 +85,16 @@ class Settings:
             raise InputError(
                 f"Only guided gives a standard deviation, and the method is {self.method}. "
                 "Fit with --method guided, or leave out --uncertainty."
+            )
+        if self.draws and not self.abilities.has_draws:
+            raise InputError(
+                f"Only guided gives draws, and the method is {self.method}. "
+                "Fit with --method guided, or leave out --draws."
+            )
+        if self.draws and self.uncertainty:
+            raise InputError(
+                "Draws show the uncertainty by how they differ, and have no standard deviation. "
+                "Leave out --uncertainty, or --draws."
             )
 
     @classmethod
@@ -102,6 +114,7 @@ class Settings:
         for name in ("missing", "not_missing", "ignore"):
             given[name] = tuple(dict.fromkeys(getattr(self, name) + given.get(name, ())))
         given.setdefault("device", "auto")
+        given.setdefault("draws", None)  # the shape of one output is no property of its model
         return replace(self, **given)
 
     @property
@@ -173,8 +186,8 @@ def _value(name: str, value: Any) -> Any:
             return str(value)
         case "sample_size":
             return parse_size(value, name)
-        case "steps" | "seed":
-            return parse_count(value, name, least=1 if name == "steps" else 0)
+        case "steps" | "seed" | "draws":
+            return parse_count(value, name, least=0 if name == "seed" else 1)
         case "tile":
             return _tile(value)
         case "max_missing":
@@ -185,7 +198,7 @@ def _value(name: str, value: Any) -> Any:
             text = f"{value.total_seconds():.3f}s" if isinstance(value, timedelta) else str(value)
             MaxGap.parse(text)
             return text
-        case "standardize" | "uncertainty" | "causal":
+        case "standardize" | "uncertainty" | "causal" | "donors":
             return bool(value)
     if value not in tuple(CHOICES[name]):
         choices = listing(filter(None, CHOICES[name]))

@@ -37,7 +37,8 @@ from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
 from filler_dist.storage.paths import PathLike, absolute
 
-SETTINGS = {field.name for field in fields(Settings)} - {"seed"}  # that is `random_state` here
+# The seed is `random_state` here, and draws are an argument of `sample`.
+SETTINGS = {field.name for field in fields(Settings)} - {"seed", "draws"}
 
 
 @described(SHARED)
@@ -104,6 +105,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     add_indicator: bool = False
     fit_rows: str | slice | None = None
     sample_size: int | str | None = None
+    donors: bool | None = None
     progress: bool = True
 
     _html_repr = views.imputer  # what scikit-learn shows in a notebook
@@ -198,6 +200,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
         saved = {name: x for name, x in asdict(model.settings).items() if x != ()}
         saved |= {"random_state": saved.pop("seed"), "device": "auto"}
+        del saved["draws"]
         imputer = cls(**saved, decoder=decoder, add_indicator=model.indicators is not None)
         imputer._adopt(model)
         return imputer

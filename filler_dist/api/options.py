@@ -76,6 +76,8 @@ fit_rows A:B|VAR: The rows that statistics and training may see: a range of row 
 sample_size SIZE: The training sample's budget. Default: 256MB.
 steps N: Training steps. Default: by the sample's size.
 tile N|off: Fill a grid in tiles of this side, or with off as rows. Default: by its shape.
+donors: Let like rows of a table lend their values. Default: yes where one job fits and fills;
+    no for a model that is kept, since it would hold real rows.
 seed N: The same seed gives the same fit. Default: 0.
 [Cluster]
 device auto|cpu|cuda: Where the model runs. Default: auto, which is CUDA where there is a GPU.
@@ -88,6 +90,8 @@ scratch DIR: A folder for staged copies that workers reach. Default: in the outp
 [Output]
 overwrite: Replace an output that filler wrote.
 uncertainty: Add `<name>_std`, each fill's standard deviation. For guided.
+draws N: Write this many plausible completions, for multiple imputation. Arrays gain a dimension
+    `draw`, and tables a column. For guided.
 indicator: Add a table's `<name>_imputed` columns.
 drop_discarded: Leave a table's discarded rows out.
 report FILE.html: Write a page that shows how good the fill is.
@@ -142,6 +146,8 @@ patterns NAME...: own, random, outages, block, grid, clouds or dependent. Defaul
 rates FRACTION...: The shares of the observed cells to hide. Default: 0.1, 0.3 and 0.5.
 refit: Fit anew in each trial, on the rows with their cells hidden. Slow.
 uncertainty: Also score how often guided's 90% interval holds the truth. Series always get it.
+draws N: Also score this many of guided's draws, by CRPS and by the variances and correlations that
+    they keep.
 sample_size SIZE: The sample's budget. Default: 10,000 rows, or 50,000 and more of series, but at
     most four million cells.
 fit_rows A:B|VAR: Fit to these rows, and score the others.

@@ -21,7 +21,7 @@ from filler_dist.errors import PLURALS, InputError, JobError
 
 STOP_SECONDS = 8
 FLAGS = {plural: one for one, plural in PLURALS.items()} | {"methods": "method", "as_json": "json"}
-NEGATABLE = ("standardize", "header")
+NEGATABLE = ("standardize", "header", "donors")
 TYPES = {"": bool, "N": int, "FRACTION": float}  # by what an option takes; the rest are text
 COMMANDS = options.parse("""
 demo: Hide half the pixels of real digits, fill them with each method, and score the fills.

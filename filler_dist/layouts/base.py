@@ -146,6 +146,15 @@ class Layout(ABC):
         """What a fill reads, halos included, and what estimates each block."""
 
     @property
+    def can_draw(self) -> bool:
+        """Whether `train_draws` and its imputer can give completions of this data."""
+        return False
+
+    def train_draws(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
+        """The fit that `train` gave from this sample, with what draws need among its weights."""
+        raise NotImplementedError
+
+    @property
     def needs_survey(self) -> bool:
         """Whether only the values can tell if, and how, this layout suits."""
         return False

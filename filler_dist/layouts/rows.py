@@ -33,9 +33,9 @@ from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
-from filler_dist.methods.base import StdPredictor, Training
+from filler_dist.methods.base import Field, StdPredictor, Training
 from filler_dist.model import trial
-from filler_dist.model.fit import ROWS, Fit
+from filler_dist.model.fit import DRAWS, ROWS, Fit
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.stats.sampling import Quota, Sample
@@ -207,6 +207,14 @@ class RowLayout(Layout):
         return train_rows(
             fit, settings.abilities, sample, self.covariates, training, settings.search
         )
+
+    @property
+    def can_draw(self) -> bool:
+        return not any(Field(x.columns.name, x.columns.shape).is_spatial for x in self.parts)
+
+    def train_draws(self, fit: Fit, settings: Settings, sample: Sample, training: Training) -> Fit:
+        config: dict[str, Any] = fit.weights.config | {DRAWS: {}}
+        return replace(fit, weights=replace(fit.weights, config=config))
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         return group.blocks, Ready(RowImputer)

@@ -29,6 +29,7 @@ from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Support
 
 STD_FACTORS = "std_factors"  # the calibration, among the weights of a method that gives a std
+DRAWS = "draws"  # in the weights' config, and before a dot in their names, of a fit that can draw
 ROWS, TILES = "rows", "tiles"  # the kinds of layout that the first model format knew
 FIRST_COLUMNS = 16  # columns, in which most rows show that they are not empty
 
@@ -62,6 +63,10 @@ class Fit:
     @property
     def is_trained(self) -> bool:
         return self.abilities.learns
+
+    @property
+    def can_draw(self) -> bool:
+        return DRAWS in self.weights.config
 
     @cached_property
     def schema(self) -> Schema:

@@ -55,6 +55,11 @@ class Model:
     def needs_decoder(self) -> bool:
         return any(fit.has_own_decoder for fit in self.fits)
 
+    @property
+    def kept(self) -> Self:
+        """As it may stay with a finished output."""
+        return self
+
     @cached_property
     def digest(self) -> str:
         return stored.digest(*self.to_plain())
@@ -94,6 +99,7 @@ class Fitted:
     model: Model
     number: int
     settings: Settings
+    draw: int | None = None  # which completion to draw, from 0. Without one, the best estimates.
 
     @property
     def fit(self) -> Fit:

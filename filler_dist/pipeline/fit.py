@@ -57,7 +57,12 @@ def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder
         return fit
     sample = layout.sample(group, found, fit, size)
     del found  # its rows would double the client's memory for as long as the fit runs
-    return executor.train(group.number, partial(_train, layout, fit, settings, own), sample)
+    # A model that is kept may be asked for draws later, and must not hold rows unasked.
+    is_kept = not only_for_gaps
+    donors = (layout.is_table and not is_kept) if settings.donors is None else settings.donors
+    draws = settings.abilities.has_draws and layout.can_draw and (is_kept or bool(settings.draws))
+    wishes = Training(own=own, donors=donors and not settings.draws, draws=draws)
+    return executor.train(group.number, partial(_train, layout, fit, settings, wishes), sample)
 
 
 def _start(
@@ -68,17 +73,14 @@ def _start(
 
 
 def _train(
-    layout: Layout,
-    fit: Fit,
-    settings: Settings,
-    own: OwnDecoder | None,
-    sample: Any,
-    progress: Progress,
+    layout: Layout, fit: Fit, settings: Settings, wishes: Training, sample: Any, progress: Progress
 ) -> Fit:
     device = settings.model_device
-    training = Training(settings.seed, settings.steps, resolve_device(device), progress, own)
+    training = replace(wishes, seed=settings.seed, steps=settings.steps, progress=progress)
+    training = replace(training, device=resolve_device(device))
     kind = kind_of(device_label(device))  # not which one, as the digest covers it
-    return replace(layout.train(fit, settings, sample, training), device=kind)
+    fit = replace(layout.train(fit, settings, sample, training), device=kind)
+    return layout.train_draws(fit, settings, sample, training) if training.draws else fit
 
 
 def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:

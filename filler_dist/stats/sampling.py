@@ -9,6 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from filler_dist.stats.noise import mix
+
 NO_LIMIT = np.iinfo(np.uint64).max
 SLAB_CELLS = 2**20
 RESERVED_PART = 4  # one part in so many
@@ -23,13 +25,7 @@ class Sample:
 
 
 def row_keys(positions: np.ndarray, seed: int) -> np.ndarray:
-    """A hash that no two rows share: SplitMix64's mixing function is one to one."""
-
-    def mix(x: np.ndarray) -> np.ndarray:
-        x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
-        x = (x ^ (x >> 27)) * 0x94D049BB133111EB
-        return x ^ (x >> 31)
-
+    """A hash that no two rows share."""
     return mix(positions.astype(np.uint64) + mix(np.array([seed + 1], np.uint64)))
 
 

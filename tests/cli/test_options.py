@@ -22,6 +22,7 @@ from tests.support.helpers import curve, hide, write_array
 COMMANDS = typer.main.get_command(app).commands
 FUNCTIONS = [name for name in COMMANDS if name != "demo"]
 SETTINGS = {field.name for field in fields(Settings)}
+IMPUTER = SETTINGS - {"seed", "draws"}
 RUN = {field.name for kind in (Cluster, TextOptions) for field in fields(kind)}
 RUN |= {"scratch", "storage_options", "progress"}
 
@@ -34,12 +35,12 @@ def parameters(name):
     ("name", "shared", "own"),
     [
         ("impute", SETTINGS | RUN, "source target model overwrite indicator drop_discarded report"),
-        ("fit", SETTINGS | RUN, "source model overwrite"),
-        ("inspect", SETTINGS | RUN, "source"),
+        ("fit", SETTINGS - {"draws"} | RUN, "source model overwrite"),
+        ("inspect", SETTINGS - {"draws"} | RUN, "source"),
         ("evaluate", SETTINGS | RUN, "data methods patterns rates refit report"),
         ("verify", RUN, "source target model device"),
         ("status", set(), "target client storage_options progress"),
-        ("Imputer", SETTINGS - {"seed"}, "random_state decoder embedding add_indicator progress"),
+        ("Imputer", IMPUTER, "random_state decoder embedding add_indicator progress"),
     ],
 )
 def test_a_signature_has_every_option_and_no_other(name, shared, own):
@@ -58,7 +59,7 @@ def test_the_imputer_keeps_its_parameters_and_has_the_defaults_of_the_settings()
     given = {name: object() for name in parameters("Imputer")}
     assert vars(Imputer(**given)) == given
     defaults = Imputer().get_params()
-    assert Settings.of({name: defaults[name] for name in SETTINGS - {"seed"}}) == Settings()
+    assert Settings.of({name: defaults[name] for name in IMPUTER}) == Settings()
 
 
 def test_false_and_zero_count_as_given():

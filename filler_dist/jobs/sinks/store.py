@@ -82,7 +82,7 @@ class StoreSink(DataSink):
         lease.write(self.path / JOB_MODEL, model)
 
     def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
-        job.begin(model_file.dumps(model))
+        job.begin(model_file.dumps(model.kept))
         return write_store(work, model, fetch, writer := ZarrWriter(self.path, job.lease)), writer
 
     def commit(self, job: "JobState", result: FinishedFill) -> None:

@@ -164,6 +164,10 @@ class SeriesLayout(RowLayout):
         fit = replace(fit, method=self.method.name, training_rows=len(coded.times))
         return replace(fit, weights=weights, validation=validation)
 
+    @property
+    def can_draw(self) -> bool:
+        return False
+
     def model(self, fit: Fit) -> SeriesModel:
         if not isinstance(self.method, SeriesMethod):
             raise TypeError(f"{self.method.name} learns from series, so it must be a SeriesMethod.")

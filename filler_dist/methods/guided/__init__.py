@@ -16,6 +16,7 @@ class Guided(TileMethod, SeriesMethod):
     name = "guided"
     uses_torch = True
     has_std = True
+    has_draws = True
     takes_covariates = True
 
     def train(
