@@ -10,9 +10,10 @@ from filler_dist.errors import GapWarning, InputError, JobError
 if TYPE_CHECKING:
     from filler_dist.api.imputer import Imputer
     from filler_dist.api.jobs import evaluate, fit, impute, inspect, status, verify
+    from filler_dist.api.pooling import pool
 
 __version__ = version("filler-dist")
-__all__ = ["GapWarning", "Imputer", "InputError", "JobError"]
+__all__ = ["GapWarning", "Imputer", "InputError", "JobError", "pool"]
 __all__ += ["evaluate", "fit", "impute", "inspect", "status", "verify"]  # one for each command
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())  # silent, unless the user listens
@@ -22,7 +23,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `filler --help` and workers load only what they need."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "imputer" if name == "Imputer" else "jobs"
+    home = {"Imputer": "imputer", "pool": "pooling"}.get(name, "jobs")
     return getattr(import_module(f"{__name__}.api.{home}"), name)
 
 
