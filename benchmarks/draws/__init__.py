@@ -1,0 +1,1 @@
+"""Multiple imputation, beside R's mice and miceforest."""
