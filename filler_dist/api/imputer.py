@@ -31,7 +31,7 @@ from filler_dist.outputs.extras import Std
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
-from filler_dist.settings import FIT_OPTIONS, Duration, MissingValues, Names, Settings
+from filler_dist.settings import FIT_OPTIONS, Duration, MissingValues, Names, Settings, parse_count
 from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
@@ -147,18 +147,26 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             is_named = dispatch.is_frame(data) or isinstance(data, xr.Dataset)
             has_room = is_named and not (return_std or dispatch.is_series(X))
         extras = Extras(return_std, settings.uncertainty and has_room, self._indicators())
-        if self.add_indicator:
-            indicator.check_has_room(X, data)
-        log_stage("Fill")
-        result = self._fill(data, settings, extras, is_series=dispatch.is_series(X))
-        self._warn_of_gaps(result)
-        if dispatch.is_series(X) and not library:
-            result = _as_series(result, X.name)
-        elif isinstance(X, np.ma.MaskedArray) and isinstance(result.filled, np.ndarray):
-            result = _each(np.ma.masked_invalid, result)
-        elif library and dispatch.is_eager_frame(result.filled):
-            result = _each(lambda frame: self._relabelled(frame, library), result)
+        result = self._complete(X, data, settings, extras, library)
+        self._warn_of_gaps(result, stacklevel=4)  # scikit-learn wraps `transform`
         return (result.filled, result.std) if return_std else result.filled
+
+    def sample(self, X: Any, draws: int = 5) -> list[Any]:
+        """Plausible completions of `X`, for multiple imputation. Each has the type of `X`.
+
+        Analyse each of them, and combine the results with `filler_dist.pool`. A draw follows from
+        the model, its number, the data and each row's position in `X`. So a second call gives the
+        same ones, and more `draws` add to them. Pass all the rows at once: batches would share
+        their noise.
+
+        `add_indicator` adds its columns to each. `uncertainty` and `set_output` have no effect.
+        """
+        count, data = parse_count(draws, "draws", least=1), dispatch.validated(X)
+        settings = replace(self._settings(), uncertainty=False, draws=count)
+        wanted = (Extras(indicators=self._indicators(), draw=draw) for draw in range(count))
+        results = [self._complete(X, data, settings, extras) for extras in wanted]
+        self._warn_of_gaps(results[0], stacklevel=3)
+        return [result.filled for result in results]
 
     def fit_transform(self, X: Any, y: Any = None, *, return_std: bool = False) -> Any:
         """`fit`, then `transform`."""
@@ -229,7 +237,25 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise InputError("add_indicator=True was not set for the fit. Fit again with it.")
         return self.model_.indicators if self.add_indicator else None
 
-    def _fill(self, data: Any, settings: Settings, extras: Extras, is_series: bool) -> Transformed:
+    def _complete(
+        self, X: Any, data: Any, settings: Settings, extras: Extras, library: str | None = None
+    ) -> Transformed:
+        """In the type of `X`, or for a `library`. `data` is `X` as `validated` gives it."""
+        if self.add_indicator:
+            indicator.check_has_room(X, data)
+        log_stage("Fill")
+        result = self._fill(data, settings, extras, dispatch.is_series(X), library)
+        if dispatch.is_series(X) and not library:
+            return _as_series(result, X.name)
+        if isinstance(X, np.ma.MaskedArray) and isinstance(result.filled, np.ndarray):
+            return _each(np.ma.masked_invalid, result)
+        if library and dispatch.is_eager_frame(result.filled):
+            return _each(lambda frame: self._relabelled(frame, library), result)
+        return result
+
+    def _fill(
+        self, data: Any, settings: Settings, extras: Extras, is_series: bool, library: str | None
+    ) -> Transformed:
         """As in scikit-learn, columns without names are taken by their position."""
         model, transformer = self.model_, self._transformer
         if transformer.model is not model:
@@ -249,7 +275,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not (is_array and names):
             return transformer.transform(data, settings, extras)
         result = transformer.transform(pd.DataFrame(data, columns=names), settings, extras)
-        if self._output_library():
+        if library:
             return result
         std = result.std.reindex(columns=names).to_numpy(copy=True) if extras.std else None
         filled = result.filled.to_numpy(copy=True)
@@ -257,13 +283,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             filled = filled.astype(data.dtype, copy=False)  # the indicators widened it
         return result._replace(filled=filled, std=std)
 
-    def _warn_of_gaps(self, result: Transformed) -> None:
+    def _warn_of_gaps(self, result: Transformed, stacklevel: int) -> None:
         columns, roles = result.remaining, getattr(self, "report_", {}).get("copied", {})
         for name in result.copied_with_gaps:
             reason = f"in copied columns ({roles.get(name, 'not in the model')})"
             columns.setdefault(reason, []).append(name)
-        if columns:  # scikit-learn wraps `transform`
-            warnings.warn(GapWarning(columns), stacklevel=4)
+        if columns:
+            warnings.warn(GapWarning(columns), stacklevel=stacklevel)
 
     def _relabelled(self, result: Any, library: str) -> Any:
         """Under `set_output`, scikit-learn names the result's columns in the order of the fit."""

@@ -18,7 +18,7 @@ from filler_dist.executors.serial import Uncopied
 from filler_dist.io.containers import dispatch, frames, labelled
 from filler_dist.io.containers.assembly import Assembly, Extras
 from filler_dist.io.containers.base import Frame, FrameSchema
-from filler_dist.io.containers.partitions import PartitionedFrame
+from filler_dist.io.containers.partitions import PartitionedFrame, map_in_order
 from filler_dist.jobs.prepared import NoArrays, PreparedFill, ValuesNeeded
 from filler_dist.layouts.arrange import arrange
 from filler_dist.methods.nn.devices import device_label
@@ -156,6 +156,8 @@ class Transformer:
         prepared = self._prepare_frame(frames.PandasFrame(data._meta), settings, extras)
         if prepared.reads_neighbours:
             results = self._across_partitions(data, settings, extras, metas)
+        elif extras.draw is not None:  # a row's draw goes by its place in the whole frame
+            results = map_in_order(data, fill_piece, metas)
         else:
             shared = dask.delayed(fill_piece, traverse=False)
             both = data.map_partitions(_apply, shared, meta=metas[0], enforce_metadata=False)
@@ -182,8 +184,9 @@ class _PieceFill:
     settings: Settings
     extras: Extras
 
-    def __call__(self, piece: Any) -> tuple[Any, ...]:
-        filled, std, *_ = self.transformer.transform(piece, self.settings, self.extras)
+    def __call__(self, piece: Any, first_row: int = 0) -> tuple[Any, ...]:
+        extras = replace(self.extras, first_row=first_row)
+        filled, std, *_ = self.transformer.transform(piece, self.settings, extras)
         return (filled, std) if self.extras.std else (filled,)
 
 

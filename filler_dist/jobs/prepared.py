@@ -16,6 +16,7 @@ from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.draws import check_layouts_draw
 from filler_dist.pipeline.fill import FillResult, fill, fill_pass
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source
@@ -51,8 +52,12 @@ class PreparedFill:
     def of(cls, model: Model, settings: Settings, extras: Extras, source: Source) -> Self:
         settings = replace(settings, uncertainty=extras.std or extras.std_columns)
         layouts, copied = arrange_like(source, settings, replace(model, settings=settings))
+        if extras.draw is not None:
+            check_layouts_draw(layouts.values())
         if extras.indicators:
             layouts = {number: replace(x, marks_gaps=True) for number, x in layouts.items()}
+        if extras.first_row:
+            layouts = {n: replace(x, first_row=extras.first_row) for n, x in layouts.items()}
         source = replace(source, arrays=dict.fromkeys(source.variables))
         return cls(model, settings, extras, source, Arrangement(layouts, copied))
 
@@ -70,7 +75,7 @@ class PreparedFill:
 
     def run(self, source: Source) -> FillResult:
         """On arrays of any kind. Lazy ones give a lazy result."""
-        return fill(Workload.plan(source, self.arrangement, self.settings, Lazy(QUIET)), self.model)
+        return fill(self._plan(source, Lazy(QUIET)), self.model)
 
     def run_in_memory(self, arrays: Arrays, executor: type[Serial] = Serial) -> FillResult:
         if self.reads_neighbours:  # its passes depend on the values
@@ -86,5 +91,9 @@ class PreparedFill:
 
     @cached_property
     def _passes(self) -> dict[int, tuple[Pass, list[ArraySpec]]]:
-        work: Workload = Workload.plan(self.source, self.arrangement, self.settings, Serial(QUIET))
+        work = self._plan(self.source, Serial(QUIET))
         return {group.number: fill_pass(group, self.model) for group in work.groups}
+
+    def _plan(self, source: Source, executor: Serial) -> Workload:
+        work: Workload = Workload.plan(source, self.arrangement, self.settings, executor)
+        return replace(work, groups=[replace(x, draw=self.extras.draw) for x in work.groups])

@@ -4,10 +4,11 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -108,6 +109,7 @@ class Layout(ABC):
     directions: Directions = field(default_factory=Directions)
     discarded_name: str = "discarded"
     finding: dict[str, Any] | None = None  # of the survey, for a model and a summary to keep
+    first_row: int = 0  # of a partition that is filled on its own, its place in the whole
 
     @classmethod
     @abstractmethod
@@ -280,7 +282,7 @@ class Layout(ABC):
         """The numbers of a region's rows in the whole data."""
         sizes = self.sizes
         axes = [np.arange(*region.get(dim, slice(None)).indices(n)) for dim, n in sizes.items()]
-        return np.ravel_multi_index(np.ix_(*axes), tuple(sizes.values())).ravel()
+        return np.ravel_multi_index(np.ix_(*axes), tuple(sizes.values())).ravel() + self.first_row
 
     def to_rows(self, values: Values) -> Rows:
         lead = self.parts[0].variable
@@ -357,6 +359,19 @@ class PlannedGroup:
     settings: Settings
     offered: Executor
     intact: frozenset[int] | None = None  # as in `ColumnStats`, once this run has scanned it
+    draw: int | None = None  # as in `Fitted`
+
+    @property
+    def label(self) -> str:
+        """Of a pass whose results depend on the draw, so that each draw resumes on its own."""
+        return str(self.number) if self.draw is None else f"{self.number}-draw-{self.draw}"
+
+    def completions(self) -> Iterator[Self]:
+        """The group once for each draw that the settings ask for, or else as it is."""
+        self.blocks  # noqa: B018  # staged now, and so once for all
+        for draw in range(self.settings.draws) if self.settings.draws else [None]:
+            (one := copy(self)).draw = draw
+            yield one
 
     @cached_property
     def executor(self) -> Executor:

@@ -17,6 +17,7 @@ from filler_dist.model.model import Fitted, Model
 from filler_dist.outputs import outputs_of, write_block
 from filler_dist.outputs.base import FilledBlock, OutputVar
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.draws import no_draws
 from filler_dist.settings import Settings
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
@@ -94,11 +95,11 @@ def fill_pass(
         layout = replace(layout, is_screened=True)
     blocks, context = layout.context(group, fit)
     outputs, fetch = outputs_of(layout), fetch or Ready(model).result
-    filling = partial(Filling, layout, outputs, fetch, group.number, group.settings)
+    filling = partial(Filling, layout, outputs, fetch, group.number, group.settings, group.draw)
     skips = group.intact and not layout.standardize
     task = Pass(
         "fill",
-        group.number,
+        group.label,
         blocks,
         context.then(filling),
         shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
@@ -118,6 +119,7 @@ class Filling:
     fetch: Callable[[], Model]
     number: int
     settings: Settings
+    draw: int | None
     make_imputer: MakeImputer
 
     def __call__(self, block: Block, gathered: Values) -> Written:
@@ -142,7 +144,7 @@ class Filling:
         )
 
     def imputer(self, block: Block, gathered: Values) -> BlockImputer:
-        fitted = Fitted(self.fetch(), self.number, self.settings)
+        fitted = Fitted(self.fetch(), self.number, self.settings, self.draw)
         return self.make_imputer(self.layout, fitted, block, gathered)
 
 
@@ -153,6 +155,8 @@ def estimate(imputer: BlockImputer, stored: Values, rows: Rows) -> FilledBlock:
             if (counts := column_counts(todo & cells)).any():
                 left[reason], left_in[reason] = int(counts.sum()), counts > 0
             todo = todo & ~cells
+    if imputer.fitted.draw is not None and not imputer.fit.can_draw and todo.any():
+        raise no_draws(imputer.layout, imputer.fit)
     return FilledBlock(imputer, stored, rows, todo, left, imputer.estimate(rows, todo), left_in)
 
 

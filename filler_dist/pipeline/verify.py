@@ -110,7 +110,7 @@ def _verify(
     blocks, context = layout.context(group, model.fits[number])
     if dropped:  # it knows where the plan's own blocks begin
         blocks = replace(blocks, free_dims=())
-    filling = partial(Filling, layout, outputs, Ready(model).result, number, work.settings)
+    filling = partial(Filling, layout, outputs, Ready(model).result, number, work.settings, None)
     compare = partial(partial, _compare, found, dropped.starts if dropped else None)
     task = Pass("verify", number, blocks, context.then(filling).then(compare))
     return group.executor.reduce(task).result()

@@ -18,11 +18,13 @@ INDICATOR = "missingindicator_"  # as in scikit-learn
 
 @dataclass(frozen=True)
 class Extras:
-    """What is wanted beside the filled data."""
+    """What is wanted beside the filled data, and which completion that is."""
 
     std: bool = False  # in a container of its own
     std_columns: bool = False  # among a frame's columns, or a Dataset's variables
     indicators: tuple[str, ...] | None = None  # the columns that get a missing indicator
+    draw: int | None = None  # as in `Fitted`
+    first_row: int = 0  # as in `Layout`
 
 
 @dataclass(frozen=True)

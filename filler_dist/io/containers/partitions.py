@@ -1,8 +1,9 @@
 """A Dask DataFrame as Dask arrays of its columns, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from operator import call, getitem
 from typing import Any, Self
 
@@ -27,7 +28,7 @@ class PartitionedFrame:
     def of(cls, frame: Any) -> Self:
         pieces = frame.to_delayed()
         lengths = dask.compute(*map(dask.delayed(len), pieces))
-        return cls(pieces, lengths, frame.divisions if frame.known_divisions else None)
+        return cls(pieces, lengths, _divisions(frame))
 
     def as_source(self, empty: Source) -> Source:
         """From the source of a frame without its rows."""
@@ -48,17 +49,35 @@ class PartitionedFrame:
         self, assembly: Assembly, arrays: Mapping[Any, da.Array], metas: tuple[Any, ...]
     ) -> list[Any]:
         """The filled frame, and one of any standard deviations, partitioned as this one is."""
-        import dask.dataframe as dd
-
         restore = dask.delayed(partial(_restore, assembly, list(arrays)), traverse=False)
         cut = (x.rechunk((self.lengths,)).to_delayed(optimize_graph=False) for x in arrays.values())
         both = [dask.delayed(call)(restore, *x) for x in zip(self.pieces, *cut, strict=True)]
-        return [
-            dd.from_delayed(
-                [dask.delayed(getitem)(x, i) for x in both], meta, self.divisions, verify_meta=False
-            )
-            for i, meta in enumerate(metas)
-        ]
+        return _frames(both, metas, self.divisions)
+
+
+def map_in_order(
+    frame: Any, work: Callable[[pd.DataFrame, int], tuple[Any, ...]], metas: tuple[Any, ...]
+) -> list[Any]:
+    """Frames from the work on each partition and the number of its first row. Nothing runs yet."""
+    pieces, shared = frame.to_delayed(), dask.delayed(work, traverse=False)
+    starts = accumulate(map(dask.delayed(len), pieces[:-1]), initial=0)
+    results = [dask.delayed(call)(shared, *pair) for pair in zip(pieces, starts, strict=True)]
+    return _frames(results, metas, _divisions(frame))
+
+
+def _frames(results: list[Delayed], metas: tuple[Any, ...], divisions: Any) -> list[Any]:
+    """Each result has a partition of every frame."""
+    import dask.dataframe as dd
+
+    pick = dask.delayed(getitem)
+    return [
+        dd.from_delayed([pick(x, i) for x in results], meta, divisions, verify_meta=False)
+        for i, meta in enumerate(metas)
+    ]
+
+
+def _divisions(frame: Any) -> tuple[Any, ...] | None:
+    return frame.divisions if frame.known_divisions else None
 
 
 def _column(variable: Variable, frame: pd.DataFrame) -> np.ndarray:
