@@ -125,18 +125,12 @@ def _complete_df(result: Any) -> float:
 def _by_term(estimate: Any, variance: Any, draw: int) -> tuple[pd.Series, pd.Series]:
     """One draw's estimates and variances. If only one of them has names, those serve both."""
     (values, terms), (squares, named) = _flat(estimate), _flat(variance)
+    if not values.size:
+        raise InputError(f"Draw {draw} has no estimates. Pass at least one for each draw.")
     if values.ndim < 2 and squares.shape == (values.size, values.size):
-        if named is not None:
-            covariance = pd.Series(squares.ravel(), named)
-            covariance = covariance[named.get_level_values(0) == named.get_level_values(1)]
-            squares, named = covariance.to_numpy(), covariance.index.get_level_values(0)
-        else:
-            squares = squares.diagonal()
-    if (
-        not values.size
-        or (squares.size != values.size)
-        or ((terms is None or named is None) and squares.squeeze().shape != values.squeeze().shape)
-    ):
+        squares, named = _diagonal(squares, named)
+    by_name = terms is not None and named is not None and squares.size == values.size
+    if not by_name and squares.squeeze().shape != values.squeeze().shape:
         raise InputError(
             f"Draw {draw} has estimates of shape {values.shape}, and variances of shape "
             f"{np.shape(variance)}. Pass a variance for each estimate, or their covariance matrix."
@@ -148,6 +142,14 @@ def _by_term(estimate: Any, variance: Any, draw: int) -> tuple[pd.Series, pd.Ser
     )
 
 
+def _diagonal(covariance: np.ndarray, pairs: pd.Index | None) -> tuple[np.ndarray, pd.Index | None]:
+    """A matrix with names may order its rows and its columns differently."""
+    if pairs is None:
+        return covariance.diagonal(), None
+    rows, columns = (pairs.get_level_values(x).to_numpy() for x in (0, 1))
+    return covariance.ravel()[rows == columns], pd.Index(rows[rows == columns].tolist())
+
+
 def _flat(entry: Any) -> tuple[np.ndarray, pd.Index | None]:
     """The numbers, and if they have names, those in the order of `ravel`."""
     names: pd.Index | None = None
@@ -156,7 +158,9 @@ def _flat(entry: Any) -> tuple[np.ndarray, pd.Index | None]:
     if isinstance(entry, pd.Series):
         names = entry.index
     elif isinstance(entry, pd.DataFrame):
-        names = pd.MultiIndex.from_product([entry.index, entry.columns])
+        names = pd.MultiIndex.from_product(
+            [entry.index.to_flat_index(), entry.columns.to_flat_index()]
+        )
     elif isinstance(entry, xr.DataArray) and entry.ndim:
         names = entry.to_series().index
     try:
