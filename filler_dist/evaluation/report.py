@@ -47,6 +47,7 @@ def render(evaluation: Evaluation, job: Summary | None = None) -> str:
         evaluation=evaluation,
         sections=sections,
         job=job and str(job).splitlines(),
+        cost=job and job.cost,
         version=__version__,
     )
 

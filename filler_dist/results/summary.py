@@ -12,11 +12,14 @@ from filler_dist.display.text import count, figure
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.layouts.base import Layout
+from filler_dist.methods import METHODS
 from filler_dist.methods.nn.devices import count_kinds, kind_of
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fill import FillCounts
+from filler_dist.results.variance import variance_lost
 from filler_dist.results.views import ERRORS, FitReport, Result, series_text, tile_text
+from filler_dist.settings import Settings
 from filler_dist.stats.skips import Skip
 
 
@@ -79,7 +82,7 @@ class FitSummary(Result):
             which = f"{listing(fit.variables, most=3)}: " if len(self.fits) > 1 else ""
             yield "Tiles", fit.tiles and f"{which}{tile_text(fit.tiles)}"
             yield "Series", fit.series and f"{which}{series_text(fit.series)}"
-            yield "Fit", str(fit) and f"{which}{fit}"
+            yield "Fit", str(fit) and f"{which}{self._fit_text(fit)}"
         if self.mean_columns:
             yield "Given the mean", f"{listing(self.mean_columns)} ({self.method} did no better)"
         yield "On the circle", self.circular and listing(self.circular)
@@ -94,6 +97,9 @@ class FitSummary(Result):
         where = f"{count(self.workers, 'worker')} ({listing(count_kinds(self.devices))})"
         yield "Time", self.workers and f"{self.seconds:,.1f} s on {where}"
 
+    def _fit_text(self, fit: FitReport) -> str:
+        return str(fit)
+
     def _outcome(self) -> Iterator[tuple[str, object]]:
         yield from ()
 
@@ -105,6 +111,10 @@ class Summary(FitSummary):
     Each of the `gaps` among the `cells` is either `filled`, or counted in `left` under one reason.
     `rows` and `discarded_rows` are of the largest variable. Columns in `mostly_filled` are over
     half fills. The output has this `format`, and holds z-scores if `standardized`.
+
+    `variance_lost` has the columns that lose over a tenth of their variance to a single fill, with
+    the estimated share, and `can_draw` says whether draws could be had in its place. If the output
+    holds a number of `draws`, the counts are of one, and any `label` informed them.
     """
 
     rows: int
@@ -116,17 +126,49 @@ class Summary(FitSummary):
     mostly_filled: list[str]
     standardized: bool
     format: str | None = None
+    variance_lost: dict[str, float] = field(default_factory=dict)
+    can_draw: bool = False
+    draws: int | None = None
+    label: str | None = None
+
+    @property
+    def cost(self) -> str:
+        """`variance_lost` in words, with the remedy."""
+        if not self.variance_lost:
+            return ""
+        worst = sorted(self.variance_lost.items(), key=lambda pair: -pair[1])
+        losses = listing((f"{name} ({share:.0%})" for name, share in worst), most=6)
+        method = "" if METHODS[self.method].has_draws else "--method guided "
+        remedy = f". For statistics, pass {method}--draws 5; in Python, draws=5 or Imputer.sample"
+        return f"A single fill loses variance in {losses}{remedy * self.can_draw}"
 
     def _deed(self) -> str:
+        target = self.output + (f", as {count(self.draws, 'draw')}" if self.draws else "")
         if not self.gaps:
             verb = "standardized into" if self.standardized else "copied to"
-            return f"{self.input} has no gaps, so it was {verb} {self.output}."
+            return f"{self.input} has no gaps, so it was {verb} {target}."
         return (
             f"Filled {self.filled:,} of {count(self.gaps, 'gap')} with {self.method} "
-            f"({self.filled / self.cells:.1%} of {self.cells:,} cells) into {self.output}."
+            f"({self.filled / self.cells:.1%} of {self.cells:,} cells) into {target}."
         )
 
+    def _tables(self) -> list[HtmlTable]:
+        rows = [(name, f"{share:.0%}") for name, share in self.variance_lost.items()]
+        losses = HtmlTable("Variance lost", ("column", "estimated share"), rows, len(rows))
+        return [losses, *super()._tables()]
+
+    def _fit_text(self, fit: FitReport) -> str:
+        caveat = ". These errors are of the best estimates, not of draws"
+        return f"{fit}{caveat if self.draws and fit.check else ''}"
+
     def _outcome(self) -> Iterator[tuple[str, object]]:
+        yield "Variance", self.cost
+        if self.draws:
+            advice = "Analyse each on its own, and combine the results with filler_dist.pool"
+            yield "Draws", f"{count(self.draws, 'completion')}; the counts are of one. {advice}"
+        if self.label:
+            why = "informed the draws, since leaving it out would bias an analysis"
+            yield "Label", f"{self.label} {why}. So do not score a predictor of it on them"
         yield "Mostly filled", self.mostly_filled and listing(self.mostly_filled)
         yield "Discarded", self.discarded_rows and count(self.discarded_rows, "row")
         for reason, cells in self.left.items():
@@ -185,6 +227,21 @@ def describe_fill(layouts: dict[int, Layout], totals: dict[int, FillCounts]) -> 
     }
 
 
+def describe_completions(
+    layouts: dict[int, Layout], model: Model, settings: Settings, totals: dict[int, FillCounts]
+) -> dict[str, Any]:
+    """The fields of a summary that tell what statistics may rest on: the draws, or their lack."""
+    lost: dict[str, float] = {}
+    for number, counts in totals.items():
+        lost |= variance_lost(layouts[number], model.fits[number], counts.sample)
+    return {
+        "variance_lost": lost,
+        "can_draw": all(_may_draw(x, model.fits[number]) for number, x in layouts.items()),
+        "draws": settings.draws,
+        "label": settings.label if settings.draws else None,
+    }
+
+
 def describe_devices(fitted: Iterable[Fit], totals: Iterable[FillCounts] = ()) -> list[str]:
     """What the model ran on. A fit records only the kind of its device."""
     used = {device for counts in totals for device in counts.devices if device}
@@ -224,6 +281,12 @@ def _mostly_filled(layout: Layout, counts: FillCounts) -> list[str]:
         if len(part.columns.shape) > 1:  # an image is judged as a whole
             share[part.span] = share[part.span].mean()
     return layout.names(share > 0.5)
+
+
+def _may_draw(layout: Layout, fit: Fit) -> bool:
+    """A lone column without a time has only its mean."""
+    has_others = np.count_nonzero(fit.statistics.count) > 1
+    return layout.can_draw and (has_others or fit.is_trained or layout.reads_neighbours)
 
 
 def _invert(mapping: dict[str, str]) -> dict[str, list[str]]:
