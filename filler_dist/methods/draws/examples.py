@@ -1,0 +1,78 @@
+"""Training rows, and which of their cells to hide and ask for.
+
+As in chained equations, a row's own gaps hold draws. Hiding them instead would tell the network
+which cells were missing, and that can depend on the very value that it is asked for.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from filler_dist.methods.draws.network import Cells, DensityNetwork, Forecast
+
+REAL_PATTERNS = 0.6
+LIKE_SHARES = 0.1  # columns whose shares of gaps differ by more do not stand in for each other
+
+
+@dataclass(frozen=True)
+class Examples:
+    cells: Cells  # redrawn in place as the network learns
+    gaps: np.ndarray
+    lower: Tensor  # the interval of scores that each observed number stands for
+    upper: Tensor
+
+    def masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Real gaps, of which the first may be drawn already; or gaps that new data may have."""
+        width = self.gaps.shape[1]
+        hidden = rng.random((count, width), np.float32) < rng.random((count, 1), np.float32) ** 3
+        hidden[np.arange(count), rng.integers(width, size=count)] = True
+        if len(self._patterns):
+            real = int(REAL_PATTERNS * count)
+            patterns = self._patterns[rng.integers(len(self._patterns), size=real)]
+            done = rng.uniform(-1, 1, (real, 1)) * patterns.sum(axis=1, keepdims=True)
+            hidden[:real] = patterns & (patterns.cumsum(axis=1) > done)
+        return hidden
+
+    def masks_at(self, column: int, count: int, rng: np.random.Generator) -> np.ndarray:
+        """As they are when this column's turn has come."""
+        patterns = self._patterns[self._patterns[:, column]]
+        if len(patterns):
+            hidden = patterns[rng.integers(len(patterns), size=count)]
+        else:
+            hidden = self.masks(count, rng)
+        hidden[:, : column + 1] = np.arange(column + 1) == column
+        return hidden
+
+    def targets(self, index: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+        """A cell is no fair sample without the better observed columns, on which gaps may depend."""
+        first = self._shares[hidden.argmax(axis=1), None]
+        return np.asarray(hidden & ~self.gaps[index] & (self._shares <= first + LIKE_SHARES))
+
+    def forecast(self, network: DensityNetwork, index: Tensor, hidden: Tensor) -> Forecast:
+        cells = self.cells.take(index)
+        forecast: Forecast = network(cells, hidden, network.linear(cells.scores, hidden))
+        return forecast
+
+    def loss(
+        self, network: DensityNetwork, index: Tensor, hidden: Tensor, targets: Tensor
+    ) -> Tensor:
+        """The negative log likelihood of all the targets."""
+        forecast = self.forecast(network, index, hidden)
+        rows, columns = torch.where(targets & (network.linear.levels[network.first_terms] < 0))
+        ends = (end[index[rows], columns] for end in (self.lower, self.upper))
+        total = network.mixtures(forecast, rows, columns).log_likelihood(*ends).sum()
+        if len(network.owners):
+            levels = network.level_likelihoods(forecast.logits, self.cells.scores[index])
+            total = total + (levels * targets).sum()
+        return -total
+
+    @cached_property
+    def _patterns(self) -> np.ndarray:
+        return self.gaps[self.gaps.any(axis=1)]
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return np.asarray(self.gaps.mean(axis=0))
