@@ -14,7 +14,7 @@ from filler_dist.encoding.times import Clock, find_clocks, match_clock
 from filler_dist.encoding.times.calendar import DAY
 from filler_dist.encoding.times.cells import DATE, TIME
 from filler_dist.errors import InputError, listing
-from filler_dist.model.covariates import DATE_FIELDS, HALF, KEY_FIELDS, Covariates
+from filler_dist.model.covariates import DATE_FIELDS, HALF, KEY_FIELDS, Covariates, split_fields
 from filler_dist.settings import Settings
 from filler_dist.source import Source, Values, Variable
 
@@ -69,14 +69,19 @@ class CovariateReader:
 
     def read(self, stored: Values, index: np.ndarray, used: Covariates | None = None) -> np.ndarray:
         """The (k, f) cells of the rows at `index`: all, or those that a fit has chosen."""
-        numbers: Iterable[int] = range(len(self.clocks) + len(self.keys))
-        if used is not None and used.width < self.width:
-            found = [x and x.variables[0].name for x in self.clocks] + [
-                x and x.name for x in self.keys
-            ]
-            numbers = map(found.index, used.leads)
-        fields = (self._fields(number, stored, index) for number in numbers)
+        fields = (self._fields(number, stored, index) for number in self._numbers(used))
         return np.hstack([np.empty((len(index), 0)), *fields], dtype=np.float32)
+
+    def select(self, cells: np.ndarray, used: Covariates) -> np.ndarray:
+        """Of all the cells, those that a fit has chosen."""
+        fields = split_fields(cells, len(self.clocks), len(self.keys))
+        return np.hstack([fields[number] for number in self._numbers(used)])
+
+    def _numbers(self, used: Covariates | None) -> Iterable[int]:
+        if used is None or used.width == self.width:
+            return range(len(self.clocks) + len(self.keys))
+        found = [x and x.variables[0].name for x in self.clocks] + [x and x.name for x in self.keys]
+        return map(found.index, used.leads)
 
     def _fields(self, number: int, stored: Values, index: np.ndarray) -> np.ndarray:
         if number >= len(self.clocks):

@@ -31,13 +31,16 @@ from filler_dist.layouts.base import (
 )
 from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.label import LabelReader
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
 from filler_dist.methods.base import Field, StdPredictor, Training
 from filler_dist.model import trial
-from filler_dist.model.fit import DRAWS, ROWS, Fit
+from filler_dist.model.draws import Informants, RowDraws, train_draws
+from filler_dist.model.fit import ROWS, Fit
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source, Values, Variable
+from filler_dist.stats import noise
 from filler_dist.stats.sampling import Quota, Sample
 from filler_dist.tuning import tuning
 
@@ -56,6 +59,7 @@ class RowLayout(Layout):
 
     covariates: CovariateReader = field(default_factory=CovariateReader)
     finds_one_hot: bool = False
+    reads_label: bool = False  # for draws
 
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
@@ -81,6 +85,7 @@ class RowLayout(Layout):
         return replace(
             layout,
             finds_one_hot=settings.abilities.learns or not is_plain_mean,
+            reads_label=settings.abilities.has_draws,
             keeps_empty_rows=keeps,
             keeps_empty_places=keeps_places,
             time_dim=next((dim for dim in dims if dim in times), None),
@@ -102,7 +107,12 @@ class RowLayout(Layout):
 
     @property
     def sampled_row_bytes(self) -> int:
-        return super().sampled_row_bytes + self.covariates.width * self.precision.itemsize
+        added = self.covariates.width + self.label_reader.width
+        return super().sampled_row_bytes + added * self.precision.itemsize
+
+    @cached_property
+    def label_reader(self) -> LabelReader:
+        return LabelReader(self.label if self.reads_label else None, self.label_columns)
 
     def to_rows(self, values: Values) -> Rows:
         rows = super().to_rows(values)
@@ -110,9 +120,11 @@ class RowLayout(Layout):
         return rows
 
     def with_covariates(self, values: np.ndarray, stored: Values, chosen: np.ndarray) -> np.ndarray:
-        if not self.covariates.width:
+        if not (self.covariates.width or self.label_reader.width):
             return values
-        return np.hstack([values, self.covariates.read(stored, np.flatnonzero(chosen))])
+        index = np.flatnonzero(chosen)
+        cells = self.covariates.read(stored, index), self.label_reader.read(stored, index)
+        return np.hstack([values, *cells], dtype=values.dtype)
 
     def can_learn(self, found: ColumnStats, has_decoder: bool) -> bool:
         """Beside a date or a key, one column is enough."""
@@ -204,6 +216,12 @@ class RowLayout(Layout):
         return scan.then(methodcaller("sample"))
 
     def train(self, fit: Fit, settings: Settings, sample: Sample, training: Training) -> Fit:
+        if self.label_reader.width:  # only draws may see it
+            rows = sample.rows[:, : -self.label_reader.width]
+            is_kept = ~np.isnan(rows).all(axis=1)
+            sample = Sample(rows[is_kept], sample.positions[is_kept])
+            if len(sample.rows) < 2:
+                return fit
         return train_rows(
             fit, settings.abilities, sample, self.covariates, training, settings.search
         )
@@ -213,8 +231,13 @@ class RowLayout(Layout):
         return not any(Field(x.columns.name, x.columns.shape).is_spatial for x in self.parts)
 
     def train_draws(self, fit: Fit, settings: Settings, sample: Sample, training: Training) -> Fit:
-        config: dict[str, Any] = fit.weights.config | {DRAWS: {}}
-        return replace(fit, weights=replace(fit.weights, config=config))
+        values, cells, label = np.hsplit(
+            sample.rows, np.cumsum([self.width, self.covariates.width])
+        )
+        used = self.covariates.select(cells, fit.covariates) if fit.covariates else None
+        return train_draws(
+            fit, values, Informants(used, label, self.label_reader.is_text), training
+        )
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         return group.blocks, Ready(RowImputer)
@@ -255,7 +278,7 @@ class RowImputer(BlockImputer):
     def estimate(self, rows: Rows, todo: np.ndarray) -> Estimated:
         if not todo.any():
             return Estimated(self.fit.mean_fills, self.fit.mean_std)
-        found = self._estimate(rows, todo)
+        found = self._estimate(rows, todo) if self.fitted.draw is None else self._draw(rows, todo)
         return found._replace(values=self.fit.settled(found.values, rows.values))
 
     def _estimate(self, rows: Rows, todo: np.ndarray) -> Estimated:
@@ -274,6 +297,21 @@ class RowImputer(BlockImputer):
             return Estimated(values, std, self.fitted.device, is_merged=True)
         values = fit.estimate(predictor, rows.values, wanted, cells)
         return Estimated(values, None, self.fitted.device, is_merged=True)
+
+    def _draw(self, rows: Rows, todo: np.ndarray) -> Estimated:
+        layout, fit, fitted = self.layout, self.fit, self.fitted
+        assert fitted.draw is not None
+        index, values = np.flatnonzero(todo.any(axis=1)), np.array(rows.values, order="C")
+        cells = (
+            layout.covariates.read(rows.stored, index, fit.covariates) if fit.covariates else None
+        )
+        stored = self.block.crop(layout.inputs, self.gathered)
+        label = layout.label_reader.read(stored, index).astype(values.dtype)
+        known = Informants(cells, label, layout.label_reader.is_text)
+        key = noise.keys(fitted.settings.seed, fitted.number, fitted.draw)
+        positions = layout.positions(self.block.region)[index]
+        values[index] = RowDraws(fit)(values[index], known, positions, key)
+        return Estimated(values, None, "cpu")
 
     def standard(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
         known, span = self.fit.statistics, part.span

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,36 +50,48 @@ def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder
     choose = partial(layout.sample_size, settings, executor.sample_room)
     size = executor.decide(f"sample-{group.number}", choose) if learns else 0
     found = scan(group, size)
-    fit, has_work, can_learn = found.then(partial(_start, layout, learns, bool(own))).result()
+    start = found.then(partial(_start, layout, learns, bool(own))).result()
     if not settings.abilities.learns:
-        return replace(fit, method=settings.method)
-    if not (learns and can_learn) or (only_for_gaps and not has_work):
-        return fit
-    sample = layout.sample(group, found, fit, size)
-    del found  # its rows would double the client's memory for as long as the fit runs
+        return replace(start.fit, method=settings.method)
     # A model that is kept may be asked for draws later, and must not hold rows unasked.
     is_kept = not only_for_gaps
     donors = (layout.is_table and not is_kept) if settings.donors is None else settings.donors
     draws = settings.abilities.has_draws and layout.can_draw and (is_kept or bool(settings.draws))
-    wishes = Training(own=own, donors=donors and not settings.draws, draws=draws)
-    return executor.train(group.number, partial(_train, layout, fit, settings, wishes), sample)
+    wishes = Training(own=own, donors=donors and not settings.draws, draws=draws and start.has_rows)
+    if not (learns and (start.can_learn or wishes.draws) and (is_kept or start.has_work)):
+        return start.fit
+    sample = layout.sample(group, found, start.fit, size)
+    del found  # its rows would double the client's memory for as long as the fit runs
+    return executor.train(group.number, partial(_train, layout, start, settings, wishes), sample)
 
 
-def _start(
-    layout: Layout, learns: bool, has_decoder: bool, found: ColumnStats
-) -> tuple[Fit, bool, bool]:
+class _Start(NamedTuple):
+    fit: Fit  # of statistics alone
+    has_work: bool
+    can_learn: bool
+    has_rows: bool  # enough to draw from, as even a lone column may have
+
+
+def _start(layout: Layout, learns: bool, has_decoder: bool, found: ColumnStats) -> _Start:
     found.check(layout)
-    return fit_means(layout, found, learns), found.has_work(), layout.can_learn(found, has_decoder)
+    fit, can_learn = fit_means(layout, found, learns), layout.can_learn(found, has_decoder)
+    return _Start(fit, found.has_work(), can_learn, len(found.reservoir) > 1)
 
 
 def _train(
-    layout: Layout, fit: Fit, settings: Settings, wishes: Training, sample: Any, progress: Progress
+    layout: Layout,
+    start: _Start,
+    settings: Settings,
+    wishes: Training,
+    sample: Any,
+    progress: Progress,
 ) -> Fit:
-    device = settings.model_device
+    fit, device = start.fit, settings.model_device
     training = replace(wishes, seed=settings.seed, steps=settings.steps, progress=progress)
     training = replace(training, device=resolve_device(device))
-    kind = kind_of(device_label(device))  # not which one, as the digest covers it
-    fit = replace(layout.train(fit, settings, sample, training), device=kind)
+    if start.can_learn:
+        kind = kind_of(device_label(device))  # not which one, as the digest covers it
+        fit = replace(layout.train(fit, settings, sample, training), device=kind)
     return layout.train_draws(fit, settings, sample, training) if training.draws else fit
 
 

@@ -102,21 +102,20 @@ def _newton(
     # As under a prior that expects the whole correction to be about one.
     ridge = torch.full((count, 1, 1), count / rows) * torch.eye(outputs)
     ridge[0] /= count
-    is_free = torch.ones(count, outputs)
-    is_free[1:, 1:] = bool(levels)  # a number has one stretch for all rows
+    if not levels:
+        ridge[1:, 1, 1] = 1e9  # a number has one stretch for all rows
 
     fitted, best = torch.zeros(count, outputs), -torch.inf
-    for done in range(ROUNDS + 1):
+    for _ in range(ROUNDS + 1):
         with torch.enable_grad():
             change = (features @ fitted).requires_grad_()
             (gradients,) = torch.autograd.grad(total := likelihood(change), change)
         if total < best:
             break
         best, kept, slopes = total.item(), fitted, gradients
-        information = gradients.T @ gradients / len(features) + ridge
-        inverse = torch.linalg.inv(information * is_free[:, :, None] * is_free[:, None] + 1e-9 * torch.eye(outputs) + torch.diag_embed(1 - is_free)) * is_free[:, None]
+        inverse = torch.linalg.inv(gradients.T @ gradients / len(features) + ridge)
         pull = features.T @ gradients / len(features) - (ridge @ fitted[:, :, None])[:, :, 0]
         fitted = fitted + (inverse @ pull[:, :, None])[:, :, 0]
-    pulls = torch.stack([(features * own[:, None]).T @ slopes for own in weights.T])
+    pulls = torch.stack([features.T @ (slopes * own[:, None]) for own in weights.T])
     deviations = (inverse @ pulls[..., None])[..., 0] / len(features)
     return torch.cat([kept[None], deviations])

@@ -47,7 +47,7 @@ class Examples:
         return hidden
 
     def targets(self, index: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-        """A cell is no fair sample without the better observed columns, on which gaps may depend."""
+        """A cell is no fair sample without better observed columns, on which gaps may depend."""
         first = self._shares[hidden.argmax(axis=1), None]
         return np.asarray(hidden & ~self.gaps[index] & (self._shares <= first + LIKE_SHARES))
 

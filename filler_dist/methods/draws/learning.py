@@ -74,11 +74,14 @@ def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weigh
         network, used = train_loop(network, training_rows, loss, held_out, config, progress)
         gains = [judge(start) - judge(network) for judge in (trained_on, held_out)]
         optimism = max(0.0, gains[0] - gains[1]) * split / len(rows)
-        if DEBUG: print("steps", used, config.steps, "gains", np.round(gains, 3))
+        if DEBUG:
+            print("steps", used, config.steps, "gains", np.round(gains, 3))
     sampler = replace(sampler, network=network)
     return replace(sampler, steps=bootstrap.steps(network, examples, optimism, rng)).to_weights()
 
+
 DEBUG = False
+
 
 def _choose(sizes: list[int], rows: int) -> tuple[Shape, TrainConfig]:
     """From the shape of the data alone."""

@@ -1,4 +1,4 @@
-"""A Gaussian over normal scores and indicators of levels. It gives each gap a first distribution."""
+"""A Gaussian over normal scores and indicators of levels: each gap's first distribution."""
 
 from typing import NamedTuple
 
@@ -54,7 +54,9 @@ class LinearStart(nn.Module):
         shown = ~cells.isnan()[:, self.columns]
         terms = self.terms(cells).where(shown, torch.nan)
         self.centre[:] = terms.nanmean(0).nan_to_num()
-        self.scale[:] = (terms - self.centre).square().nanmean(0).nan_to_num().sqrt().clamp(min=0.05)
+        self.scale[:] = (
+            (terms - self.centre).square().nanmean(0).nan_to_num().sqrt().clamp(min=0.05)
+        )
         terms = self.terms(cells).where(shown, 0)
         mean, self.precision[:] = gaussian.fit(terms, shown.float(), generator)
         self.centre += mean * self.scale
