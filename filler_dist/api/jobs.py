@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from filler_dist.api.options import EVALUATE, FIT, IMPUTE, INSPECT, STATUS, VERIFY, described, parse
 from filler_dist.cluster.clients import Client
+from filler_dist.errors import InputError
 from filler_dist.jobs.audit import run_status, run_verify
 from filler_dist.jobs.impute import run_fit, run_impute, run_inspect
 from filler_dist.jobs.run import Run
@@ -79,6 +80,11 @@ def impute(
     23040
     """
     run, options = Run.split(locals())
+    if draws and report:
+        raise InputError(
+            "A report judges one best fill, and draws are several others. Leave out --report: "
+            "`evaluate` takes --draws, and scores them."
+        )
     shape = {"indicator": indicator, "drop_discarded": drop_discarded}
     return run_impute(run, source, target, options, model, overwrite, report, **shape)
 

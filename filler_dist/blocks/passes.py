@@ -158,6 +158,20 @@ class Fold(NamedTuple):
             yield region | {self.dim: slice(start, min(start + self.step, span.stop))}
 
 
+class Turn(NamedTuple):
+    """Which of several like passes one is. Progress counts the blocks of them all."""
+
+    number: int = 0
+    total: int = 1
+
+    @property
+    def is_last(self) -> bool:
+        return self.number == self.total - 1
+
+
+ONLY_TURN = Turn()
+
+
 def merge_all(parts: Iterable[Any]) -> Any:
     """In order, so that the sums are always the same."""
     return reduce(lambda total, part: total.merge(part), parts)
@@ -192,6 +206,7 @@ class Pass:
     resumes: bool = True  # a journal keeps its progress, so its results are `Record`s
     # Whether a lazy executor computes it at once. By default, it does so only for `reduce`.
     is_eager: bool | None = None
+    turn: Turn = ONLY_TURN
 
     def run(
         self, region: Region, read: Read, *hint: Any, merge: Callable[..., Any] = merge_all

@@ -5,6 +5,7 @@ Beyond that checkpoint, each block that a worker has written has a mark of its o
 """
 
 import json
+import re
 import time
 import uuid
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from filler_dist.blocks import records
+from filler_dist.blocks.passes import ONLY_TURN, Turn
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, JobError, check_format
 from filler_dist.storage import objects
@@ -112,12 +114,16 @@ class StageProgress(NamedTuple):
 class Stage:
     """Without a journal, it only merges."""
 
-    def __init__(self, journal: Journal | None, kind: str, label: object, total: int) -> None:
+    def __init__(
+        self, journal: Journal | None, kind: str, label: object, total: int, turn: Turn = ONLY_TURN
+    ) -> None:
         name, title = f"{kind}-{label}", kind.capitalize()
         self.journal, self.name, self.title, self.total = journal, f"{FOLDER}/{name}", title, total
+        self.before, self.whole = turn.number * total, turn.total * total  # with the other turns
         self._interval = tuning().checkpoint_seconds
         self._due = time.monotonic() + self._interval
         fresh: dict[str, Any] = {"title": title, "total": total, "done": 0, "started": time.time()}
+        fresh |= {} if turn == ONLY_TURN else {"before": self.before, "total": self.whole}
         self._state = journal.decide(self.name, fresh.copy) if journal else fresh
         self.done: int = self._state["done"]
         self.result: Any = self._saved_total(journal) if journal and self.done else None
@@ -136,7 +142,7 @@ class Stage:
         self.done += 1
         if self.done == self.total or time.monotonic() > self._due:
             self._checkpoint()
-        log_stage(self.title, self.done, self.total)
+        log_stage(self.title, self.before + self.done, self.whole)
 
     def marked(self, work: Callable[[Any], Any]) -> "Marked":
         return Marked(work, self.journal, self.name)
@@ -190,16 +196,19 @@ def saved_results(journal: Journal, name: str) -> tuple[list[int], list[Any]]:
 
 
 def stage_progress(journal: Journal) -> list[StageProgress]:
-    """Every stage that has begun, in order."""
+    """Every stage that has begun, in order. Of one that runs for each draw, the latest."""
     names = objects.children(journal.folder / FOLDER)
-    found = []
+    found: list[tuple[StageProgress, str]] = []
     for name in (f"{FOLDER}/{n.removesuffix('.json')}" for n in names if n.endswith(".json")):
         # Marks first: a checkpoint that removes them is then seen, and the count never falls.
         marks = [_number(mark) for mark in objects.children(journal.folder / name)]
         if state := journal.recall(name):
             done = state["done"] + sum(number >= state["done"] for number in marks)
-            found.append(StageProgress(state["title"], done, state["total"], state["started"]))
-    return sorted(found, key=lambda stage: stage.started)
+            counts = state.get("before", 0) + done, state["total"]
+            found.append((StageProgress(state["title"], *counts, state["started"]), name))
+    found.sort(key=lambda pair: pair[0].started)
+    latest = {re.sub(r"-draw-\d+", "", name): stage for stage, name in found}
+    return sorted(latest.values(), key=lambda stage: stage.started)
 
 
 def _number(name: str) -> int:

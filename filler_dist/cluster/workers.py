@@ -97,11 +97,12 @@ class Workers:
         each: int | None = None,
         runs_model: bool = False,
         batch: int = 1,
+        later: int = 0,
     ) -> Iterator[T]:
         """Yield `work(item)` for each item, in order. Items are drawn only as tasks finish.
 
-        `done` of the `count` were done before. `each` limits the tasks for each worker, and
-        `batch` the items for each task.
+        `done` of the `count` were done before, and `later` are left to other calls. `each` limits
+        the tasks for each worker, and `batch` the items for each task.
         """
         client, whole = self.client, payloads.wrap(partial(run_batch, work))
         start = partial(client.submit, payloads.entry())
@@ -137,7 +138,7 @@ class Workers:
 
         with self._connected(), self.reporter.stage(name.capitalize(), "blocks", done) as advance:
             try:
-                for number, item in enumerate(batched(items, count - done, batch, window)):
+                for number, item in enumerate(batched(items, count - done - later, batch, window)):
                     running.append(Task(partial(submit, number, payloads.wrap(item))))
                     while len(running) >= window():
                         yield from oldest()

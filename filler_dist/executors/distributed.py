@@ -87,7 +87,7 @@ class Distributed(Executor):
         detours = [spec for spec in specs if plan.staged_chunks and not spec.chunks]
         first = final | self._create_staged(label, plan, detours)
         runs = Runs.of(task.blocks, is_aligned=True)
-        stage = Stage(self.journal, task.kind, task.label, len(runs))
+        stage = Stage(self.journal, task.kind, task.label, len(runs), task.turn)
         work = BlockTask.of(task, [(spec, first[spec.variable.name]) for spec in specs])
         lost = partial(lost_chunks, first)
         total = self._write(stage, work, lambda: zip(runs), _Needs.of(task), lost)
@@ -99,7 +99,7 @@ class Distributed(Executor):
     def write_pieces(self, task: Pass, fragments: Fragments, lost: Lost) -> Any:
         """As `write`, into a table's files. Returns the merged summaries."""
         numbers = range(len(fragments.writer.table.pieces))
-        stage = Stage(self.journal, task.kind, task.label, len(numbers))
+        stage = Stage(self.journal, task.kind, task.label, len(numbers), task.turn)
         work = PieceTask(for_workers(task), fragments)
         total = self._write(stage, work, lambda: numbers, _Needs.of(task), lost)
         if task.check:
@@ -246,12 +246,20 @@ class Distributed(Executor):
         if stage.done < stage.total:
             log_stage(stage.title)
             kind, left = stage.title.lower(), itertools.islice(items, stage.done, None)
-            for result in self._map(kind, work, left, stage.total, stage.done, needs):
+            done, later = stage.before + stage.done, stage.whole - stage.before - stage.total
+            for result in self._map(kind, work, left, stage.whole, done, needs, later):
                 stage.add(result)
         return stage.result
 
     def _map(
-        self, kind: str, work: Work, items: Iterable[Any], count: int, done: int, needs: "_Needs"
+        self,
+        kind: str,
+        work: Work,
+        items: Iterable[Any],
+        count: int,
+        done: int,
+        needs: "_Needs",
+        later: int = 0,
     ) -> Iterator[Any]:
         if not self._is_checked:
             self._check_workers()
@@ -261,7 +269,7 @@ class Distributed(Executor):
             if not (each := int(max(0, whole.task_bytes) // needs.size)):
                 raise whole.refusal("A block of this unfinished job", needs.size, "start over")
         work = partial(after_preflight, self._preflight, work)
-        return self.workers.map(kind, work, items, count, done, each, needs.gpu, needs.batch)
+        return self.workers.map(kind, work, items, count, done, each, needs.gpu, needs.batch, later)
 
 
 class _Needs(NamedTuple):

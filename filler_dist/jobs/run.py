@@ -22,6 +22,7 @@ from filler_dist.jobs.state import JobState
 from filler_dist.layouts.arrange import FINDINGS, Arrangement, arrange, arrange_like
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.draws import check_layouts_draw
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage.guards import check_apart
@@ -112,7 +113,10 @@ class Run:
             laid_out = arrange_like(source, settings, model) if model else arrange(source, settings)
             if job:
                 job.expect(source, laid_out, settings)
-            yield connection.plan(source, laid_out, settings)
+            work = connection.plan(source, laid_out, settings)
+            if job and settings.draws:  # only the survey settles the layouts
+                check_layouts_draw(work.arrangement.layouts.values())
+            yield work
 
 
 @dataclass(frozen=True)

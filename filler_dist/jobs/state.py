@@ -15,7 +15,7 @@ from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
 from filler_dist.jobs.sinks.base import DataSink, Finished, Sink
 from filler_dist.layouts.arrange import Arrangement
-from filler_dist.outputs import check_names_are_free, outputs_of, possible_names
+from filler_dist.outputs import check_draw_is_free, check_names_are_free, outputs_of, possible_names
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage import access, objects
@@ -99,6 +99,8 @@ class JobState:
             return
         layouts, copied = arrangement
         check_names_are_free(source, outputs := outputs_of(*layouts.values()))
+        if settings.draws:
+            check_draw_is_free(source)
         if not (isinstance(sink.path, Path) or sink.format.is_table):  # NetCDF is a store first
             check_literal("/".join(source.variables))
         sink.format.check(source, outputs)

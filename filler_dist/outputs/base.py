@@ -16,6 +16,7 @@ from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
 from filler_dist.layouts.stacks import ColumnStack
 from filler_dist.source import Values, Variable
 
+DRAW = "draw"  # the dimension, or the column, that numbers the completions
 # A block's array and, if it equals the input's but for some cells, their mask.
 BlockArray = tuple[np.ndarray, np.ndarray | None]
 
@@ -42,6 +43,7 @@ class OutputVar(ABC):
     option: ClassVar[str | None] = None  # the setting that asks for it; without one, all get it
     where_observed: ClassVar[Any] = 0  # in a block with no gap. None is the input's own value.
     in_tables: ClassVar[bool] = True  # whether a CSV or Parquet file gets it without --indicator
+    is_drawn: ClassVar[bool] = True  # it differs between draws, so a store has one for each
 
     @classmethod
     def applies(cls, layout: Layout, part: Part) -> bool:

@@ -20,7 +20,7 @@ MISJUDGED = "cells have an impossible _std"
 
 class Imputed(OutputVar):
     suffix = "_imputed"
-    in_tables = False
+    in_tables = is_drawn = False
 
     @property
     def variable(self) -> Variable:
@@ -105,6 +105,7 @@ class Discarded(OutputVar):
     """One for a whole group, with a cell for each row."""
 
     suffix = "_discarded"
+    is_drawn = False
 
     @classmethod
     def applies(cls, layout: Layout, part: Part) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.base import Layout
 from filler_dist.model.fit import Fit
+from filler_dist.model.model import Model
+from filler_dist.pipeline import Workload
 
 
 def check_layouts_draw(layouts: Iterable[Layout]) -> None:
@@ -14,6 +16,15 @@ def check_layouts_draw(layouts: Iterable[Layout]) -> None:
             f"{_names(*refused)}. Leave out --draws, or choose other variables with --var. "
             "--uncertainty gives each fill's standard deviation."
         )
+
+
+def check_model_draws(work: Workload, model: Model) -> None:
+    """Before anything is written. Data without gaps needs no draws, and is only repeated."""
+    for group in work.groups if work.settings.draws else ():
+        if (fit := model.fits[group.number]).can_draw:
+            continue
+        if group.layout.scan(group, 0).result().gaps[fit.statistics.count > 0].any():
+            raise no_draws(group.layout, fit)
 
 
 def no_draws(layout: Layout, fit: Fit) -> InputError:

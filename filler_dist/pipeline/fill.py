@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from filler_dist.blocks.executor import Create
-from filler_dist.blocks.passes import ArraySpec, Block, Later, Pass, Ready, Written
+from filler_dist.blocks.passes import ArraySpec, Block, Later, Pass, Ready, Turn, Written
 from filler_dist.blocks.records import Fields, Record
 from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, PlannedGroup, Rows
 from filler_dist.layouts.screening import Screening
@@ -71,17 +70,12 @@ class FillResult(NamedTuple):
     counts: dict[int, Later[FillCounts]]  # by group
 
 
-def fill(
-    work: Workload,
-    model: Model,
-    create: Create | None = None,
-    fetch: Callable[[], Model] | None = None,
-) -> FillResult:
-    """`fetch` gives workers the model, so that its weights need not travel in tasks."""
+def fill(work: Workload, model: Model) -> FillResult:
+    """Into arrays of the executor's own, in memory or lazy."""
     result = FillResult({}, {})
     for group in work.groups:
-        task, specs = fill_pass(group, model, fetch)
-        arrays, result.counts[group.number] = group.executor.write(task, specs, create)
+        task, specs = fill_pass(group, model)
+        arrays, result.counts[group.number] = group.executor.write(task, specs)
         result.arrays.update(arrays)
     return result
 
@@ -89,7 +83,10 @@ def fill(
 def fill_pass(
     group: PlannedGroup, model: Model, fetch: Callable[[], Model] | None = None
 ) -> tuple[Pass, list[ArraySpec]]:
-    """What fills one group, and the arrays that it writes."""
+    """What fills one group, and the arrays that it writes.
+
+    `fetch` gives workers the model, so that its weights need not travel in tasks.
+    """
     fit, layout = model.fits[group.number], group.layout
     if group.intact is not None:
         layout = replace(layout, is_screened=True)
@@ -106,6 +103,7 @@ def fill_pass(
         check=partial(_check, layout, fit.statistics),
         uses_torch=fit.abilities.uses_torch,
         result_columns=layout.width if blocks.free_dims else None,  # other blocks are large
+        turn=Turn(group.draw or 0, group.settings.draws or 1),
     )
     return task, [output.spec(group.plan) for output in outputs]
 

@@ -1,7 +1,7 @@
 """Verify: compare an output with its input, block by block, by the rules of the fill."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, Self
@@ -18,12 +18,15 @@ from filler_dist.methods import MEAN
 from filler_dist.methods.base import Weights
 from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
-from filler_dist.outputs.base import OutputVar, differing
+from filler_dist.outputs.base import DRAW, OutputVar, differing
 from filler_dist.outputs.extras import Discarded
 from filler_dist.outputs.values import CHANGED
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.completions import completions_in, draw_column, flaws_of_draws
 from filler_dist.pipeline.fill import Filling, estimate
 from filler_dist.source import Arrays, Region, Source, Values, Variable
+
+MISNUMBERED = "rows have the wrong number in draw"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,16 @@ class Findings:
             self.faults + other.faults,
             other.first | self.first,
         )
+
+    @classmethod
+    def of_draws(cls, found: Sequence[Self]) -> Self:
+        """The counts of one completion, and the faults of all."""
+        if len(found) == 1:
+            return found[0]
+        first: dict[str, str] = {}
+        for draw, own in enumerate(found):
+            first = {fault: f"{at} of draw {draw}" for fault, at in own.first.items()} | first
+        return replace(found[0], faults=sum((x.faults for x in found), Counter()), first=first)
 
     def note(self, fault: str, cells: np.ndarray, variable: Variable, region: Region) -> None:
         if cells.any():
@@ -75,13 +88,16 @@ def find_dropped(work: Workload, output: Source) -> Dropped | None:
 
 def find_flaws(work: Workload, output: Source, dropped: Dropped | None) -> list[str]:
     """What rules out comparing cells."""
-    flaws, added = [], {x.name: x.variable for x in _expected(work.outputs, output, dropped)}
+    if flaws := list(flaws_of_draws(work, output)):
+        return flaws
+    output, each = completions_in(work, output)[0], " in each draw" * bool(work.settings.draws)
+    added = {x.name: x.variable for x in _expected(work.outputs, output, dropped)}
     for name, variable in (work.source.variables | added).items():
         if (found := output.variables.get(_key(work, output, name))) is None:
             flaws.append(f"there is no {name}")
         elif output.is_table and found.size != (rows := dropped.kept if dropped else variable.size):
             which = " that are not discarded" if dropped else ""
-            return [f"it has {found.size:,} rows, and the input {rows:,}{which}"]
+            return [f"it has {found.size:,} rows{each}, and the input {rows:,}{which}"]
         elif found.shape != variable.shape and not output.is_table:
             flaws.append(f"{name} has the shape {found.shape}, and in the input {variable.shape}")
     return flaws
@@ -91,21 +107,25 @@ def verify(work: Workload, model: Model, output: Source, dropped: Dropped | None
     """Which gaps get a value follows from the model. What value it would give does not matter."""
     fits = (replace(fit, method=MEAN.name, weights=Weights()) for fit in model.fits)
     model = replace(model, fits=tuple(fits), decoder=None)
-    findings = [_verify(work, group, model, output, dropped) for group in work.groups]
-    return merge_all([_verify_copies(work, output, dropped), *findings])
+    completions = completions_in(work, output)
+    findings = [_verify(work, group, model, completions, dropped) for group in work.groups]
+    # A table repeats its copied columns in each draw, and a store has them once.
+    copies = [
+        _verify_copies(work, x, dropped) for x in (completions if output.is_table else [output])
+    ]
+    return merge_all([Findings.of_draws(copies), *findings])
 
 
 def _verify(
-    work: Workload, group: PlannedGroup, model: Model, output: Source, dropped: Dropped | None
+    work: Workload,
+    group: PlannedGroup,
+    model: Model,
+    completions: list[Source],
+    dropped: Dropped | None,
 ) -> Findings:
-    outputs, specs, found = _expected(outputs_of(group.layout), output, dropped), [], {}
-    for one in outputs:
-        key = _key(work, output, one.name)
-        found[one.name] = output.arrays[key]
-        variable = replace(output.variables[key], name=one.name)
-        specs.append(one.spec(group.plan)._replace(variable=variable, encoding=None))
-    if not dropped:
-        found = group.executor.staged(f"output-{group.number}", group.plan, specs, found)
+    outputs = _expected(outputs_of(group.layout), completions[0], dropped)
+    pairs = zip(group.completions(), completions, strict=True)
+    found = [_arrays(work, one, outputs, output) for one, output in pairs]
     layout, number = group.layout, group.number
     blocks, context = layout.context(group, model.fits[number])
     if dropped:  # it knows where the plan's own blocks begin
@@ -116,8 +136,27 @@ def _verify(
     return group.executor.reduce(task).result()
 
 
+def _arrays(
+    work: Workload, group: PlannedGroup, outputs: list[OutputVar], output: Source
+) -> Arrays:
+    """Of one completion, by their names. What a store has only once goes with the first."""
+    specs, found = [], {}
+    for one in (x for x in outputs if x.is_drawn or output.is_table or not group.draw):
+        key = _key(work, output, one.name)
+        found[one.name] = output.arrays[key]
+        variable = replace(output.variables[key], name=one.name)
+        specs.append(one.spec(group.plan)._replace(variable=variable, encoding=None))
+    if column := draw_column(work, output):
+        found[DRAW] = output.arrays[column]
+    return group.executor.staged(f"output-{group.label}", group.plan, specs, found)
+
+
 def _compare(
-    found: Arrays, starts: dict[int, int] | None, filling: Filling, block: Block, gathered: Values
+    found: list[Arrays],
+    starts: dict[int, int] | None,
+    filling: Filling,
+    block: Block,
+    gathered: Values,
 ) -> Findings:
     layout, region = filling.layout, block.region
     stored = block.crop(layout.inputs, gathered)
@@ -128,14 +167,24 @@ def _compare(
         ((dim, span),) = region.items()
         region = {dim: slice(starts[span.start], starts[span.start] + int(kept.sum()))}
     filled = estimate(filling.imputer(block, gathered), stored, layout.to_rows(stored))
-    findings = Findings(int((~filled.rows.gaps).sum()), int(filled.todo.sum()), filled.left)
-    found = read_together(found)
-    for output in filling.outputs:
-        array = read(output.name, found[output.name], output.variable.index(region))
-        for fault, cells in output.faults(output.to_matrix(array), filled).items():
-            named = replace(output.variable, name=output.name.removesuffix(output.suffix))
-            findings.note(fault, output.to_array(cells, filled), named, region)
-    return findings
+    counts = int((~filled.rows.gaps).sum()), int(filled.todo.sum()), filled.left
+
+    def compare(draw: int, arrays: Arrays) -> Findings:
+        findings, arrays = Findings(*counts), read_together(arrays)
+        for output in (x for x in filling.outputs if x.name in arrays):
+            array = read(output.name, arrays[output.name], output.variable.index(region))
+            for fault, cells in output.faults(output.to_matrix(array), filled).items():
+                named = replace(output.variable, name=output.name.removesuffix(output.suffix))
+                findings.note(fault, output.to_array(cells, filled), named, region)
+        if filling.settings.draws and DRAW in arrays:
+            column = replace(layout.parts[0].variable, name=DRAW)
+            numbers = read(DRAW, arrays[DRAW], column.index(region))
+            findings.note(
+                MISNUMBERED, differing(np.full(len(numbers), draw), numbers), column, region
+            )
+        return findings
+
+    return Findings.of_draws([compare(*pair) for pair in enumerate(found)])
 
 
 def _verify_copies(work: Workload, output: Source, dropped: Dropped | None) -> Findings:

@@ -32,11 +32,13 @@ class Discrepancies:
     unread: dict[str, str] = field(default_factory=dict)  # what a reader refused, and why
 
     @classmethod
-    def on_cells(cls, name: str, changed: np.ndarray, corner: Iterable[int]) -> Self:
+    def on_cells(
+        cls, name: str, changed: np.ndarray, corner: Iterable[int], lead: Iterable[int] = ()
+    ) -> Self:
         if not changed.any():
             return cls()
         inside = np.unravel_index(changed.argmax(), changed.shape)
-        at = (start + step for start, step in zip(corner, inside, strict=True))
+        at = *lead, *(start + step for start, step in zip(corner, inside, strict=True))
         return cls(changed=int(changed.sum()), first=f"{name}[{', '.join(map(str, at))}]")
 
     @classmethod

@@ -52,13 +52,21 @@ class ArrayPiece:
     chunks: Shape
     fill_value: Any  # Zarr's
     corner: Shape  # where it begins, among the pieces of several files
+    lead: tuple[int, ...] = ()  # which draw of the array it is
 
     @property
     def shape(self) -> Shape:
-        return tuple(self.array.shape)
+        return tuple(self.array.shape[len(self.lead) :])
 
     def read(self, index: Index) -> np.ndarray:
-        return np.asarray(self.array[index])
+        return np.asarray(self.array[*self.lead, *index])
+
+    def in_draw(self, draw: int | None, ndim: int) -> "ArrayPiece":
+        """One that has only the input's `ndim` dimensions serves every draw."""
+        if draw is None or len(self.shape) <= ndim:
+            return self
+        dims, chunks, corner = self.dims[1:], self.chunks[1:], self.corner[1:]
+        return replace(self, dims=dims, chunks=chunks, corner=corner, lead=(draw,))
 
 
 ArrayPieces = dict[str, ArrayPiece]  # by their paths
@@ -189,7 +197,7 @@ def compare(
         cells: Any = (*inner, ...)  # a scalar stays an array
         changed = _changed(ours, before[cells], theirs, after[cells], terms)
         corner = (outer.start + part.start for outer, part in zip(there, inner, strict=True))
-        return Discrepancies.on_cells(name, np.asarray(changed), corner)
+        return Discrepancies.on_cells(name, np.asarray(changed), corner, theirs.lead)
 
     slabs = ChunkGrid(before.shape, grow(before.shape, (1,) * before.ndim, SLAB_CELLS))
     return reduce(Discrepancies.merge, map(slab, slabs), Discrepancies())

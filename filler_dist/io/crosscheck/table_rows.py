@@ -4,14 +4,14 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, groupby
+from itertools import accumulate, chain, groupby, product
 
 import numpy as np
 import pyarrow as pa
 
 from filler_dist.io.crosscheck import Discrepancies
 from filler_dist.io.crosscheck.table_cells import CellRules
-from filler_dist.io.crosscheck.tables import Misread, TableStretch
+from filler_dist.io.crosscheck.tables import Misread, Numbered, TableStretch
 
 
 class DroppedRows:
@@ -89,6 +89,21 @@ def pairs(
         if left and left[0].rows.start < rows.stop:
             theirs.append(left[0])
         yield Pair(ours, theirs, rows, dropped.around(given))
+
+
+def stacked(
+    files: list[list[TableStretch]], dropped: DroppedRows, column: str, draws: int
+) -> tuple[list[TableStretch], DroppedRows]:
+    """The input as an output with draws should repeat it. `files` has the stretches of each."""
+    stretches, blocks, row = list[TableStretch](), [], 0
+    for file in files:
+        for draw, own in product(range(draws), file):
+            rows = range(row, row := row + len(own.rows))
+            stretches.append(Numbered(own.name, rows, own, column, draw))
+        if dropped.blocks:
+            flags = (dropped.flags(own.rows.start, own.rows.stop) for own in file if own.rows)
+            blocks += [(len(x), np.packbits(x).tobytes()) for x in flags] * draws
+    return stretches, DroppedRows(blocks)
 
 
 class _Cursor:

@@ -13,6 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -134,6 +135,19 @@ class WithKeys(TableStretch):
             fields = [text_field(x, TEXT if x in self.typed else FOLDER) for x in added]
             texts = [pa.repeat(pa.scalar(x, pa.string()), len(batch)) for x in added.values()]
             yield pa.record_batch(batch.columns + texts, schema=pa.schema([*batch.schema, *fields]))
+
+
+@dataclass(frozen=True)
+class Numbered(TableStretch):
+    """One of an input's, at its place in a stack of draws, and with the column that they add."""
+
+    stretch: TableStretch
+    column: str
+    draw: int
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for batch in self.stretch.batches():
+            yield batch.append_column(self.column, pa.array(np.full(len(batch), self.draw)))
 
 
 def cuts(table: Table) -> Iterator[tuple[Piece, int, int | None]]:

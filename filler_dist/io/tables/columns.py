@@ -9,11 +9,14 @@ from operator import attrgetter
 import numpy as np
 
 from filler_dist.io.base import Opening
+from filler_dist.io.tables.draws import TableDraw
 from filler_dist.io.tables.table import Contents, Table, TableBatch
 from filler_dist.io.zarr.reader import template
 from filler_dist.source import Arrays, Source
 from filler_dist.storage.paths import AnyPath
 from filler_dist.tuning import tuning
+
+Readable = Table | TableDraw
 
 CHUNK_CELLS = 2**22  # of all columns together, where a table is written as a store
 
@@ -61,7 +64,7 @@ class Held:
 class Cursor:
     """Reads some columns together. As long as it moves forwards, nothing is decoded twice."""
 
-    def __init__(self, table: Table, names: Sequence[str]) -> None:
+    def __init__(self, table: Readable, names: Sequence[str]) -> None:
         self.table, self.names = table, names
         self.offered: Held | None = None  # what the caller has read anyway
         self._held: deque[Held] = deque()
@@ -84,7 +87,7 @@ class Cursor:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _batches(table: Table, names: Sequence[str], first: int) -> Iterator[Held]:
+def _batches(table: Readable, names: Sequence[str], first: int) -> Iterator[Held]:
     """No method of the cursor: in a cycle with it, its rows would wait for the collector."""
     for number in range(first, len(table.pieces)):
         start = (piece := table.pieces[number]).start
@@ -97,7 +100,7 @@ def _batches(table: Table, names: Sequence[str], first: int) -> Iterator[Held]:
 class TableColumn:
     """Text comes as Python's strings, which are quicker to look up than NumPy's."""
 
-    table: Table
+    table: Readable
     name: str
     cursor: Cursor | None = None  # without one, each read decodes its pieces anew
 
@@ -119,7 +122,7 @@ class TableColumn:
 
 def read_together(arrays: Arrays) -> Arrays:
     """For one task: the same arrays, with a cursor for all the columns of each table."""
-    tables = defaultdict[Table, dict[str, str]](dict)
+    tables = defaultdict[Readable, dict[str, str]](dict)
     for key, array in arrays.items():
         if isinstance(array, TableColumn):
             tables[array.table][key] = array.name
@@ -130,5 +133,5 @@ def read_together(arrays: Arrays) -> Arrays:
     return arrays | shared
 
 
-def table_of(arrays: Iterable[object]) -> Table | None:
+def table_of(arrays: Iterable[object]) -> Readable | None:
     return next((x.table for x in arrays if isinstance(x, TableColumn)), None)

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +15,7 @@ from filler_dist.blocks.passes import Written
 from filler_dist.errors import JobError
 from filler_dist.io.tables import receipt_of
 from filler_dist.io.tables.table import Added, Changes, TableBatch, TableWriter
-from filler_dist.outputs.base import OutputVar
+from filler_dist.outputs.base import DRAW, OutputVar
 from filler_dist.outputs.extras import Discarded, Imputed
 from filler_dist.outputs.values import Filled
 from filler_dist.storage import objects
@@ -34,9 +34,12 @@ class OutputColumns:
     scaled: Mapping[str, OutputVar]
     added: dict[str, OutputVar]
     discarded: Key | None  # if those rows are left out
+    draw: int | None  # for a last column
 
     @classmethod
-    def of(cls, outputs: Sequence[OutputVar], indicator: bool, drops: bool) -> "OutputColumns":
+    def of(
+        cls, outputs: Sequence[OutputVar], indicator: bool, drops: bool, draw: int | None = None
+    ) -> "OutputColumns":
         fills, scaled, added, discarded = {}, {}, {}, None
         for output in outputs:
             layout, part = output.layout, output.part
@@ -50,28 +53,32 @@ class OutputColumns:
                 continue
             elif output.in_tables or indicator:
                 added[output.name] = output
-        return cls(fills, scaled, added, discarded)
+        return cls(fills, scaled, added, discarded, draw)
 
     def for_writer(self) -> dict[str, Any]:
+        added = {n: Added(x.variable.dtype, x.part.variable.name) for n, x in self.added.items()}
+        if self.draw is not None:
+            added[DRAW] = Added(np.dtype(np.int64), next(iter({**self.fills, **self.scaled})))
         return {
             "filled": frozenset(self.fills),
             "scaled": {name: x.variable.dtype for name, x in self.scaled.items()},
-            "added": {
-                n: Added(x.variable.dtype, x.part.variable.name) for n, x in self.added.items()
-            },
+            "added": added,
         }
 
-    def changes(self, blocks: Sequence[Written]) -> Changes:
+    def changes(self, blocks: Sequence[Written], rows: int) -> Changes:
         """For a batch that these blocks make up. One without rows has none."""
 
         def whole(key: Key, dtype: Any = bool) -> np.ndarray:
             parts = [block.arrays[key] for block in blocks] or [np.empty(0, dtype)]
             return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+        added = {name: whole(x.key, x.variable.dtype) for name, x in self.added.items()}
+        if self.draw is not None:
+            added[DRAW] = np.full(rows, self.draw, np.int64)
         return Changes(
             {name: (whole(x, float), whole(mask)) for name, (x, mask) in self.fills.items()},
             {name: whole(x.key, x.variable.dtype) for name, x in self.scaled.items()},
-            {name: whole(x.key, x.variable.dtype) for name, x in self.added.items()},
+            added,
             ~whole(self.discarded) if self.discarded else None,
         )
 
@@ -88,20 +95,28 @@ class Fragments:
     def path(self, number: int) -> AnyPath:
         return self.folder / str(number)
 
+    def numbers(self, pieces: Sequence[int], draws: Iterable[int] | None = None) -> list[int]:
+        """Those of some pieces' fragments, in the order of a file: in all draws, or in some."""
+        count, draws = len(self.writer.table.pieces), draws or range(self.writer.turn.total)
+        return [draw * count + piece for draw in draws for piece in pieces]
+
+    def own(self, pieces: Sequence[int]) -> list[int]:
+        """In the draw that it writes."""
+        return self.numbers(pieces, [self.writer.turn.number])
+
     def write(self, number: int, fill: Callable[[], FilledBatches]) -> None:
         """If a store fails on the way, the piece is filled again."""
 
         def changes() -> Iterator[tuple[TableBatch, Changes]]:
             try:
                 for batch, blocks in fill():
-                    yield batch, self.columns.changes(blocks)
+                    yield batch, self.columns.changes(blocks, len(batch))
             except Exception as error:
                 raise _FillFailed from error
 
+        path = self.path(*self.own([number]))
         try:
-            self.lease.stream(
-                self.path(number), lambda to: self.writer.write(number, changes(), to)
-            )
+            self.lease.stream(path, lambda to: self.writer.write(number, changes(), to))
         except _FillFailed as failure:
             raise failure.__cause__ or failure from None
 

@@ -7,6 +7,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from filler_dist.blocks.passes import ONLY_TURN, Turn
 from filler_dist.errors import InputError
 from filler_dist.io.base import Opening, TextOptions, Verbatim
 from filler_dist.source import Variable
@@ -92,6 +93,10 @@ class Table(ABC):
     def read(self, piece: Piece, names: Sequence[str] | None = None) -> Iterator[TableBatch]:
         """In batches of a bounded size. Only those of all columns, or None, can be written."""
 
+    def last_column(self, name: str) -> str:
+        """What the files' last column is called here, if it was written as `name`."""
+        return name
+
     def reading_of_output(self, options: TextOptions) -> TextOptions:
         """For delimited text that was written from this table."""
         return Verbatim(header=True, decimal=".")
@@ -124,6 +129,7 @@ class TableWriter(ABC):
     filled: frozenset[str]  # the columns that may get fills
     scaled: Mapping[str, np.dtype]
     added: Mapping[str, Added]
+    turn: Turn = ONLY_TURN  # which draw it writes. A file has them one after another.
 
     @abstractmethod
     def write(

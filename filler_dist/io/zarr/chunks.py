@@ -131,7 +131,7 @@ def chunk_cells(numbers: Iterable[int], chunks: Shape, shape: Shape) -> Index:
     return tuple(slice(n * step, min((n + 1) * step, length)) for n, step, length in axes)
 
 
-def _are_stored_alike(source: Any, target: zarr.Array) -> bool:
+def _are_stored_alike(source: Any, target: Any) -> bool:
     """Whether they have one format, shape, dtype, order, chunk grid and chain of codecs."""
 
     def essentials(array: zarr.Array) -> dict[str, Any]:
@@ -140,6 +140,7 @@ def _are_stored_alike(source: Any, target: zarr.Array) -> bool:
 
     return (
         isinstance(source, zarr.Array)
+        and isinstance(target, zarr.Array)
         and isinstance(source.store, PathStore)
         and not isinstance(source.serializer, ShardingCodec)  # nested, its index is out of reach
         and essentials(source) == essentials(target)

@@ -2,6 +2,7 @@
 
 import math
 import posixpath
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,9 @@ from filler_dist.encoding.numeric import (
 )
 from filler_dist.encoding.ranges import without_range
 from filler_dist.io.attributes import as_json, float_fill_value
+from filler_dist.io.zarr.draws import DrawView, with_draws
 from filler_dist.io.zarr.reader import CHUNK_KEY, DIMENSIONS, quiet_zarr, storage_unit
+from filler_dist.outputs.base import DRAW
 from filler_dist.settings import Settings, named_values
 from filler_dist.source import Source, Variable
 from filler_dist.storage import objects
@@ -45,14 +48,24 @@ class ZarrWriter:
         self.path, self.lease = path, lease
         self._metadata: dict[str, Any] = {}
 
-    def like(self, source: Source) -> Create:
-        """For arrays that are named and stored as those of an input are."""
-        return lambda x: self.add(source.key(x.variable.name), x, source.template(x.like))
+    def like(self, source: Source, draws: int | None = None) -> Create:
+        """For arrays that are named and stored as those of an input are, after any `draws`."""
+        return lambda x: self.add(source.key(x.variable.name), x, source.template(x.like), draws)
 
-    def add(self, key: str, spec: ArraySpec, like: zarr.Array) -> zarr.Array:
+    def number_draws(self, source: Source, draws: int) -> None:
+        """Write their coordinate."""
+        numbers = np.arange(draws, dtype=np.int64)
+        attrs = {"long_name": "number of the completion"}
+        variable = Variable(DRAW, (DRAW,), numbers.shape, numbers.dtype, attrs)
+        plain = zarr.create_array({}, shape=(1,), dtype="u1", zarr_format=_format_of(source))
+        self.add(DRAW, ArraySpec(DRAW, variable, DRAW, numbers.shape), plain)[:] = numbers
+
+    def add(
+        self, key: str, spec: ArraySpec, like: zarr.Array, draws: int | None = None
+    ) -> zarr.Array:
         """`like` gives the format and the codecs."""
         own: dict[str, Any] = {}
-        metadata: Any = create(own, spec, like).metadata
+        metadata: Any = create(own, spec, like, draws).metadata
         self._metadata |= {f"{key}/{name}": content for name, content in own.items()}
         store = StorePath(PathStore(self.path / key, writable=True, lease=self.lease))
         # With every chunk written, a lost one can be told from one that holds the fill value.
@@ -60,7 +73,7 @@ class ZarrWriter:
 
     def commit(self, like: Source, provenance: dict[str, Any]) -> None:
         """Write all the metadata. One object, the last, makes the store open."""
-        zarr_format = like.template(next(iter(like.variables))).metadata.zarr_format
+        zarr_format = _format_of(like)
         groups = like.groups | {"": like.groups[""] | provenance}
         create_group = partial(zarr.create_group, self._metadata, zarr_format=zarr_format)
         with quiet_zarr():
@@ -80,14 +93,23 @@ class ZarrWriter:
             objects.each(write, [key for key in self._metadata if turn(key) == now])
 
 
-def lost_chunks(arrays: dict[str, zarr.Array]) -> list[str]:
+def _format_of(source: Source) -> Any:
+    return source.template(next(iter(source.variables))).metadata.zarr_format
+
+
+def lost_chunks(arrays: dict[str, Any]) -> list[str]:
     """Which arrays that a `ZarrWriter` wrote lack some of their objects."""
 
-    def is_whole(array: zarr.Array) -> bool:
+    def is_whole(given: zarr.Array | DrawView) -> bool:
+        if isinstance(given, DrawView):
+            array, key = given.array, re.compile(rf"(c[./])?{given.draw}([./]\d+)+")
+            shape = 1, *array.shape[1:]
+        else:
+            array, key, shape = given, CHUNK_KEY, given.shape
         assert isinstance(array.store, PathStore)
         entries = objects.walk(array.store.path / array.path)
-        found = sum(bool(CHUNK_KEY.fullmatch(entry.name)) for entry in entries)
-        return found >= len(ChunkGrid(array.shape, tuple(max(1, n) for n in storage_unit(array))))
+        found = sum(bool(key.fullmatch(entry.name)) for entry in entries)
+        return found >= len(ChunkGrid(shape, tuple(max(1, n) for n in storage_unit(array))))
 
     checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)
     return [name for name, whole in checks if not whole]
@@ -152,7 +174,9 @@ def _declared(variable: Variable, encoding: NumericEncoding, zarr_format: int) -
     return replace(variable, attrs=attrs, fill_value=fill_value)
 
 
-def create(objects: dict[str, Any], spec: ArraySpec, like: zarr.Array) -> zarr.Array:
+def create(
+    objects: dict[str, Any], spec: ArraySpec, like: zarr.Array, draws: int | None = None
+) -> zarr.Array:
     """Create an array in memory. Its metadata goes into `objects`."""
     variable, chunks, zarr_format = spec.variable, spec.chunks, like.metadata.zarr_format
     if isinstance(spec.encoding, NumericEncoding):
@@ -162,7 +186,7 @@ def create(objects: dict[str, Any], spec: ArraySpec, like: zarr.Array) -> zarr.A
     if same_type and not variable.is_numeric:
         fill_value = like.fill_value
     if zarr_format == 2:
-        attrs[DIMENSIONS] = list(variable.dims)
+        attrs[DIMENSIONS] = [DRAW] * bool(draws) + list(variable.dims)
         if DIMENSIONS not in like.attrs and not variable.is_numeric:
             fill_value = None
 
@@ -171,22 +195,25 @@ def create(objects: dict[str, Any], spec: ArraySpec, like: zarr.Array) -> zarr.A
     compressors = _exact(like.compressors, variable.dtype)
     if variable.dtype.kind == "b" and not same_type:
         compressors = _for_flags(compressors, zarr_format, chunks or like.chunks)
+    axes: dict[str, Any] = {
+        "shape": variable.shape,
+        "chunks": chunks or like.chunks,
+        "shards": None if chunks else like.shards,
+        "filters": filters or None,
+        "serializer": serializer[0] if serializer else "auto",
+        "dimension_names": variable.dims if zarr_format == 3 else None,
+    }
     with quiet_zarr():
         return zarr.create_array(
             objects,
-            shape=variable.shape,
+            **with_draws(axes, draws) if draws else axes,
             dtype=like.metadata.dtype if same_type else variable.dtype,
-            chunks=chunks or like.chunks,
-            shards=None if chunks else like.shards,
-            filters=filters or None,
-            serializer=serializer[0] if serializer else "auto",
             compressors=compressors or None,
             fill_value=fill_value,
             order=like.order if zarr_format == 2 else None,
             zarr_format=zarr_format,
             attributes=as_json(attrs),
             chunk_key_encoding=_key_encoding(like),
-            dimension_names=variable.dims if zarr_format == 3 else None,
         )
 
 

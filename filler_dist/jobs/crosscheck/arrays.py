@@ -1,8 +1,8 @@
 """The cross-check of arrays, by the block."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from filler_dist.blocks.plan import COPY_COPIES, ChunkGrid, Index, grow
 from filler_dist.io.crosscheck import Discrepancies, Terms, arrays
@@ -19,9 +19,9 @@ class ArrayCheck(CrossCheck):
             theirs = open_arrays(target := self._at_hand(self.target))
         except Exception as error:  # each library has errors of its own
             return Discrepancies.on_refusal(ALL, error)
-        if flaws := list(_flaws(ours, theirs)):
+        if flaws := list(_flaws(ours, theirs, self._draws[0])):
             return Discrepancies(flaws)
-        task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours})
+        task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours}, self._draws)
         count = sum(1 for _ in self._regions(ours))
         return self._run(task, self._regions(ours), count, [*files, target])
 
@@ -39,16 +39,23 @@ class _ArrayTask:
     ours: dict[str, list[ArrayPiece]]
     theirs: ArrayPieces
     terms: dict[str, Terms]
+    draws: Sequence[int | None]
 
     def __call__(self, item: tuple[str, int, Index]) -> Discrepancies:
         name, number, index = item
-        pair = self.ours[name][number], self.theirs[name]
-        return unless_refused(name, partial(arrays.compare, name, *pair, index, self.terms[name]))
+        ours, theirs = self.ours[name][number], self.theirs[name]
+        draws = self.draws if len(theirs.shape) > len(ours.shape) else [None]
+        pairs = ((ours, theirs.in_draw(draw, len(index))) for draw in draws)
+        checks = (partial(arrays.compare, name, *pair, index, self.terms[name]) for pair in pairs)
+        return reduce(Discrepancies.merge, (unless_refused(name, check) for check in checks))
 
 
-def _flaws(ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces) -> Iterator[str]:
+def _flaws(
+    ours: dict[str, list[ArrayPiece]], theirs: ArrayPieces, draw: int | None
+) -> Iterator[str]:
     for name, pieces in ours.items():
+        shape = arrays.whole_shape(pieces)
         if name not in theirs:
             yield f"there is no {name}"
-        elif (found := theirs[name].shape) != (shape := arrays.whole_shape(pieces)):
+        elif (found := theirs[name].in_draw(draw, len(shape)).shape) != shape:
             yield f"{name} has the shape {found}, and in the input {shape}"

@@ -1,7 +1,7 @@
 """What the cross-checks of arrays and of tables share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -38,6 +38,10 @@ class CrossCheck(ABC):
 
     @abstractmethod
     def run(self) -> Discrepancies: ...
+
+    @property
+    def _draws(self) -> Sequence[int | None]:
+        return range(count) if (count := self.work.settings.draws) else [None]
 
     def _run(
         self, task: Callable[..., Any], items: Iterable[Any], count: int, read: list[AnyPath]

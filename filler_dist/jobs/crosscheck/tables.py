@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, groupby
 
 from filler_dist.io.crosscheck import Discrepancies, Terms, tables
 from filler_dist.io.crosscheck.table_cells import CellRules
-from filler_dist.io.crosscheck.table_rows import DroppedRows, Pair, pairs
+from filler_dist.io.crosscheck.table_rows import DroppedRows, Pair, pairs, stacked
 from filler_dist.io.crosscheck.tables import ParquetStretch, StoredStretch, TableStretch, WithKeys
 from filler_dist.io.crosscheck.text import TextStretch
 from filler_dist.io.crosscheck.twins import TwinRules
 from filler_dist.io.tables.parquet.table import ParquetTable
 from filler_dist.jobs.crosscheck.base import ALL, CrossCheck, open_arrays, unless_refused
+from filler_dist.pipeline.completions import draw_column
 from filler_dist.source import Source
 from filler_dist.storage.paths import AnyPath
 
@@ -25,22 +26,27 @@ class TableCheck(CrossCheck):
         try:
             ours = _stretches(source, self.files, self.given)
             if self.output.is_table:
-                theirs = _stretches(self.output, self.written.files, self.target)
+                outputs = [_stretches(self.output, self.written.files, self.target)]
             else:
                 stored = open_arrays(target := self._at_hand(self.target))
                 columns, read = {n: stored[source.key(n)] for n in source.variables}, [target]
-                theirs = list(StoredStretch.all_of(target.name, columns, terms))
+                each = ({n: x.in_draw(draw, 1) for n, x in columns.items()} for draw in self._draws)
+                outputs = [list(StoredStretch.all_of(target.name, x, terms)) for x in each]
             overlooked = tables.overlooked_rows(self.files, self.given) if self._parquet else 0
         except Exception as error:  # each library has errors of its own
             return Discrepancies.on_refusal(ALL, error)
-        if flaw := next(self._miscounts(ours, theirs, dropped, overlooked), None):
+        is_folder = self.written.is_folder
+        wanted = ours if is_folder else self._with_keys(ours)
+        if column := draw_column(self.work, self.output):
+            files = [list(x) for _, x in groupby(ours, lambda x: x.name)] if is_folder else [wanted]
+            wanted, dropped = stacked(files, dropped, column, draws := len(self._draws))
+            terms, overlooked = terms | {column: Terms()}, overlooked * draws
+        if flaw := next(self._miscounts(wanted, outputs[0], dropped, overlooked), None):
             return Discrepancies([flaw])
 
-        if self.written.is_folder:
-            found = self._on_twins(ours, theirs, terms)
-        else:
-            found, ours = Discrepancies(), self._with_keys(ours)
-        rules, items = CellRules(terms, self.decimal), list(pairs(ours, theirs, dropped))
+        found = self._on_twins(ours, outputs[0], terms) if is_folder else Discrepancies()
+        rules = CellRules(terms, self.decimal)
+        items = [pair for theirs in outputs for pair in pairs(wanted, theirs, dropped)]
         return found.merge(self._run(partial(_compare_pair, rules), items, len(items), read))
 
     @property

@@ -12,6 +12,7 @@ from filler_dist.io.base import Format
 from filler_dist.io.zarr import replacing
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.draws import check_model_draws
 from filler_dist.pipeline.fill import FillCounts
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
@@ -88,8 +89,13 @@ class DataSink(Sink):
     format: Format
     is_folder: ClassVar[bool] = False
 
-    @abstractmethod
     def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
+        """The counts are those of one completion."""
+        check_model_draws(work, model)
+        return self.draft(job, work, model, fetch)
+
+    @abstractmethod
+    def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
         """Fill, into a draft that no reader opens."""
 
     @abstractmethod

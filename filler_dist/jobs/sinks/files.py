@@ -116,7 +116,7 @@ class ExportSink(DataFileSink):
 
     format: ExportedFormat
 
-    def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
+    def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
         writer = ZarrWriter(job.journal.folder / "store", job.lease)
         return write_store(work, model, fetch, writer), writer
 

@@ -96,7 +96,7 @@ class FolderSink(TableSink):
     def lost(self, job: "JobState", fragments: Fragments) -> list[str]:
         sizes, pieces = fragments.sizes(), self._pieces(fragments)
         pending = self._pending() if job.has_begun else self.names
-        return [name for name in pending if not sizes.keys() >= {*pieces[name]}]
+        return [name for name in pending if not sizes.keys() >= {*fragments.own(pieces[name])}]
 
     def publish(self, job: "JobState", result: FinishedFill) -> None:
         fragments, sizes = result.draft, result.draft.sizes()
@@ -104,7 +104,8 @@ class FolderSink(TableSink):
         self._block({*self.names} - self._files().keys(), job.lease)  # if any went meanwhile
         log_stage("Publish")
         pending, pieces = self._pending(), self._pieces(fragments)
-        items = ((x, pieces[x], sum(sizes[n] for n in pieces[x])) for x in pending)
+        numbered = ((name, fragments.numbers(pieces[name])) for name in pending)
+        items = ((name, own, sum(sizes[n] for n in own)) for name, own in numbered)
         place = partial(_place, fragments, self.path)
         placed = result.work.executor.map("publish", place, items, len(pending), is_brief=True)
         for done, _ in enumerate(placed, start=1):

@@ -3,11 +3,13 @@
 import json
 import posixpath
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import zarr
 
+from filler_dist.blocks.passes import ArraySpec
 from filler_dist.checkpoint.identity import Fingerprint, differences
 from filler_dist.checkpoint.journal import Request, read_versioned
 from filler_dist.display.progress import log_stage
@@ -15,12 +17,14 @@ from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT
 from filler_dist.io.formats import ZARR
 from filler_dist.io.zarr import replacing
+from filler_dist.io.zarr.draws import DrawView
 from filler_dist.io.zarr.reader import quiet_zarr
 from filler_dist.io.zarr.writer import ZarrWriter, copied_spec, without_implicit_markers
 from filler_dist.jobs.sinks.base import Counts, DataSink, Fetch, Finished, FinishedFill, Job
+from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
-from filler_dist.pipeline.fill import fill
+from filler_dist.pipeline.fill import FillCounts, fill_pass
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.lease import Lease
@@ -81,7 +85,7 @@ class StoreSink(DataSink):
         self._write_manifest(lease, **fields, nodes=sorted(job.nodes))
         lease.write(self.path / JOB_MODEL, model)
 
-    def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
+    def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
         job.begin(model_file.dumps(model.kept))
         return write_store(work, model, fetch, writer := ZarrWriter(self.path, job.lease)), writer
 
@@ -150,12 +154,31 @@ class StoreSink(DataSink):
 def write_store(work: Job, model: Model, fetch: Fetch, writer: ZarrWriter) -> Counts:
     """Every array of the output: those that the fill writes, and copies of the others."""
     source, create = work.source, writer.like(work.source)
-    counts = {n: x.result() for n, x in fill(work, model, create, fetch).counts.items()}
-    for group in work.groups:
-        for spec in (output.spec(group.plan) for output in outputs_of(group.layout)):
-            has_gaps = spec.like in counts[group.number].with_gaps
-            if not has_gaps and (plain := without_implicit_markers(spec)):
-                create(plain)
+    counts = {group.number: _write_group(group, model, fetch, writer) for group in work.groups}
+    if draws := work.settings.draws:
+        writer.number_draws(source, draws)
     copies = [copied_spec(source.variables[x], work.settings) for x in work.arrangement.copied]
     work.executor.copy("rest", copies, source.arrays, {x.variable.name: create(x) for x in copies})
     return counts
+
+
+def _write_group(group: PlannedGroup, model: Model, fetch: Fetch, writer: ZarrWriter) -> FillCounts:
+    """What is the same in every draw is written with the first, and so are the counts taken."""
+    source, draws = group.source, group.settings.draws
+    drawn = {x.key for x in outputs_of(group.layout) if draws and x.is_drawn}
+
+    def create(spec: ArraySpec, draw: int | None = None) -> Any:
+        if spec.key not in drawn:
+            return writer.like(source)(spec)
+        return DrawView(writer.like(source, draws)(spec), draw or 0)
+
+    counts = []
+    for one in group.completions():
+        task, specs = fill_pass(one, model, fetch)
+        wanted = [spec for spec in specs if spec.key in drawn or not one.draw]
+        _, total = one.executor.write(task, wanted, partial(create, draw=one.draw))
+        counts.append(total.result())
+    for spec in specs:
+        if spec.like not in counts[0].with_gaps and (plain := without_implicit_markers(spec)):
+            create(plain)
+    return counts[0]

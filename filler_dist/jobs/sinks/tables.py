@@ -22,19 +22,23 @@ class TableSink(DataFileSink):
     indicator: bool
     drop_discarded: bool
 
-    def write(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
-        (group,) = work.groups
-        task, _ = fill_pass(group, model, fetch)
-        columns = OutputColumns.of(work.outputs, self.indicator, self.drop_discarded)
-        table, described = work.source.origin, columns.for_writer()
-        writer = self.format.writer()(table, self.path, self.is_folder, **described)
-        fragments = Fragments(writer, columns, job.journal.folder / "pieces", job.lease)
-        lost = partial(self.lost, job, fragments)
-        return {group.number: work.executor.write_pieces(task, fragments, lost)}, fragments
+    def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
+        (group,), counts = work.groups, []
+        for one in group.completions():
+            task, _ = fill_pass(one, model, fetch)
+            columns = OutputColumns.of(work.outputs, self.indicator, self.drop_discarded, one.draw)
+            table, described = work.source.origin, columns.for_writer()
+            writer = self.format.writer()(
+                table, self.path, self.is_folder, turn=task.turn, **described
+            )
+            fragments = Fragments(writer, columns, job.journal.folder / "pieces", job.lease)
+            lost = partial(self.lost, job, fragments)
+            counts.append(work.executor.write_pieces(task, fragments, lost))
+        return {group.number: counts[0]}, fragments
 
     def lost(self, job: "JobState", fragments: Fragments) -> list[str]:
-        is_whole = len(fragments.sizes()) == len(fragments.writer.table.pieces)
-        return [] if is_whole else [self.path.name]
+        wanted = fragments.own(range(len(fragments.writer.table.pieces)))
+        return [] if fragments.sizes().keys() >= {*wanted} else [self.path.name]
 
     def publish(self, job: "JobState", result: FinishedFill) -> None:
         fragments, sizes = result.draft, result.draft.sizes()
@@ -47,4 +51,5 @@ class TableSink(DataFileSink):
             provenance=result.provenance,
             with_receipt=self.format.has_receipt,
         )
-        list(result.work.executor.map("publish", join, [range(len(sizes))], 1))
+        numbers = fragments.numbers(range(len(fragments.writer.table.pieces)))
+        list(result.work.executor.map("publish", join, [numbers], 1))

@@ -101,6 +101,10 @@ class TextTable(Table):
         except BadRecord as fault:
             raise fault.error(file.path) from None
 
+    def last_column(self, name: str) -> str:
+        first = self.text_files[0]
+        return first.names[-1] if first.header_line is None else name
+
     def reading_of_output(self, options: TextOptions) -> TextOptions:
         """How to read text that was written from this table, so that nothing is guessed anew."""
         has_header = self.text_files[0].header_line is not None

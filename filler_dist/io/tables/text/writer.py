@@ -53,7 +53,7 @@ class TextWriter(TableWriter):
             to.write(text.getvalue())
 
         names = [*self.table.variables, *self.added]
-        if not number:
+        if not (number or self.turn.number):
             write([pa.array([], pa.string())] * len(names), is_header=True)
         for batch, changes in batches:
             columns = merged(batch.to_arrow(), changes).columns
@@ -70,7 +70,7 @@ class PieceCopy:
     added: list[str]  # the names of the columns that the output gains
     span: range
     line: int
-    ending: str  # for a last line without one, if another file follows
+    ending: str  # for a last line without one, if another file or draw follows
 
     @classmethod
     def of(cls, writer: TextWriter, table: TextTable, number: int) -> "PieceCopy":
@@ -79,11 +79,14 @@ class PieceCopy:
         model = file if writer.is_folder else table.text_files[0]
         is_first = not number or table.pieces[number - 1].file != piece.file
         is_last = not following or following[0].file != piece.file
-        start, _, line, _ = piece.place
+        # What stands above a file's rows comes before the first draw, and totals after the last.
+        (start, stop, line, _), turn = piece.place, writer.turn
         if is_first:
-            start, line = (0, 1) if file is model else (file.start, file.first_line)
-        span = range(start, file.size if is_last else following[0].place[0])
-        runs_on = is_last and following and not writer.is_folder
+            has_head = file is model and not turn.number
+            start, line = (0, 1) if has_head else (file.start, file.first_line)
+        end = file.size if turn.is_last else max(stop, file.start)
+        span = range(start, end if is_last else following[0].place[0])
+        runs_on = is_last and (not turn.is_last or (following and not writer.is_folder))
 
         delimiter = (
             file.delimiter if writer.is_folder else _delimiter(model, suffix_of(writer.path))
