@@ -36,7 +36,14 @@ from filler_dist.settings import NONE, Settings
 
 LINEAR, SPATIAL = Linear.name, "spatial"
 MOST_LEVELS = 256
-OWN_OPTIONS = "method", "steps", "search", "tile", "time"  # of an `Imputer` that takes part
+OWN_OPTIONS = (
+    "method",
+    "steps",
+    "search",
+    "tile",
+    "time",
+    "donors",
+)  # of an `Imputer` that takes part
 
 Fill = Callable[[np.ndarray, np.ndarray], Answer]  # of a sample with gaps, for the rows at an index
 
@@ -119,8 +126,16 @@ class Candidate(ABC):
         """Whether it could remember a cell that it was fitted to."""
         return True
 
+    @property
+    def has_draws(self) -> bool:
+        return False
+
     @abstractmethod
     def fit(self, training: TrainingSet, executor: Executor) -> Fill: ...
+
+    def drawing(self) -> "Candidate":
+        """What takes its place where draws are scored."""
+        return self
 
     def on_cube(self, sample: GridSample) -> "Candidate":
         """What takes its place where cells are filled in tiles."""
@@ -152,7 +167,7 @@ class Fixed(Candidate):
         return self
 
 
-# The means stand in wherever a candidate has no answer, and a place's are taken anew in each draw.
+# The means stand in wherever a candidate has no answer, and a place's are taken anew for each mask.
 CELL_MEANS = Fixed(lambda gappy, index: Answer(np.full_like(gappy[index], np.nan)))
 
 
@@ -164,6 +179,13 @@ class OwnFill:
     def __call__(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
         return self.sample.fill(self.model, gappy, index)
 
+    @property
+    def can_draw(self) -> bool:
+        return self.model.fits[0].can_draw
+
+    def draw(self, gappy: np.ndarray, index: np.ndarray, number: int) -> np.ndarray:
+        return self.sample.fill(self.model, gappy, index, number).values
+
 
 @dataclass(frozen=True)
 class OwnMethod(Candidate):
@@ -172,16 +194,28 @@ class OwnMethod(Candidate):
     settings: Settings
     own: OwnDecoder | None = None
     in_tiles: bool = False
+    learns_draws: bool = False
 
     @property
     def learns(self) -> bool:
         return self.settings.abilities.learns
 
+    @property
+    def has_draws(self) -> bool:
+        return self.settings.abilities.has_draws
+
     def fit(self, training: TrainingSet, executor: Executor) -> Fill:
         # --sample-size has been spent on the evaluation's sample. All its rows may be used.
         size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
         settings = replace(self.settings, sample_size=None if self.in_tiles else size)
-        return OwnFill(training.sample, training.data(settings).fit(settings, executor, self.own))
+        if settings.donors is None:
+            settings = replace(settings, donors=training.sample.layout.is_table)
+        data = training.data(settings)
+        data = data.for_draws() if self.learns_draws else data
+        return OwnFill(training.sample, data.fit(settings, executor, self.own))
+
+    def drawing(self) -> Candidate:
+        return replace(self, learns_draws=self.has_draws)
 
     def on_cube(self, sample: GridSample) -> Candidate:
         abilities, whole = self.settings.abilities, sample.whole
@@ -317,6 +351,7 @@ def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
         settings = replace(settings, time=own.time) if own.time == (NONE,) else settings
         settings = replace(_with_method(settings, own.method), steps=own.steps, search=own.search)
         settings = settings if own.tile is None else replace(settings, tile=own.tile)
+        settings = settings if own.donors is None else replace(settings, donors=own.donors)
         decoder = None if method.decoder is None else OwnDecoder(method.decoder, method.embedding)
         return OwnMethod(settings, decoder)
     if all(hasattr(method, need) for need in ("fit", "transform", "get_params")):

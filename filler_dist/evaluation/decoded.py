@@ -113,14 +113,22 @@ class DecodedRows:
         here = _TrainsOn(executor) if executor else Serial(Reporter(enabled=False))
         return Workload.plan(source, Arrangement({0: layout}, {}), settings, here)
 
+    def for_draws(self) -> Self:
+        """Its fits also learn to draw, if their method can."""
+        return replace(self, layout=replace(self.layout, is_drawn=True))  # type: ignore[call-arg]
+
     def fit(
         self, settings: Settings, executor: Executor | None = None, own: OwnDecoder | None = None
     ) -> Model:
         model = fit_model(self.plan(settings, executor), own=own)
         return for_this_machine(model.fits[0], settings, model.decoder)
 
-    def fill(self, model: Model) -> Answer:
-        arrays = fill(self.plan(model.settings), model).arrays
+    def fill(self, model: Model, draw: int | None = None) -> Answer:
+        """With the best estimates, or else that completion."""
+        settings = model.settings if draw is None else replace(model.settings, uncertainty=False)
+        work = (self if draw is None else self.for_draws()).plan(settings)
+        groups = [replace(group, draw=draw) for group in work.groups]
+        arrays = fill(replace(work, groups=groups), model).arrays
 
         def joined(kind: type[OutputVar]) -> np.ndarray:
             """A category has no standard deviation."""
@@ -128,7 +136,7 @@ class DecodedRows:
             found = (arrays.get(x.key, np.broadcast_to(np.nan, x.variable.shape)) for x in outputs)
             return np.hstack([x.reshape(len(self.rows), -1) for x in found], dtype=self.rows.dtype)
 
-        return Answer(joined(Filled), joined(Std) if model.settings.uncertainty else None)
+        return Answer(joined(Filled), joined(Std) if settings.uncertainty else None)
 
 
 def for_this_machine(fit: Fit, settings: Settings, decoder: Any = None) -> Model:
@@ -152,6 +160,11 @@ def as_written(estimates: np.ndarray, layout: Layout, fit: Fit | None = None) ->
 @dataclass(frozen=True, kw_only=True)
 class _SampledRows(RowLayout):
     numbers: np.ndarray  # in the whole data
+    is_drawn: bool = False  # no other fit pays for learning to draw
+
+    @property
+    def can_draw(self) -> bool:
+        return self.is_drawn and super().can_draw
 
     def positions(self, region: Region) -> np.ndarray:
         return self.numbers[region[ROW]]

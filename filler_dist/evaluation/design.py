@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Self
 
 from filler_dist.errors import InputError, listing
@@ -11,6 +11,7 @@ from filler_dist.evaluation.sample import EvaluationSample
 
 RATES = (0.1, 0.3, 0.5)
 MOST_RATES = 20
+DRAWS, MOST_DRAWS = 3, 100
 
 
 class TooLittle(InputError):
@@ -29,9 +30,10 @@ class Design:
     rates: tuple[float, ...] = RATES
     refit: bool = False
     seed: int = 0
+    draws: int | None = None  # of each method that has them; 0 is none
 
     @classmethod
-    def of(cls, patterns: Any, rates: Any, refit: bool, seed: int) -> Self:
+    def of(cls, patterns: Any, rates: Any, refit: bool, seed: int, draws: Any = None) -> Self:
         names = tuple(dict.fromkeys(map(str, _several(patterns))))
         if unknown := [name for name in names if name not in PATTERNS]:
             raise InputError(f"--pattern takes one of {listing(PATTERNS)}; not {unknown[0]!r}.")
@@ -40,7 +42,11 @@ class Design:
                 raise InputError(f"--rate takes a fraction between 0 and 1, not {rate!r}.")
         if len(rates) > MOST_RATES:
             raise InputError(f"Give --rate at most {MOST_RATES} times.")
-        return cls(names, tuple(sorted(set(map(float, rates)))), bool(refit), seed)
+        is_count = isinstance(draws, Integral) and (draws == 0 or 2 <= int(draws) <= MOST_DRAWS)
+        if not (is_count or draws is None):  # one draw cannot show its spread
+            raise InputError(f"--draws takes 2 to {MOST_DRAWS} here, or 0 for none; not {draws!r}.")
+        rates = tuple(sorted(set(map(float, rates))))
+        return cls(names, rates, bool(refit), seed, draws and int(draws))
 
     def trials(self, sample: EvaluationSample) -> list[tuple[str, float]]:
         """The data's own pattern comes first, as it does for the verdict."""
@@ -55,6 +61,10 @@ class Design:
     @property
     def shown_rate(self) -> float:
         return self.rates[(len(self.rates) - 1) // 2]
+
+    def draws_at(self, rate: float) -> int:
+        """Unasked, a few are scored in one trial of each pattern, which adds little time."""
+        return DRAWS * (rate == self.shown_rate) if self.draws is None else self.draws
 
     def seed_of(self, pattern: str, rate: float) -> list[int]:
         """A trial's cells do not depend on which other rates are tried."""

@@ -96,7 +96,7 @@ class LabelStudy:
         self.unhidden = self.study.score(self._complete(sample.values[self.rows]), self.labels)
 
     def score(self, fills: Fills) -> dict[str, Outcome]:
-        """Each method's outcome, for the fills of one draw."""
+        """Each method's outcome, for the fills of one mask."""
         _, here, there = np.intersect1d(self.rows, fills.index, return_indices=True)
         outcomes = {}
         for name, filled in fills.rows.items():

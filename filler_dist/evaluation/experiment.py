@@ -31,16 +31,18 @@ class Experiment:
     def run(self, study: LabelStudy | None = None) -> GroupResult:
         sample, design, holdout = self.sample, self.design, self.holdout
         card, planned, trials = Scorecard(sample), design.trials(sample), []
+        is_scored = np.asarray(holdout.scored.any(axis=1))
         if planned and not design.refit and holdout.scored.any():
-            self._fit(self.training)
+            self._fit(self.training, self._draws_at(design.shown_rate))
         shown: dict[tuple[str, float], list[Fills]] = {}
         with self.executor.reporter.stage("Score", "trials") as advance:
             for done, (pattern, rate) in enumerate(planned, 1):
-                drawn, share = self._draw(pattern, rate)
-                if drawn:
-                    fills, downstream = Fills.join(drawn), study.score(drawn[0]) if study else {}
-                    trials.append(card.trial(pattern, share, fills, downstream))
-                    last = {(pattern, share): drawn}
+                masks, share = self._trial(pattern, rate)
+                if masks:
+                    fills, downstream = Fills.join(masks), study.score(masks[0]) if study else {}
+                    trial = card.trial(pattern, share, fills, downstream)
+                    trials.append(card.with_fidelity(trial, fills, len(masks) * is_scored))
+                    last = {(pattern, share): masks}
                     shown |= last if rate == design.shown_rate else {}
                 advance(done, len(planned))
         if not trials:
@@ -50,7 +52,7 @@ class Experiment:
                 "--pattern or --rate."
             )
         gaps, shown = sample.to_fill.sum(), shown or last  # the middle rate may have hidden nothing
-        joined = {trial: Fills.join(draws) for trial, draws in shown.items()}
+        joined = {trial: Fills.join(masks) for trial, masks in shown.items()}
         return GroupResult(
             variables=[part.variable.name for part in sample.layout.parts],
             unit=card.unit,
@@ -62,32 +64,37 @@ class Experiment:
             notes=[*holdout.notes, *self._notes(trials)],
             plot_data=PlotData(sample, joined, [x[0] for x in shown.values()], holdout.scored),
             training_rows=holdout.training_rows,
-            scored_rows=int(holdout.scored.any(axis=1).sum()),
+            scored_rows=int(is_scored.sum()),
             protocol=holdout.protocol(),
             unhidden=study.unhidden if study else None,
             series=sample.layout.finding,
         )
 
-    def _fit(self, training: TrainingSet) -> None:
+    def _draws_at(self, rate: float) -> int:
+        return 0 if self.sample.images else self.design.draws_at(rate)
+
+    def _fit(self, training: TrainingSet, draws: int) -> None:
         for name, candidate in self.holdout.candidates.items():
             if candidate.learns:
                 size = self.holdout.describe(training)
                 self.executor.reporter.say(f"Fitting {printable(name)} to {size}.")
-            self.fills[name] = candidate.fit(training, self.executor)
+            self.fills[name] = (candidate.drawing() if draws else candidate).fit(
+                training, self.executor
+            )
 
-    def _draw(self, pattern: str, rate: float) -> tuple[list[Fills], float]:
-        """A trial's draws that had cells to score, and its rate."""
-        holdout, drawn, cells, draws = self.holdout, [], 0, 0
-        for number in holdout.draws:
-            hidden, draws = holdout.draw(pattern, rate, number), draws + 1
-            if fills := self._fill(hidden):
-                drawn.append(fills)
+    def _trial(self, pattern: str, rate: float) -> tuple[list[Fills], float]:
+        """The fills of its masks that had cells to score, and its rate."""
+        holdout, masks, cells, tried = self.holdout, [], 0, 0
+        for number in holdout.masks:
+            hidden, tried = holdout.mask(pattern, rate, number), tried + 1
+            if fills := self._fill(hidden, self._draws_at(rate)):
+                masks.append(fills)
                 cells += int(fills.cells.sum())
             if self.design.refit or holdout.is_enough(cells, hidden):
                 break
-        return drawn, rate if PATTERNS[pattern].has_rate else holdout.share(cells / draws, hidden)
+        return masks, rate if PATTERNS[pattern].has_rate else holdout.share(cells / tried, hidden)
 
-    def _fill(self, hidden: np.ndarray) -> Fills | None:
+    def _fill(self, hidden: np.ndarray, draws: int) -> Fills | None:
         holdout, truth = self.holdout, self.sample.values
         training = holdout.training_set(hidden) if self.design.refit else self.training
         gappy = np.where(hidden, np.nan, truth)
@@ -96,9 +103,9 @@ class Experiment:
         if not len(index := np.flatnonzero(cells.any(axis=1))):
             return None
         if self.design.refit:
-            self._fit(training)
+            self._fit(training, draws)
         hidden, gaps = (mask[index] for mask in holdout.shown(hidden, cells))
-        truth, means, rows, std = truth[index], means[index], {}, {}
+        truth, means, rows, std, drawn = truth[index], means[index], {}, {}, {}
         for name, fill in self.fills.items():
             answer = fill(gappy, index)
             # A rival may neither leave a gap that a job would fill, nor fill one that it leaves.
@@ -106,9 +113,14 @@ class Experiment:
             rows[name] = np.where(gaps, filled, truth)
             if answer.std is not None:
                 std[name] = answer.std
+            if draws and isinstance(fill, OwnFill) and fill.can_draw:
+                each = (fill.draw(gappy, index, number)[cells[index]] for number in range(draws))
+                drawn[name] = np.array(
+                    [np.where(np.isnan(x), means[cells[index]], x) for x in each]
+                )
         lengths = self.sample.gap_lengths(gappy, cells)
         own = None if lengths is None else lengths[index]
-        return Fills(index, cells[index], hidden, rows, std, own)
+        return Fills(index, cells[index], hidden, rows, std, own, drawn)
 
     def _notes(self, trials: list[Trial]) -> Iterator[str]:
         if idle := [x for x in self.design.patterns if all(t.pattern != x for t in trials)]:
@@ -117,6 +129,11 @@ class Experiment:
         learners = (name for name in ours if self.holdout.candidates[name].learns)
         if means := [name for name in learners if not ours[name].is_trained]:
             yield f"With no other column to learn from, the mean stands in for {listing(means)}."
+        has_draws = any(trial.draws for trial in trials)
+        if self.design.draws and not has_draws:
+            yield "No method could draw from this data, so only single fills were scored."
+        if self.sample.layout.label and has_draws:
+            yield "These draws did not see the label. Those of a job do."
 
 
 def with_latent(result: GroupResult, fills: Iterable[Fill]) -> GroupResult:

@@ -88,6 +88,10 @@ class JobModel(NamedTuple):
     def fit(self) -> Fit:
         return self.model.fits[0]
 
+    @property
+    def design(self) -> Design:
+        return Design(seed=self.group.settings.seed, draws=0)
+
 
 def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
     """The job's model where it has enough unseen rows, and else a second one."""
@@ -108,7 +112,7 @@ def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
         candidate, protocol = OwnMethod(BY_MEANS), MEANS
     if isinstance(candidate, Fixed):  # only baselines are fitted, and any other row will do
         sample = replace(sample, may_fit=sample.usable)
-    holdout = WholeRows(sample, _with_baselines(job, candidate), Design(seed=settings.seed), scored)
+    holdout = WholeRows(sample, _with_baselines(job, candidate), job.design, scored)
     return _report(job, holdout, protocol, _refilled(job, sample))
 
 
@@ -126,7 +130,7 @@ def in_stretches(job: JobModel, sample: SeriesSample) -> GroupResult:
         protocol = SERIES_UNSEEN
     else:
         candidate, protocol = OwnMethod(settings), SERIES_TWIN
-    holdout = WholeStretches(sample, _with_baselines(job, candidate), Design(seed=settings.seed))
+    holdout = WholeStretches(sample, _with_baselines(job, candidate), job.design)
     return _report(job, holdout, protocol, _refilled(job, sample), PARTLY * sample.is_partial)
 
 
@@ -142,7 +146,7 @@ def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
         candidate, protocol = OwnMethod(settings), CUBE_TWIN
     else:
         protocol = CUBE_UNSEEN
-    holdout = SingleCells(sample, _with_baselines(job, candidate), Design(seed=settings.seed))
+    holdout = SingleCells(sample, _with_baselines(job, candidate), job.design)
     if settings.standardize:
         return _report(job, holdout, protocol, _refilled(job, sample), REFILLED)
     return _report(job, holdout, protocol, _written(job, sample))

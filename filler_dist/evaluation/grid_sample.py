@@ -245,9 +245,11 @@ class GridSample(EvaluationSample):
         turns = {column // size: turn for column, turn in self.schema.angles.turns.items()}
         return DecodedRows.of_cube(self.layout, self.cube, rows, Angles(turns))
 
-    def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
+    def fill(
+        self, model: Model, gappy: np.ndarray, index: np.ndarray, draw: int | None = None
+    ) -> Answer:
         """As in a job, each cell's climatology is of the cells that are given."""
-        values, std = super().fill(model, gappy, index)
+        values, std = super().fill(model, gappy, index, draw)
         return Answer(values[index], None if std is None else std[index])
 
     def as_rows(self) -> EvaluationSample:

@@ -26,6 +26,7 @@ from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.model.fit import TILES
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.draws import check_layouts_draw
 from filler_dist.results.summary import Summary
 from filler_dist.settings import Settings
 from filler_dist.source import Source
@@ -62,6 +63,8 @@ def compare(
         return with_latent(experiment.run(holdout.study()), experiment.fills.values())
 
     samples = _draw(work, settings)
+    if design.draws:
+        check_layouts_draw(sample.layout for sample in samples if sample.images)
     for sample in samples:
         Screening.of(sample.layout, sample.values).check(sample.layout)
     results, skipped = _assess_each(work, samples, assess)

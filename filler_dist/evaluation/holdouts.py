@@ -18,18 +18,18 @@ SCORED_SHARE, STRETCHES = 0.25, 25  # of the rows
 SERIES_ROWS, FEWEST_STRETCHES = 250, 3  # a series is held out in stretches that outlast outages
 FEWEST_TRAINING_ROWS = 3
 HELD_OUT_SHARE = 0.15  # of a cube's cells at least, so that the other trials have enough to score
-# A small sample, or a sparse pattern, is drawn again until there is enough to judge by.
-ENOUGH_CELLS, MOST_DRAWS = 2000, 30
+# A small sample, or a sparse pattern, is masked again until there is enough to judge by.
+ENOUGH_CELLS, MOST_MASKS = 2000, 30
 ENOUGH_SERIES_CELLS = 8000  # which are only some 200 outages
 # So is a trial that may score only some of a small cube's few clouds.
-ENOUGH_CUBE_CELLS, MOST_CUBE_DRAWS = 20_000, 10
+ENOUGH_CUBE_CELLS, MOST_CUBE_MASKS = 20_000, 10
 
 
 class HoldoutStrategy(ABC):
     """It raises `TooLittle` for a sample that cannot be split."""
 
     scored: np.ndarray  # the cells that may be scored; it broadcasts to (n, d)
-    draws: range  # the numbers of the most draws in a trial
+    masks: range  # the numbers of the most masks in a trial
     training_rows: int
 
     def __init__(
@@ -52,15 +52,15 @@ class HoldoutStrategy(ABC):
 
     @abstractmethod
     def shown(self, hidden: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """In the rows that are kept of a draw, the cells that count as hidden, and as gaps."""
+        """In the rows that are kept of a mask, the cells that count as hidden, and as gaps."""
 
     @abstractmethod
     def is_enough(self, cells: int, hidden: np.ndarray) -> bool:
-        """Whether a trial ends with this many scored cells, after the draw of `hidden`."""
+        """Whether a trial ends with this many scored cells, after the mask `hidden`."""
 
     @abstractmethod
-    def share(self, cells_per_draw: float, hidden: np.ndarray) -> float:
-        """Of the observed cells, that such a draw hides."""
+    def share(self, cells_per_mask: float, hidden: np.ndarray) -> float:
+        """Of the observed cells, that such a mask hides."""
 
     @abstractmethod
     def protocol(self) -> str:
@@ -69,7 +69,7 @@ class HoldoutStrategy(ABC):
     def study(self) -> LabelStudy | None:
         return None
 
-    def draw(self, pattern: str, rate: float, number: int) -> np.ndarray:
+    def mask(self, pattern: str, rate: float, number: int) -> np.ndarray:
         return self.sample.draw(pattern, rate, [*self.design.seed_of(pattern, rate), number])
 
     def _admit(
@@ -101,7 +101,7 @@ class WholeRows(HoldoutStrategy):
                 f"score, and an evaluation needs {FEWEST_TRAINING_ROWS} and 1. Check "
                 "--sample-dims, --label, --max-missing and --fit-rows, or raise --sample-size."
             )
-        self.scored, self.draws = self.rows[:, None], range(1, MOST_DRAWS + 1)
+        self.scored, self.masks = self.rows[:, None], range(1, MOST_MASKS + 1)
         self.training_rows = int((sample.may_fit if design.refit else self.others).sum())
         self._training_set = TrainingSet(sample, sample.values, np.flatnonzero(self.others))
 
@@ -123,8 +123,8 @@ class WholeRows(HoldoutStrategy):
     def is_enough(self, cells: int, hidden: np.ndarray) -> bool:
         return cells >= ENOUGH_CELLS
 
-    def share(self, cells_per_draw: float, hidden: np.ndarray) -> float:
-        return cells_per_draw / int(self.sample.may_hide[self.rows].sum())
+    def share(self, cells_per_mask: float, hidden: np.ndarray) -> float:
+        return cells_per_mask / int(self.sample.may_hide[self.rows].sum())
 
     def protocol(self) -> str:
         if self.design.refit:
@@ -158,7 +158,7 @@ class WholeStretches(WholeRows):
             SCORED_SHARE * sample.usable.sum() // SERIES_ROWS, FEWEST_STRETCHES, STRETCHES
         )
         super().__init__(sample, {}, design, scored_rows(sample, design.seed, int(count)))
-        self.draws = self.draws[: max(1, DEFAULT_CELLS // sample.values.size)]
+        self.masks = self.masks[: max(1, DEFAULT_CELLS // sample.values.size)]
         self._admit(candidates, lambda candidate: candidate.on_series(sample))
 
     def means(self, training: TrainingSet, gappy: np.ndarray) -> np.ndarray:
@@ -217,7 +217,7 @@ class SingleCells(HoldoutStrategy):
         self._any_learns = any(candidate.learns for candidate in self.candidates.values())
         self._mean_model = sample.decoded(sample.values).fit(BY_MEANS)
         self.scored, self.training_rows = self._hold_out(), int(sample.may_fit.sum())
-        self.draws = range(np.clip(DEFAULT_CELLS // sample.values.size, 1, MOST_CUBE_DRAWS))
+        self.masks = range(np.clip(DEFAULT_CELLS // sample.values.size, 1, MOST_CUBE_MASKS))
 
     def _hold_out(self) -> np.ndarray:
         """It takes in all the cells that the verdict rests on."""
@@ -229,7 +229,7 @@ class SingleCells(HoldoutStrategy):
         held_out, scored = np.zeros((2, *sample.values.shape), bool)
         enough = max(FEWEST_OWN_CELLS, HELD_OUT_SHARE * sample.may_hide.sum())
         for trial in sorted(design.trials(sample), key=lambda t: t[1] != design.shown_rate):
-            hidden = self.draw(*trial, 0)
+            hidden = self.mask(*trial, 0)
             cells = hidden & ~np.isnan(self._cell_means(np.where(hidden, np.nan, sample.values)))
             held_out |= hidden & cells.any()
             scored |= cells
@@ -263,7 +263,7 @@ class SingleCells(HoldoutStrategy):
         is_scored_in_full = not (hidden & ~self.scored).any()
         return is_scored_in_full or cells >= min(ENOUGH_CUBE_CELLS, self.scored.sum())
 
-    def share(self, cells_per_draw: float, hidden: np.ndarray) -> float:
+    def share(self, cells_per_mask: float, hidden: np.ndarray) -> float:
         return float(hidden.sum() / self.sample.may_hide.sum())
 
     def protocol(self) -> str:

@@ -68,6 +68,9 @@ def _figures(group: GroupResult) -> Iterator[Illustration]:
         caption = "The observed values, and what the job put in the real gaps."
     caption += " A fill is a best guess, so fills spread less than true values do."
     yield _figure("Observed and filled values", caption, plots.distributions(group))
+    if summary.variances(group.lead.scores[BASELINE].single):
+        caption = f"Of each completed column, with {setting}. Statistics need all of it."
+        yield _figure("Variance kept", caption, plots.variance_kept(group))
     if sample.has_maps:
         yield from _maps(group, setting)
     elif sample.images:

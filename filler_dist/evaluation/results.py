@@ -32,6 +32,18 @@ class Score:
     columns: dict[str, dict[str, float]]  # in their own units; an image is one
     downstream: Outcome | None
     by_length: dict[str, "LengthScore"] | None = None  # in series, by the length of the gap
+    single: "Fidelity | None" = None  # of this fill; images and cubes have none
+    draws: "Fidelity | None" = None  # of the method's draws
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """How well a single fill, or a method's draws on average, would serve statistics."""
+
+    crps: float  # in the unit of `Score.error`
+    variance_kept: float | None  # by the median column of numbers that lost cells
+    correlation_error: float | None  # the mean absolute one
+    columns: dict[str, dict[str, float]]  # each one's CRPS in its own units, and variance kept
 
 
 @dataclass(frozen=True)
@@ -63,6 +75,7 @@ class Trial:
     cells: int
     scores: dict[str, Score]  # by method
     wilcoxon: list[Comparison]
+    draws: int = 0  # that were scored, of each method that has them
 
     @property
     def ranking(self) -> list[str]:
@@ -77,12 +90,13 @@ class Trial:
 class Fills:
     """Some rows of the sample, the cells that were filled, and what each method put there."""
 
-    index: np.ndarray  # (k,) a row comes once for each draw that hid a cell of it
+    index: np.ndarray  # (k,) a row comes once for each mask that hid a cell of it
     cells: np.ndarray  # (k, d) those that are scored
     hidden: np.ndarray  # (k, d) those, and any that a fit saw or that stay missing
     rows: dict[str, np.ndarray]  # (k, d) by method
     std: dict[str, np.ndarray] = field(default_factory=dict)  # of the methods that were asked
     lengths: np.ndarray | None = None  # (k, d) in series, each cell's place in `LENGTH_NAMES`
+    draws: dict[str, np.ndarray] = field(default_factory=dict)  # (m, cells) in the order of `cells`
 
     @classmethod
     def of_real(cls, sample: EvaluationSample, method: str, filled: Answer) -> Self | None:
@@ -96,15 +110,16 @@ class Fills:
         return cls(index, cells, cells, {method: filled.values[index]}, std, own)
 
     @classmethod
-    def join(cls, draws: list[Self]) -> Self:
-        lengths = [draw.lengths for draw in draws if draw.lengths is not None]
+    def join(cls, masks: list[Self]) -> Self:
+        lengths = [x.lengths for x in masks if x.lengths is not None]
         return cls(
-            np.concatenate([draw.index for draw in draws]),
-            np.concatenate([draw.cells for draw in draws]),
-            np.concatenate([draw.hidden for draw in draws]),
-            {name: np.concatenate([draw.rows[name] for draw in draws]) for name in draws[0].rows},
-            {name: np.concatenate([draw.std[name] for draw in draws]) for name in draws[0].std},
+            np.concatenate([x.index for x in masks]),
+            np.concatenate([x.cells for x in masks]),
+            np.concatenate([x.hidden for x in masks]),
+            {name: np.concatenate([x.rows[name] for x in masks]) for name in masks[0].rows},
+            {name: np.concatenate([x.std[name] for x in masks]) for name in masks[0].std},
             np.concatenate(lengths) if lengths else None,
+            {name: np.hstack([x.draws[name] for x in masks]) for name in masks[0].draws},
         )
 
 
@@ -114,7 +129,7 @@ class PlotData:
 
     sample: EvaluationSample
     hidden: dict[tuple[str, float], Fills]  # by pattern and rate, for one rate of each
-    first_draws: list[Fills]  # of those trials
+    first_masks: list[Fills]  # of those trials
     scored: np.ndarray  # the cells that could be scored; it broadcasts to (n, d)
     latent: "LatentSearch | None" = None
     real: Fills | None = None  # the data's own gaps, as a job filled them

@@ -182,9 +182,11 @@ class EvaluationSample:
             self.layout, rows[index], self.positions[index], self.covariates[index]
         )
 
-    def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
+    def fill(
+        self, model: Model, gappy: np.ndarray, index: np.ndarray, draw: int | None = None
+    ) -> Answer:
         """What a job with this model would write in the rows at `index`."""
-        return self.decoded(gappy, index).fill(model)
+        return self.decoded(gappy, index).fill(model, draw)
 
     def interpolate(
         self, gappy: np.ndarray, index: np.ndarray, times: np.ndarray | None = None

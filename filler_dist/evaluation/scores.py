@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from filler_dist.evaluation.fidelity_card import FidelityCard
 from filler_dist.evaluation.patterns import plane
 from filler_dist.evaluation.results import Comparison, Fills, LengthScore, Outcome, Score, Trial
 from filler_dist.evaluation.sample import EvaluationSample, is_image
@@ -138,7 +139,7 @@ class Scorecard:
         truth, cells = self.sample.values[fills.index], fills.cells
         near = {name: self.sample.schema.angles.near(x, truth) for name, x in fills.rows.items()}
         fills = replace(fills, rows=near)  # an angle misses by the shorter way round
-        # A row that was drawn several times is one pair in the test.
+        # A row that several masks hit is one pair in the test.
         (row, column), patches = cells.nonzero(), self.sample.patches
         pair = self.sample.spans[fills.index[row]] * (patches.max() + 1) + patches[column]
         counts, marks, by_row = np.bincount(pair), {}, {}
@@ -156,6 +157,18 @@ class Scorecard:
             won, lost = int((first < second).sum()), int((first > second).sum())
             tests.append(Comparison(better, worse, wilcoxon(first, second), won, lost))
         return Trial(pattern, rate, int(cells.sum()), marks, tests)
+
+    def with_fidelity(self, trial: Trial, fills: Fills, rows: np.ndarray) -> Trial:
+        """`rows` counts the masks in which each row could be scored."""
+        if self.sample.images:
+            return trial
+        names = {x.span.start: x.name for x in self.columns if x.span.stop - x.span.start == 1}
+        card, scores = FidelityCard(self.sample, fills, rows, names), {}
+        for name, score in trial.scores.items():
+            drawn = card.score(fills.draws[name]) if name in fills.draws else None
+            single = card.score(fills.rows[name][fills.cells][None])
+            scores[name] = replace(score, single=single, draws=drawn)
+        return replace(trial, scores=scores, draws=max(map(len, fills.draws.values()), default=0))
 
     def _score(
         self,

@@ -93,10 +93,12 @@ class SeriesSample(EvaluationSample):
         own = rows[index], self.positions[index], self.keys[index]
         return DecodedRows.of_series(self.layout, *own, settings.abilities)
 
-    def fill(self, model: Model, gappy: np.ndarray, index: np.ndarray) -> Answer:
+    def fill(
+        self, model: Model, gappy: np.ndarray, index: np.ndarray, draw: int | None = None
+    ) -> Answer:
         if not follows_time(model.settings):
-            return super().fill(model, gappy, index)
-        values, std = self.decoded(gappy, np.arange(len(gappy)), model.settings).fill(model)
+            return super().fill(model, gappy, index, draw)
+        values, std = self.decoded(gappy, np.arange(len(gappy)), model.settings).fill(model, draw)
         return Answer(values[index], None if std is None else std[index])
 
     def station_means(self, gappy: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from filler_dist.evaluation.candidates import LINEAR, SPATIAL
 from filler_dist.evaluation.results import (
     BASELINE,
     Comparison,
+    Fidelity,
     GroupResult,
     LengthScore,
     Outcome,
@@ -34,6 +35,7 @@ SCORES = {
     "ssim": "SSIM",
     "coverage": "in the 90% interval",
 }
+FIDELITY = "crps", "variance_kept", "correlation_error"
 
 
 @dataclass(frozen=True)
@@ -61,10 +63,15 @@ class Evaluation(text.Printed):
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """The overall scores: a row for each group, pattern, rate and method."""
+        """The overall scores: a row for each group, pattern, rate and method.
+
+        Those that begin with `draws_` are of the method's draws, and all others of its single fill.
+        """
         return pd.DataFrame(
             {"family": number, "pattern": trial.pattern, "rate": trial.rate, "method": method}
             | {key: getattr(score, key) for key in ("error", *SCORES)}
+            | {key: getattr(score.single, key, None) for key in FIDELITY}
+            | {f"draws_{key}": getattr(score.draws, key, None) for key in FIDELITY}
             for number, group in enumerate(self.families)
             for trial in group.trials
             for method, score in trial.scores.items()
@@ -135,7 +142,7 @@ def verdict(group: GroupResult) -> list[str]:
     rival = [name for name in lead.ranking[1:] if name != BASELINE][:1]
     tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
     beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
-    return [_answer(group), f"{figure}.", *beside, *_other_trials(group, best)]
+    return [_answer(group), f"{figure}.", *beside, *_other_trials(group, best), *_variance(lead)]
 
 
 def _answer(group: GroupResult) -> str:
@@ -185,6 +192,32 @@ def _other_trials(group: GroupResult, best: str) -> Iterator[str]:
         yield f"{winner} is clearly better with {listing(where, most=3)}."
 
 
+def _variance(trial: Trial) -> Iterator[str]:
+    """Of the best method with draws, or else of the best."""
+    name = min(trial.ranking, key=lambda name: trial.scores[name].draws is None)
+    single, draws = trial.scores[name].single, trial.scores[name].draws
+    if single and single.variance_kept is not None:
+        drawn = f", and {draws.variance_kept:.0%} under its draws" if draws else ""
+        yield (
+            f"With {gaps(trial.pattern, trial.rate)}, the median column keeps "
+            f"{single.variance_kept:.0%} of its variance under {_whose(name)} single fill{drawn}."
+        )
+
+
+def fidelities(trial: Trial) -> Iterator[tuple[str, str, Fidelity]]:
+    """Each method's draws and its single fill, with a title."""
+    for name in trial.ranking:
+        score = trial.scores[name]
+        for title, found in (f"{name}, {trial.draws} draws", score.draws), (name, score.single):
+            if found:
+                yield name, title, found
+
+
+def variances(found: Fidelity | None) -> dict[str, float]:
+    columns = found.columns if found else {}
+    return {name: x["variance_kept"] for name, x in columns.items() if "variance_kept" in x}
+
+
 def facts(group: GroupResult) -> Iterator[tuple[str, object]]:
     sample, noun = group.plot_data.sample, group.plot_data.sample.noun
     yield "Series", series_text(group.series) if group.series else sample.untimed
@@ -202,6 +235,8 @@ def tables(group: GroupResult) -> Iterator[HtmlTable]:
     lead, images = group.lead, group.plot_data.sample.images
     setting = gaps(lead.pattern, lead.rate)
     yield _table(f"Scores with {setting}", _scores(lead))
+    if lead.scores[BASELINE].single:
+        yield _table(f"For statistics, with {setting} (CRPS in {group.unit})", _fidelity(lead))
     if len(group.trials) > 1:
         lines = [["pattern", "hidden", "cells", *lead.ranking]]
         for trial in group.trials:
@@ -230,6 +265,16 @@ def _scores(trial: Trial) -> list[list[str]]:
     for name in trial.ranking:
         values = (_number(getattr(trial.scores[name], key)) for key in shown)
         lines.append([name, *values, "" if name == best else _p(trial.compare(best, name).p_value)])
+    return lines
+
+
+def _fidelity(trial: Trial) -> list[list[str]]:
+    lines = [["method", "CRPS", "correlations' error", "variance kept, median", "worst column"]]
+    for _, title, found in fidelities(trial):
+        median = "" if found.variance_kept is None else f"{found.variance_kept:.0%}"
+        column, kept = max(variances(found).items(), key=lambda x: abs(x[1] - 1), default=("", 0))
+        numbers = map(_number, (found.crps, found.correlation_error))
+        lines.append([title, *numbers, median, column and f"{kept:.0%} in {column}"])
     return lines
 
 

@@ -32,6 +32,8 @@ def run_evaluate(
     if report is not None:
         taken = [run.resolve(data, "in"), *run.locate(data, settings).all] if is_path else []
         page = Page.at(run.resolve(report, "out"), taken)
+    if design.draws and not any(candidate.has_draws for candidate in candidates.values()):
+        raise InputError("Only guided gives draws. Add it, or leave out --draws.")
     demanding = most_demanding(candidates, settings)
     work: Workload
     if is_path:

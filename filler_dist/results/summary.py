@@ -285,7 +285,7 @@ def _mostly_filled(layout: Layout, counts: FillCounts) -> list[str]:
 
 def _may_draw(layout: Layout, fit: Fit) -> bool:
     """A lone column without a time has only its mean."""
-    has_others = np.count_nonzero(fit.statistics.count) > 1
+    has_others = int(np.count_nonzero(fit.statistics.count)) > 1
     return layout.can_draw and (has_others or fit.is_trained or layout.reads_neighbours)
 
 

@@ -139,7 +139,7 @@ def test_hidden_cells_never_reach_a_fit(monkeypatch, pattern, refit):
 
 
 def test_no_fill_depends_on_the_value_that_was_hidden(monkeypatch):
-    monkeypatch.setattr(holdouts, "MOST_DRAWS", 1)  # in another draw, the cell would be observed
+    monkeypatch.setattr(holdouts, "MOST_MASKS", 1)  # in another mask, the cell would be observed
     values = curve(80)
     _, _, before, _ = only(once(values, ["guided", KNNImputer()], steps=3))
     values[before.index] += 100 * before.cells

@@ -54,7 +54,7 @@ def seen_by_fits(monkeypatch):
         return sample(layout, group, *rest)
 
     monkeypatch.setattr(GridLayout, "sample", spy)
-    monkeypatch.setattr(holdouts, "MOST_CUBE_DRAWS", 2)
+    monkeypatch.setattr(holdouts, "MOST_CUBE_MASKS", 2)
     return seen
 
 

@@ -59,7 +59,7 @@ def report(tmp_path):
 def written(monkeypatch):
     """The evaluations that would have been drawn."""
     evaluations = []
-    monkeypatch.setattr(holdouts, "MOST_DRAWS", 1)
+    monkeypatch.setattr(holdouts, "MOST_MASKS", 1)
     monkeypatch.setattr(page.Page, "write", lambda _, found, job: evaluations.append(found))
     return evaluations
 

@@ -36,7 +36,7 @@ outages = partial(evaluate, patterns="outages")
 @pytest.fixture(autouse=True)
 def one_draw(monkeypatch):
     """So that a trial's cells are those of one gappy table."""
-    monkeypatch.setattr(holdouts, "MOST_DRAWS", 1)
+    monkeypatch.setattr(holdouts, "MOST_MASKS", 1)
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def trial(monkeypatch):
 
     def run(frame, methods="linear", pattern="outages", **options):
         (group,) = evaluate(frame, methods, patterns=pattern, **options).families
-        (fills,), rows = group.plot_data.first_draws, frame.index[group.plot_data.sample.positions]
+        (fills,), rows = group.plot_data.first_masks, frame.index[group.plot_data.sample.positions]
         hidden = pd.DataFrame(drawn[-1], rows, COLUMNS).reindex(frame.index, fill_value=False)
 
         def scored(cells):

@@ -10,6 +10,7 @@ from filler_dist.evaluation.plots.latent import latent_map
 from filler_dist.evaluation.plots.pictures import maps, pictures, real_maps, real_pictures
 from filler_dist.evaluation.plots.series import real_stretches, stretches
 from filler_dist.evaluation.plots.values import distributions
+from filler_dist.evaluation.plots.variances import variance_kept
 
 __all__ = [
     "distributions",
@@ -24,4 +25,5 @@ __all__ = [
     "real_pictures",
     "real_stretches",
     "stretches",
+    "variance_kept",
 ]

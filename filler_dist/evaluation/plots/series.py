@@ -56,7 +56,7 @@ def stretches(result: Result, columns: Sequence[str] | None = None) -> Figure:
     plot_data, ranking = group.plot_data, group.lead.ranking
     others = [name for name in ranking if name not in (LINEAR, BASELINE)]
     methods = [*others[:2], LINEAR]
-    return _figure(group, plot_data.first_draws, plot_data.scored[:, 0], methods, columns)
+    return _figure(group, plot_data.first_masks, plot_data.scored[:, 0], methods, columns)
 
 
 def real_stretches(result: Result, columns: Sequence[str] | None = None) -> Figure:
