@@ -61,6 +61,8 @@ class Status(Result):
             yield "Method", summary["method"]
             if "gaps" in summary:
                 yield "Filled", f"{summary['filled']:,} of {count(summary['gaps'], 'gap')}"
+            if draws := summary.get("draws"):
+                yield "Draws", f"{count(draws, 'completion')}; the counts are of one"
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,7 @@ def test_names_stay_text_in_the_page_its_figures_and_the_other_views(report):
         "Where the gaps are",
         "Error against the rate of gaps",
         "Observed and filled values",
+        "Variance kept",
     ]
     shown = {*NAMES[:3], "温度\\x1b", "<i>$y$"}
     assert shown <= set(read.texts) & set(view.texts)

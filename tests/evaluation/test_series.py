@@ -49,9 +49,9 @@ def written(monkeypatch):
 @pytest.fixture
 def trial(monkeypatch):
     """Evaluates a frame. Gives the group, the frame as the methods saw it, and their fills."""
-    drawn, draw = [], holdouts.HoldoutStrategy.draw
+    drawn, draw = [], holdouts.HoldoutStrategy.mask
     monkeypatch.setattr(
-        holdouts.HoldoutStrategy, "draw", lambda *given: drawn.append(draw(*given)) or drawn[-1]
+        holdouts.HoldoutStrategy, "mask", lambda *given: drawn.append(draw(*given)) or drawn[-1]
     )
 
     def run(frame, methods="linear", pattern="outages", **options):
