@@ -1,7 +1,7 @@
 """Reading the label as numbers. It informs draws, and nothing else."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from zlib import crc32
 
 import numpy as np
@@ -25,22 +25,24 @@ class LabelReader:
 
     @property
     def is_text(self) -> bool:
-        return bool(self.part and self.part.columns.categories is not None)
+        return bool(self.part and not self.part.variable.is_numeric)
 
     def read(self, stored: Values, index: np.ndarray) -> np.ndarray:
         """(k, width) for the rows at `index`. Text becomes a hash, the same in any input."""
         if not (part := self.part):
             return np.empty((len(index), 0))
         matrix = part.flatten(stored[part.variable.name])[index]
-        cells = part.encoding.decode(matrix, np.dtype(np.float64))[0][:, self._chosen]
-        return self._hashes[np.nan_to_num(cells, nan=-1).astype(int)] if self.is_text else cells
+        if self.is_text:
+            return np.vectorize(cache(_hash), [float])(matrix[:, self._chosen])
+        return part.encoding.decode(matrix, np.dtype(np.float64))[0][:, self._chosen]
 
     @cached_property
     def _chosen(self) -> np.ndarray:
-        return np.flatnonzero(self.columns if self.part else [])[:MOST_COLUMNS]
+        return np.flatnonzero([] if self.part is None or self.columns is None else self.columns)[
+            :MOST_COLUMNS
+        ]
 
-    @cached_property
-    def _hashes(self) -> np.ndarray:
-        assert self.part
-        names = (spelling(level).encode() for level in self.part.columns.categories or ())
-        return np.array([*(crc32(name) % HALF for name in names), np.nan])
+
+def _hash(level: object) -> int:
+    """Small enough for float32."""
+    return crc32(spelling(level).encode()) % HALF

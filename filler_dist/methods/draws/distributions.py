@@ -2,10 +2,12 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 NARROWEST = 0.004  # half of the interval of scores that a value stands for, at least
+GRID = 2.0**18  # steps in a unit of score
 FAR = 12.0  # in standard deviations
 
 
@@ -36,6 +38,11 @@ class Mixtures(NamedTuple):
     def draw(self, uniform: Tensor, normal: Tensor) -> Tensor:
         chosen = (self.log_weights.exp().cumsum(0)[:-1] < uniform).sum(0, keepdim=True)
         return self.means.gather(0, chosen)[0] + self.scales.gather(0, chosen)[0] * normal
+
+
+def rounded(scores: np.ndarray) -> np.ndarray:
+    """How a product rounds follows the block's shape. In float64, that is far below this grid."""
+    return np.asarray(np.rint(scores * GRID) / GRID)
 
 
 def draw_level(logits: Tensor, is_own: Tensor, uniform: Tensor) -> Tensor:

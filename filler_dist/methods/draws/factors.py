@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.special import ndtr, ndtri
 
 from filler_dist.methods.base import Training, Weights
+from filler_dist.methods.draws.distributions import rounded
 from filler_dist.stats import noise
 from filler_dist.stats.margins import Margins, Scores
 
@@ -49,11 +50,12 @@ class FactorSampler:
     def __call__(self, rows: np.ndarray, row_keys: np.ndarray, draw_key: np.ndarray) -> np.ndarray:
         def uniform(index: np.ndarray, stream: int, length: int) -> Tensor:
             keys = noise.keys(row_keys[index], stream)[:, None]
-            return torch.from_numpy(noise.uniform(keys, np.arange(length))).float()
+            return torch.from_numpy(noise.uniform(keys, np.arange(length)))
 
         scores = self.margins.scores(_recoded(rows, self.ranks))
-        latent = self._perturbed(draw_key).latent(scores, scores.middle, SWEEPS, uniform)[0]
-        drawn = self.margins.quantiles(latent, np.arange(rows.shape[1]))
+        start = scores.middle.astype(np.float64)
+        latent, _ = self._perturbed(draw_key).latent(scores, start, SWEEPS, uniform)
+        drawn = self.margins.quantiles(rounded(latent), np.arange(rows.shape[1]))
         for column, ranks in self.ranks.items():
             drawn[:, column] = np.argsort(ranks)[drawn[:, column].round().astype(int)]
         return np.where(np.isnan(rows) & (self.counts > 0), drawn, rows).astype(rows.dtype)
@@ -62,21 +64,25 @@ class FactorSampler:
         self, scores: Scores, start: np.ndarray, sweeps: int, uniform: Callable[..., Tensor]
     ) -> tuple[np.ndarray, np.ndarray]:
         """Every cell's score and each row's factors, from a `start` for the point masses."""
-        count, size = len(start), 16 * max(1, BATCH_CELLS // (16 * start.shape[1]))
-        cells = np.empty(start.shape, np.float32)
-        factors = np.empty((count, len(self.loadings) - 1), np.float32)
+        count, size = len(start), max(1, BATCH_CELLS // start.shape[1])
+        cells, factors = (
+            np.empty_like(start),
+            np.empty((count, len(self.loadings) - 1), start.dtype),
+        )
         for index in np.split(np.arange(count), range(size, count, size)):
-            padded = np.resize(index, size)  # or rounding would follow the block
-            parts = (torch.from_numpy(x[padded]) for x in (scores.lower, scores.upper, start))
-            found = self._gibbs(*parts, sweeps, partial(uniform, padded))
-            cells[index], factors[index] = (x[: len(index)].numpy() for x in found)
+            ends = (
+                torch.from_numpy(x[index].astype(start.dtype))
+                for x in (scores.lower, scores.upper, start)
+            )
+            found = self._gibbs(*ends, sweeps, partial(uniform, index))
+            cells[index], factors[index] = (x.numpy() for x in found)
         return cells, factors
 
     def _gibbs(
         self, lower: Tensor, upper: Tensor, cells: Tensor, sweeps: int, uniform: Uniform
     ) -> tuple[Tensor, Tensor]:
         """Draw the factors given the observed cells, and the point masses' scores given those."""
-        table, spreads = torch.tensor(self.loadings), torch.tensor(self.spreads)
+        table, spreads = cells.new_tensor(self.loadings), cells.new_tensor(self.spreads)
         mean, loadings, gaps, is_mass = table[0], table[1:], lower.isnan(), lower < upper
         weighted = loadings * (~gaps / spreads.square())[:, None]
         root = torch.linalg.cholesky(weighted @ loadings.T + torch.eye(len(loadings)))

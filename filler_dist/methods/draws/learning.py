@@ -1,7 +1,6 @@
 """From rows with gaps to a `SequentialSampler`."""
 
 import copy
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -37,8 +36,7 @@ def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weigh
     network = networks.initialise(networks.blank(DensityNetwork, shape), generator)
     scale, margins = np.where(known.std > 0, known.std, 1)[order], Margins.of(rows)
     unmoved = np.zeros((1, network.feature_count, 2 * len(order) + sum(shape.sizes)), np.float32)
-    batch = int(np.clip(2 ** round(math.log2(min(len(rows) / 4, 2**14 / len(order)))), 64, 1024))
-    sampler = SequentialSampler(order, known.mean[order], scale, margins, network, unmoved, batch)
+    sampler = SequentialSampler(order, known.mean[order], scale, margins, network, unmoved)
     cells, ends = sampler.cells(rows), margins.scores(rows)[:2]
     network.prepare(cells.scores, generator)
     examples = Examples(cells, np.isnan(rows), *map(torch.from_numpy, ends))

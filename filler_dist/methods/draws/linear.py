@@ -65,12 +65,11 @@ class LinearStart(nn.Module):
         own = cells[:, self.columns]
         return (own.where(self.levels < 0, own == self.levels) - self.centre) / self.scale
 
-    def forward(self, cells: Tensor, hidden: Tensor, most: int | None = None) -> Conditional:
-        """No row hides more than `most` terms."""
+    def forward(self, cells: Tensor, hidden: Tensor) -> Conditional:
         hidden = hidden[:, self.columns]
-        known, most = self.terms(cells) * ~hidden, most or int(hidden.sum(1).max())
+        known, most = self.terms(cells) * ~hidden, int(hidden.sum(1).max())
         order = (~hidden).byte().argsort(dim=1, stable=True)[:, :most]
-        is_real, identity = hidden.gather(1, order), torch.eye(most)
+        is_real, identity = hidden.gather(1, order), torch.eye(most, dtype=known.dtype)
         are_real = is_real[:, :, None] & is_real[:, None]
         block = self.precision[order[:, :, None], order[:, None]].where(are_real, identity)
         # Factored from its far end, a precision inverts to the covariance's Cholesky factor.

@@ -95,7 +95,7 @@ class DensityNetwork(nn.Module):
         self.to_chances[:, is_own] = chances
 
     def forward(self, cells: Cells, hidden: Tensor, given: Conditional) -> Forecast:
-        shown, linear = (~hidden).float(), self.linear
+        shown, linear = (~hidden).to(cells.plain.dtype), self.linear
         plain = cells.plain * shown
         ramps = ((cells.scores[:, None] - self.edges) * self.shape.bins).clamp_(-1, 1)
         flags = (cells.scores[:, self.owners] == self.codes) * shown[:, self.owners]
@@ -105,7 +105,7 @@ class DensityNetwork(nn.Module):
             latent = latent + layer(functional.silu(latent))
         outputs, logits = self._split(DAMPING * self.finish(functional.silu(latent)))
 
-        ones = torch.ones(len(shown), 1)
+        ones = shown.new_ones(len(shown), 1)
         if len(self.owners):
             chances = torch.cat([given.mean * linear.scale + linear.centre, ones], 1)
             chances = (chances @ self.to_chances).maximum(LEAST_CHANCE * self.frequencies)

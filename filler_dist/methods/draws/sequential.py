@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from filler_dist.methods.base import Weights
-from filler_dist.methods.draws.distributions import draw_level
+from filler_dist.methods.draws.distributions import draw_level, rounded
 from filler_dist.methods.draws.network import Cells, DensityNetwork, Forecast, Shape
 from filler_dist.methods.nn import networks
 from filler_dist.stats import noise
 from filler_dist.stats.margins import Margins
 
 ARRAYS = ("order", "centre", "scale", "steps")
-EXACT_COUNTS = 8  # rows with more hidden terms share batches, at a multiple of this
+BATCH_CELLS, BATCH_ROWS = 2**15, 1024
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,10 @@ class SequentialSampler:
     network: DensityNetwork
     # (1 + replicates, features, 2 d + all levels) as `bootstrap.steps` gives them
     steps: np.ndarray
-    batch: int  # every batch is padded to this many rows, or its rounding would follow the block
 
     def to_weights(self) -> Weights:
         tensors = {name: getattr(self, name) for name in ARRAYS} | self.margins.to_arrays("margins")
-        config = {"shape": self.network.shape._asdict(), "batch": self.batch}
+        config = {"shape": self.network.shape._asdict()}
         return Weights(config, tensors | networks.export(self.network, "network."))
 
     @classmethod
@@ -47,14 +46,13 @@ class SequentialSampler:
         return cls(
             **{name: tensors[name] for name in ARRAYS},
             margins=Margins.from_arrays("margins", tensors),
-            network=networks.restore(network, tensors, "network."),
-            batch=config["batch"],
+            network=networks.restore(network, tensors, "network.").double(),
         )
 
     def __call__(self, rows: np.ndarray, row_keys: np.ndarray, draw_key: np.ndarray) -> np.ndarray:
         count = len(self.steps) - 1
         weights = np.append(1, noise.normal(draw_key, np.arange(count)) / np.sqrt(max(count, 1)))
-        step = torch.from_numpy(np.einsum("k,kfo->fo", weights, self.steps)).float()
+        step = torch.from_numpy(np.einsum("k,kfo->fo", weights, self.steps))
         drawn = rows.copy()
         drawn[:, self.order] = self.complete(rows[:, self.order], row_keys, step)
         return drawn
@@ -62,31 +60,31 @@ class SequentialSampler:
     def complete(self, rows: np.ndarray, keys: np.ndarray, step: Tensor) -> np.ndarray:
         """Of rows in the inner order, under one correction of the network."""
         counts = np.isnan(rows)[:, self.network.linear.columns.numpy()].sum(axis=1)
-        counts = np.where(counts > EXACT_COUNTS, counts + -counts % EXACT_COUNTS, counts)
-        counts, drawn = counts.clip(max=len(self.network.linear.columns)), rows.astype(np.float64)
-        for count in np.unique(counts[counts > 0]).tolist():
-            alike = np.flatnonzero(counts == count)
-            for index in np.split(alike, range(self.batch, len(alike), self.batch)):
-                padded = np.resize(index, self.batch)
-                drawn[index] = self._batch(drawn[padded], keys[padded], count, step)[: len(index)]
+        # A batch takes a pass for each gap of its gappiest row, so like rows go together.
+        order, drawn = counts.argsort()[np.count_nonzero(counts == 0) :], rows.astype(np.float64)
+        size = min(BATCH_ROWS, BATCH_CELLS // rows.shape[1])
+        for start in range(0, len(order), size):
+            index = order[start : start + size]
+            drawn[index] = self._batch(drawn[index], keys[index], step)
         return drawn
 
     def cells(self, rows: np.ndarray) -> Cells:
         """With NaN in the gaps."""
         scores = np.where(self.is_number, self.margins.scores(rows).middle, rows)
         plain = self._plain(rows, np.arange(rows.shape[1]))
-        return Cells(*(torch.from_numpy(x.astype(np.float32, order="C")) for x in (scores, plain)))
+        dtype = self.network.edges.dtype
+        return Cells(*(torch.from_numpy(x).to(dtype).contiguous() for x in (scores, plain)))
 
     @cached_property
     def is_number(self) -> np.ndarray:
         return np.array(self.network.shape.sizes) == 0
 
     @torch.no_grad()
-    def _batch(self, rows: np.ndarray, keys: np.ndarray, count: int, step: Tensor) -> np.ndarray:
+    def _batch(self, rows: np.ndarray, keys: np.ndarray, step: Tensor) -> np.ndarray:
         network, hidden = self.network, torch.from_numpy(np.isnan(rows))
         cells = Cells(*(part.nan_to_num_() for part in self.cells(rows)))
-        given = network.linear(cells.scores, hidden, count)
-        for place in range(count):
+        given = network.linear(cells.scores, hidden)
+        for place in range(given.order.shape[1]):
             columns = network.linear.columns[given.order[:, place]]
             is_open = hidden.gather(1, columns[:, None])[:, 0].numpy()
             if is_open.any():  # a category is drawn at the first of its terms
@@ -107,12 +105,12 @@ class SequentialSampler:
         network, rows, width = self.network, torch.arange(len(columns)), len(self.order)
         shifts, stretches, logits = (forecast.features @ step).tensor_split([width, 2 * width], 1)
         keys = noise.keys(keys, columns.numpy())
-        uniform = torch.from_numpy(noise.uniform(keys, 0)).float()
-        normal = torch.from_numpy(noise.normal(keys, 1)).float()
+        uniform = torch.from_numpy(noise.uniform(keys, 0))
+        normal = torch.from_numpy(noise.normal(keys, 1))
         mixtures = network.mixtures(forecast, rows, columns)
         mixtures = mixtures.moved(shifts[rows, columns], stretches[rows, columns])
         codes = draw_level(forecast.logits + logits, network.owners == columns[:, None], uniform)
-        return mixtures.draw(uniform, normal).numpy(), codes.numpy()
+        return rounded(mixtures.draw(uniform, normal).numpy()), codes.numpy()
 
     def _plain(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
         standard = ((values - self.centre[columns]) / self.scale[columns]).clip(-50, 50)
