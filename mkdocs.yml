@@ -25,6 +25,7 @@ nav:
       - docs/tables.md
       - docs/series.md
       - docs/imputer.md
+      - docs/draws.md
       - docs/evaluation.md
       - docs/clusters.md
       - docs/jobs.md

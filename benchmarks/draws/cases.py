@@ -17,7 +17,7 @@ from benchmarks.draws import designs, methods, tables
 from benchmarks.draws.methods import COMPLETE_CASES, MICE, MICEFOREST, OURS, SINGLE
 
 CORES = 2
-MICE_BATCH = 20  # runs for each start of R, which takes longer than most of them
+MICE_BATCH = 50  # runs for each start of R, which takes longer than most of them
 
 Figures = dict[str, float]
 
