@@ -231,15 +231,13 @@ def describe_completions(
     layouts: dict[int, Layout], model: Model, settings: Settings, totals: dict[int, FillCounts]
 ) -> dict[str, Any]:
     """The fields of a summary that tell what statistics may rest on: the draws, or their lack."""
+    if settings.draws:
+        label = settings.label if model.settings.label else None  # a given model may know none
+        return {"draws": settings.draws, "can_draw": True, "label": label, "mean_columns": []}
     lost: dict[str, float] = {}
     for number, counts in totals.items():
         lost |= variance_lost(layouts[number], model.fits[number], counts.sample)
-    return {
-        "variance_lost": lost,
-        "can_draw": all(_may_draw(x, model.fits[number]) for number, x in layouts.items()),
-        "draws": settings.draws,
-        "label": settings.label if settings.draws else None,
-    }
+    return {"variance_lost": lost, "can_draw": all(x.can_draw for x in layouts.values())}
 
 
 def describe_devices(fitted: Iterable[Fit], totals: Iterable[FillCounts] = ()) -> list[str]:
@@ -281,12 +279,6 @@ def _mostly_filled(layout: Layout, counts: FillCounts) -> list[str]:
         if len(part.columns.shape) > 1:  # an image is judged as a whole
             share[part.span] = share[part.span].mean()
     return layout.names(share > 0.5)
-
-
-def _may_draw(layout: Layout, fit: Fit) -> bool:
-    """A lone column without a time has only its mean."""
-    has_others = int(np.count_nonzero(fit.statistics.count)) > 1
-    return layout.can_draw and (has_others or fit.is_trained or layout.reads_neighbours)
 
 
 def _invert(mapping: dict[str, str]) -> dict[str, list[str]]:

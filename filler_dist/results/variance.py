@@ -26,13 +26,13 @@ def variance_lost(layout: Layout, fit: Fit, sample: np.ndarray) -> dict[str, flo
     known, is_number = fit.statistics, _numbers(fit)
     with np.errstate(all="ignore"):
         z_scores = ((sample - known.mean) / known.std).clip(-FURTHEST, FURTHEST)
-    observed, fills = z_scores[:, :, is_number].swapaxes(0, 1)
-    completed = np.fmax(observed, fills)
-    ours = Statistics.of(completed)
-    rows = np.hstack([observed, _levels(fit, sample[:, 0])])
-    wanted = np.zeros(rows.shape, bool)
-    wanted[:, : fills.shape[1]] = ~np.isnan(fills)
-    means, variances = (x[: fills.shape[1]] for x in full_moments(rows, wanted))
+    observed, fills = np.where(is_number, z_scores, np.nan).swapaxes(0, 1)
+    ours, is_filled = Statistics.of(np.fmax(observed, fills)), ~np.isnan(fills)
+    means, variances = full_moments(observed, is_filled, _levels(fit, sample[:, 0]))
+    for column, error in _series_errors(fit, is_number).items():
+        lacking = is_filled[:, column].sum() * (error / known.std[column]) ** 2
+        means[column] = ours.mean[column]
+        variances[column] = (ours.squares[column] + lacking) / max(1, ours.count[column])
     share = len(sample) / sampled_rows(layout)
 
     def overall(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -40,9 +40,19 @@ def variance_lost(layout: Layout, fit: Fit, sample: np.ndarray) -> dict[str, flo
         return share * variance + (1 - share) * (1 + share * mean**2)
 
     true = overall(means, variances)
-    losses = (true - overall(ours.mean, ours.std**2)) / true.clip(min=1e-12)
-    pairs = zip(layout.titles(np.flatnonzero(is_number)), losses.round(2).tolist(), strict=True)
-    return {name: loss for name, loss in sorted(pairs, key=lambda x: -x[1]) if loss > NOTABLE_LOSS}
+    losses = ((true - overall(ours.mean, ours.std**2)) / true.clip(min=1e-12)).round(2)
+    worst = [c for c in np.argsort(-losses, kind="stable").tolist() if losses[c] > NOTABLE_LOSS]
+    return dict(zip(layout.titles(worst), losses[worst].tolist(), strict=True))
+
+
+def _series_errors(fit: Fit, is_number: np.ndarray) -> dict[int, float]:
+    """A model of series knows far more than a row's regression, so its own error tells best.
+
+    It gives conditional means, but for the columns that are rounded to a few values.
+    """
+    errors = fit.validation.columns if fit.validation and fit.validation.by_length else {}
+    columns = set(np.flatnonzero(is_number).tolist()) - set(fit.support.values)
+    return {column: error for column, (error, _) in errors.items() if column in columns}
 
 
 def _numbers(fit: Fit) -> np.ndarray:

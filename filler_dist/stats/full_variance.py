@@ -13,15 +13,18 @@ PREDICTORS, ROWS_PER_PREDICTOR = 8, 10
 ROUNDS, BURN_IN = 8, 3
 
 
-def full_moments(rows: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def full_moments(
+    rows: np.ndarray, wanted: np.ndarray, others: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(d,) means and variances of (n, d) z-scores, over their observed cells and `wanted` gaps.
 
-    A column with too few cells to learn from is taken to be standard.
+    The (n, k) `others` only inform. A column with too few cells is taken to be standard.
     """
     known, rng = Statistics.of(rows), np.random.default_rng(0)
     means, variances = known.mean, np.where(known.count > 1, known.std**2, wanted.any(axis=0))
     gaps = np.isnan(rows.T).copy()
-    cells, counted = np.where(gaps, means[:, None], rows.T).copy(), ~gaps | wanted.T
+    cells = np.vstack([np.where(gaps, means[:, None], rows.T), others.T]).copy()
+    counted = ~gaps | wanted.T
     ranks, columns = _ranked(cells, gaps), np.flatnonzero(wanted.any(axis=0) & (known.count > 1))
     found = np.empty((ROUNDS, len(columns), 2))
     for moments in found:
@@ -36,10 +39,10 @@ def full_moments(rows: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def _ranked(cells: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """(d, d) for each column the others, by what they tell of its values or of its gaps."""
+    """(d, d + k) for each column the others, by what they tell of its values or of its gaps."""
     centred = (x - x.mean(axis=1, keepdims=True) for x in (cells, gaps))
     values, lost = (x / np.linalg.norm(x, axis=1, keepdims=True).clip(min=1e-6) for x in centred)
-    strength = np.hypot(values @ values.T, lost @ values.T)
+    strength = np.hypot(values[: len(lost)] @ values.T, lost @ values.T)
     np.fill_diagonal(strength, -1)
     return np.argsort(-strength, axis=1, kind="stable")
 
