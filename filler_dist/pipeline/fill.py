@@ -17,6 +17,7 @@ from filler_dist.outputs import outputs_of, write_block
 from filler_dist.outputs.base import FilledBlock, OutputVar
 from filler_dist.pipeline import Workload
 from filler_dist.pipeline.draws import no_draws
+from filler_dist.pipeline.fill_sample import no_sample, sample_of
 from filler_dist.settings import Settings
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
@@ -28,6 +29,7 @@ class FillCounts(Record):
     kind = "tally"
 
     filled: np.ndarray  # (d,)
+    sample: np.ndarray  # as `sample_of` gives it
     left: Counter[str]  # gaps that stay, by reason
     discarded: int
     screening: Screening
@@ -38,12 +40,14 @@ class FillCounts(Record):
     @classmethod
     def empty(cls, layout: Layout) -> Self:
         screening = Screening.of(layout, np.empty((0, layout.width)))
-        return cls(np.zeros(layout.width, np.int64), Counter(), 0, screening, frozenset())
+        filled, sample = np.zeros(layout.width, np.int64), no_sample(layout.width)
+        return cls(filled, sample, Counter(), 0, screening, frozenset())
 
     def merge(self, other: Self) -> Self:
         both = {reason: x | self.left_in.get(reason, False) for reason, x in other.left_in.items()}
         return type(self)(
             self.filled + other.filled,
+            np.concatenate([self.sample, other.sample]) if len(other.sample) else self.sample,
             self.left + other.left,
             self.discarded + other.discarded,
             self.screening.merge(other.screening),
@@ -56,11 +60,12 @@ class FillCounts(Record):
         header, arrays = self.screening.to_record()
         header |= {"left": self.left, "discarded": self.discarded}
         header |= {"devices": sorted(self.devices), "with_gaps": sorted(self.with_gaps)}
-        return header, arrays | {"filled": self.filled}
+        return header, arrays | {"filled": self.filled, "sample": self.sample}
 
     @classmethod
     def from_record(cls, header: Fields, arrays: Fields) -> Self:
-        counts = arrays["filled"], Counter[str](header["left"]), header["discarded"]
+        sample = arrays.get("sample", no_sample(len(arrays["filled"])))
+        counts = arrays["filled"], sample, Counter[str](header["left"]), header["discarded"]
         names = frozenset(header["devices"]), frozenset(header.get("with_gaps", ()))
         return cls(*counts, Screening.from_record(header, arrays), *names)
 
@@ -91,6 +96,7 @@ def fill_pass(
     if group.intact is not None:
         layout = replace(layout, is_screened=True)
     blocks, context = layout.context(group, fit)
+    is_sampled = fetch is not None and group.draw is None  # only a job has a summary
     outputs, fetch = outputs_of(layout), fetch or Ready(model).result
     filling = partial(Filling, layout, outputs, fetch, group.number, group.settings, group.draw)
     skips = group.intact and not layout.standardize
@@ -98,7 +104,7 @@ def fill_pass(
         "fill",
         group.label,
         blocks,
-        context.then(filling),
+        context.then(partial(filling, is_sampled=is_sampled)),
         shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,
         check=partial(_check, layout, fit.statistics),
         uses_torch=fit.abilities.uses_torch,
@@ -119,6 +125,7 @@ class Filling:
     settings: Settings
     draw: int | None
     make_imputer: MakeImputer
+    is_sampled: bool = False
 
     def __call__(self, block: Block, gathered: Values) -> Written:
         layout, imputer = self.layout, self.imputer(block, gathered)
@@ -135,9 +142,12 @@ class Filling:
         with_gaps = _variables_with(layout, left_in.values())
         discarded = int(np.count_nonzero(rows.discarded))
         devices = frozenset([filled.estimates.device])
+        sample = sample_of(filled) if self.is_sampled else no_sample(layout.width)
         return Written(
             {key: array for key, (array, _) in pairs.items()},
-            FillCounts(counts, filled.left, discarded, screening, devices, with_gaps, left_in),
+            FillCounts(
+                counts, sample, filled.left, discarded, screening, devices, with_gaps, left_in
+            ),
             {key: changed for key, (_, changed) in pairs.items() if changed is not None},
         )
 
