@@ -208,9 +208,9 @@ class OwnMethod(Candidate):
         # --sample-size has been spent on the evaluation's sample. All its rows may be used.
         size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
         settings = replace(self.settings, sample_size=None if self.in_tiles else size)
-        if settings.donors is None:
-            settings = replace(settings, donors=training.sample.layout.is_table)
         data = training.data(settings)
+        if settings.donors is None and _has_donors(settings.method) and data.lends_in_a_job:
+            settings = replace(settings, donors=True)
         data = data.for_draws() if self.learns_draws else data
         return OwnFill(training.sample, data.fit(settings, executor, self.own))
 
@@ -369,7 +369,12 @@ def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
 def _with_method(settings: Settings, method: str) -> Settings:
     uncertainty = settings.uncertainty and METHODS[method].has_std
     tile = settings.tile if METHODS[method].fills_tiles else None
-    return replace(settings, method=method, uncertainty=uncertainty, tile=tile)
+    donors = settings.donors if _has_donors(method) else None
+    return replace(settings, method=method, uncertainty=uncertainty, tile=tile, donors=donors)
+
+
+def _has_donors(method: str) -> bool:
+    return METHODS[method].has_std
 
 
 def with_intervals(settings: Settings) -> Settings:
@@ -394,6 +399,8 @@ def most_demanding(candidates: dict[str, Candidate], settings: Settings) -> Sett
         raise InputError(
             "Only guided gives a standard deviation. Add it, or leave out --uncertainty."
         )
+    if settings.donors and not any(own.donors for own in ours):
+        raise InputError("Only guided has donors. Add it, or leave out --donors.")
 
     def demand(own: Settings) -> tuple[int, bool, bool, bool]:
         """Where any method would learn from tiles, all are judged on the cube."""

@@ -26,6 +26,7 @@ from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods import MEAN
 from filler_dist.methods.base import Method, OwnDecoder, Progress
 from filler_dist.methods.series.readings import Readings
+from filler_dist.methods.validation.holdout import TABLE_WIDTH
 from filler_dist.model.covariates import split_fields
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -112,6 +113,12 @@ class DecodedRows:
         source = Source(variables, arrays | self.keys)
         here = _TrainsOn(executor) if executor else Serial(Reporter(enabled=False))
         return Workload.plan(source, Arrangement({0: layout}, {}), settings, here)
+
+    @property
+    def lends_in_a_job(self) -> bool:
+        """Whether `impute` would try donors on such rows unasked."""
+        layout = self.layout
+        return layout.is_table and not layout.reads_neighbours and layout.width <= TABLE_WIDTH
 
     def for_draws(self) -> Self:
         """Its fits also learn to draw, if their method can."""

@@ -107,7 +107,8 @@ def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
     elif job.is_foreign or job.model.decoder is not None:
         protocol = GIVEN
     elif fit.is_trained:
-        candidate, protocol = OwnMethod(settings), TWIN
+        donors = bool(settings.donors) if job.is_given else settings.donors
+        candidate, protocol = OwnMethod(replace(settings, donors=donors)), TWIN
     else:
         candidate, protocol = OwnMethod(BY_MEANS), MEANS
     if isinstance(candidate, Fixed):  # only baselines are fitted, and any other row will do

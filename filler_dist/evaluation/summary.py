@@ -142,7 +142,7 @@ def verdict(group: GroupResult) -> list[str]:
     rival = [name for name in lead.ranking[1:] if name != BASELINE][:1]
     tests = {name: _test(lead.compare(best, name), pairs) for name in rival}
     beside = (f"For {name} it is {error[name]:.3g} ({test})." for name, test in tests.items())
-    return [_answer(group), f"{figure}.", *beside, *_other_trials(group, best), *_variance(lead)]
+    return [_answer(group), f"{figure}.", *beside, *_variance(lead), *_other_trials(group, best)]
 
 
 def _answer(group: GroupResult) -> str:
@@ -199,8 +199,8 @@ def _variance(trial: Trial) -> Iterator[str]:
     if single and single.variance_kept is not None:
         drawn = f", and {draws.variance_kept:.0%} under its draws" if draws else ""
         yield (
-            f"With {gaps(trial.pattern, trial.rate)}, the median column keeps "
-            f"{single.variance_kept:.0%} of its variance under {_whose(name)} single fill{drawn}."
+            f"The median column keeps {single.variance_kept:.0%} of its variance under "
+            f"{_whose(name)} single fill{drawn}."
         )
 
 
