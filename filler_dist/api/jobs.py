@@ -291,6 +291,6 @@ def evaluate(
         methods = method or list(METHODS)
     elif method is not None:
         raise TypeError("Give methods or method, not both.")
-    settings = Settings.of(options | {"method": None})
-    design = Design.of(patterns, rates, refit, settings.seed)
+    settings = Settings.of(options | {"method": None, "draws": None})
+    design = Design.of(patterns, rates, refit, settings.seed, draws)
     return run_evaluate(run, data, choose(methods, settings), design, settings, report)

@@ -146,8 +146,8 @@ patterns NAME...: own, random, outages, block, grid, clouds or dependent. Defaul
 rates FRACTION...: The shares of the observed cells to hide. Default: 0.1, 0.3 and 0.5.
 refit: Fit anew in each trial, on the rows with their cells hidden. Slow.
 uncertainty: Also score how often guided's 90% interval holds the truth. Series always get it.
-draws N: Also score this many of guided's draws, by CRPS and by the variances and correlations that
-    they keep.
+draws N: Score this many of guided's draws in every trial, by CRPS and by the variances and
+    correlations that they keep; 0 for none. Default: 3, at the middle rate of a table or series.
 sample_size SIZE: The sample's budget. Default: 10,000 rows, or 50,000 and more of series, but at
     most four million cells.
 fit_rows A:B|VAR: Fit to these rows, and score the others.

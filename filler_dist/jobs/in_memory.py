@@ -90,6 +90,8 @@ class Transformer:
         else:
             source = labelled.as_source(labelled.as_dataset(data), ())
             prepared = PreparedFill.of(self.model, settings, extras, source)
+            if dask.is_dask_collection(data):
+                prepared.check_draws()
             filled, std = _labelled(data, prepared, result := prepared.run(source))
         if extras.indicators:
             gaps = result.arrays[Missing.suffix, UNNAMED][:, [*map(int, extras.indicators)]]
@@ -154,6 +156,7 @@ class Transformer:
         fill_piece = _PieceFill(self, settings, extras)
         metas = fill_piece(data._meta)
         prepared = self._prepare_frame(frames.PandasFrame(data._meta), settings, extras)
+        prepared.check_draws()
         if prepared.reads_neighbours:
             results = self._across_partitions(data, settings, extras, metas)
         elif extras.draw is not None:  # a row's draw goes by its place in the whole frame

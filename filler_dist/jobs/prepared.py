@@ -16,7 +16,7 @@ from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
 from filler_dist.pipeline import Workload
-from filler_dist.pipeline.draws import check_layouts_draw
+from filler_dist.pipeline.draws import check_layouts_draw, no_draws
 from filler_dist.pipeline.fill import FillResult, fill, fill_pass
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source
@@ -76,6 +76,13 @@ class PreparedFill:
     def run(self, source: Source) -> FillResult:
         """On arrays of any kind. Lazy ones give a lazy result."""
         return fill(self._plan(source, Lazy(QUIET)), self.model)
+
+    def check_draws(self) -> None:
+        """For lazy data, whose gaps would only show a model that cannot draw them much later."""
+        for number, layout in self.arrangement.layouts.items():
+            fit = self.model.fits[number]
+            if self.extras.draw is not None and fit.is_trained and not fit.can_draw:
+                raise no_draws(layout, fit)
 
     def run_in_memory(self, arrays: Arrays, executor: type[Serial] = Serial) -> FillResult:
         if self.reads_neighbours:  # its passes depend on the values

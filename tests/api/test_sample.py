@@ -137,6 +137,7 @@ def test_a_model_that_cannot_draw_only_copies_complete_rows(of_frame):
     config = {name: x for name, x in fit.weights.config.items() if name != DRAWS}
     fit = replace(fit, weights=replace(fit.weights, config=config))
     old.model_ = replace(old.model_, fits=(fit,))
-    with pytest.raises(InputError, match="has not learned to draw"):
-        old.sample(FRAME)
+    for data in (FRAME, CONTAINERS["dask frame"]):
+        with pytest.raises(InputError, match="has not learned to draw"):
+            old.sample(data)
     assert_same(old.sample(FRAME.dropna(), 2), [FRAME.dropna()] * 2)

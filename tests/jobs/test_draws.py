@@ -34,7 +34,7 @@ def of_array():
 @pytest.fixture
 def table(tmp_path, tune):
     """In several pieces, of several blocks."""
-    tune(block_rows=16, piece_bytes=2**9, piece_cells=100, chunk_rows=32)
+    tune(block_rows=16, piece_bytes=2**12, piece_cells=600, chunk_rows=32)
     FRAME.to_csv(path := tmp_path / "in.csv", index=False)
     FRAME.to_parquet(tmp_path / "in.parquet", row_group_size=25)
     return path
