@@ -164,6 +164,33 @@ def test_an_array_gets_the_draws_of_sample(impute, verify, of_array, source, out
     assert (checked.faults, checked.unchecked) == ([], [])
 
 
+def test_chunks_that_are_too_large_are_staged(impute, verify, of_array, source, out, tune):
+    write_array(source, values := np.tile(VALUES, (20, 1)), chunks=(len(values), 1))
+    tune(task_bytes=100_000)
+    with interrupted("Commit", after=0):
+        impute(source, out, model=of_array, draws=2)
+    assert "copy" in [stage["stage"] for stage in filler_dist.status(out).stages]
+    impute(source, out, model=of_array, draws=2)
+    expected = of_array.sample(values, 2)
+    np.testing.assert_allclose(decoded(out).data, expected, atol=1e-4, equal_nan=False)
+    assert verify(source, out).ok
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
+def test_a_packed_variable_in_a_group_stays_packed(impute, verify, tmp_path, name):
+    packing = {"dtype": "int16", "scale_factor": 0.001, "_FillValue": -32000}
+    given = xr.Dataset({"x": (("row", "column"), VALUES)})
+    given.to_netcdf(source := tmp_path / "in.nc", group="inner", encoding={"x": packing})
+    impute(source, out := tmp_path / name, method="guided", steps=2, draws=2)
+    with xr.open_datatree(out, engine="zarr" if name == "out.zarr" else None) as tree:
+        found = tree["inner/x"].load()
+    assert (found.encoding["dtype"], found.draw.values.tolist()) == (np.int16, [0, 1])
+    assert found.notnull().all()
+    np.testing.assert_allclose(found.where(given.x.notnull()), [VALUES] * 2, atol=1e-9)
+    checked = verify(source, out)
+    assert (checked.faults, checked.unchecked) == ([], [])
+
+
 @pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
 def test_only_what_is_filled_gains_the_dimension(impute, verify, source, name):
     variables = {"x": (("row", "column"), VALUES), "y": ("row", np.arange(ROWS) % 2.0)}
