@@ -18,7 +18,7 @@ from filler_dist.errors import InputError
 from filler_dist.layouts.base import MakeImputer, PlannedGroup
 from filler_dist.layouts.series.halos import Halos, even_zones, is_monotonic, report_zones
 from filler_dist.layouts.series.imputer import SeriesContext, SeriesImputer
-from filler_dist.layouts.series.pieces import ROW, FromInput, FromRecords
+from filler_dist.layouts.series.pieces import NO_LABEL, ROW, FromInput, FromRecords
 from filler_dist.methods.series.readings import KEYS
 from filler_dist.model.model import Fitted
 
@@ -32,9 +32,10 @@ WORKING_COPIES = 2  # of what a block reads. It is estimated a piece at a time.
 def prepare(
     layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
 ) -> tuple[Blocks, Later[MakeImputer]]:
-    timing, reader = layout.timing, FromInput(layout, layout.timing)
+    timing, label = layout.timing, NO_LABEL if fitted.draw is None else layout.label_reader
+    reader = FromInput(layout, timing, label)
     if timing.groups or (zones := _zones_in_order(layout, group)) is None:
-        return _by_sorting(layout, group, fitted)
+        return _by_sorting(layout, group, fitted, reader)
     halos = Halos(layout.sizes, timing.clock.dim, zones, timing.grid)
     context = _with_edges(
         SeriesContext(layout, fitted, reader, halos.span), group, group.blocks, halos
@@ -67,15 +68,16 @@ def _zones_in_order(layout: "SeriesLayout", group: PlannedGroup) -> Zones | None
 
 
 def _by_sorting(
-    layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
+    layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted, unsorted: FromInput
 ) -> tuple[Blocks, Later[MakeImputer]]:
-    timing, executor, fields = layout.timing, group.executor, KEYS + 1 + layout.width
+    timing, executor = layout.timing, group.executor
+    fields = KEYS + 1 + layout.width + unsorted.label.width
     dim, count = timing.clock.dim, layout.row_count
     most = min(group.plan.chunks[dim], max(1, SORT_CELLS // fields))
     size = count if most >= count else 2 ** (most.bit_length() - 1)
     plan = Plan((dim,), ChunkGrid((count,), (size,)), group.plan.block_bytes)
     given = replace(group.blocks, plan=plan, free_dims=())
-    task = Pass("sort", group.number, given, Ready(FromInput(layout, timing).records))
+    task = Pass("sort", group.number, given, Ready(unsorted.records))
     ordered, zones = sort(executor, task, fields, ROW + 1)
 
     halos = (Halos.counted if timing.counts_rows else Halos)(layout.sizes, dim, zones, timing.grid)
@@ -83,7 +85,7 @@ def _by_sorting(
     context = _with_edges(SeriesContext(layout, fitted, reader, None), group, ordered, halos)
     task = Pass(
         "estimate",
-        group.number,
+        group.label,
         replace(ordered, at=halos.at, has_halo=True),
         context.then(attrgetter("numbered_estimates")),
         uses_torch=fitted.fit.abilities.uses_torch,

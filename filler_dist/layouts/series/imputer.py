@@ -14,18 +14,23 @@ from filler_dist.encoding.durations import TOO_LONG
 from filler_dist.layouts.base import Estimated, Layout, Rows
 from filler_dist.layouts.rows import RowImputer
 from filler_dist.layouts.series.pieces import ROW, Reader, SeriesPiece
-from filler_dist.methods.base import Estimates, Loading
+from filler_dist.methods.base import Estimates, Loading, Weights
+from filler_dist.methods.levels.search import draw_levels
 from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
 from filler_dist.model import trial
-from filler_dist.model.fit import Fit
+from filler_dist.model.draws import FittedLabel
+from filler_dist.model.fit import DRAWS, Fit
 from filler_dist.model.model import Fitted
+from filler_dist.model.stored import under
 from filler_dist.source import Values
+from filler_dist.stats import noise
 
 if TYPE_CHECKING:
     from filler_dist.layouts.series.layout import SeriesLayout
+    from filler_dist.methods.series.draws.drawer import SeriesDrawer
 
 # Among estimates, these stand for the gaps that stay.
 IS_TOO_LONG, IS_UNSEEN = np.inf, -np.inf
@@ -72,59 +77,99 @@ class SeriesContext:
         return np.column_stack([rows, self.estimates(block, gathered)])
 
     @cached_property
+    def _label(self) -> FittedLabel:
+        """Only draws read it."""
+        fit = self.fitted.fit
+        if self.fitted.draw is None or not fit.can_draw:
+            return FittedLabel(False, [])
+        return FittedLabel(**fit.weights.config[DRAWS]["label"])
+
+    @cached_property
     def _categorical(self) -> np.ndarray:
-        return self.fitted.fit.angles.expand_mask(self.layout.categorical)
+        own = self.fitted.fit.angles.expand_mask(self.layout.categorical)
+        return np.array([*own, *map(bool, self._label.classes)])
 
     def _surround(self, piece: SeriesPiece) -> Surrounded:
-        fit = self.fitted.fit
-        values = piece.readings.values
-        values = fit.for_series(values) if self.layout.learns else fit.expand(fit.to_codes(values))
+        layout, fit = self.layout, self.fitted.fit
+        values, cells = np.hsplit(piece.readings.values, [layout.width])
+        values = fit.for_series(values) if layout.learns else fit.expand(fit.to_codes(values))
+        if self._label.classes:
+            values = np.hstack([values, layout.coded_label(self._label, cells)], dtype=values.dtype)
         coded = piece.readings._replace(values=values)
-        return Surrounded.of(coded, piece.rows >= 0, self.layout.timing.grid)
+        return Surrounded.of(coded, piece.rows >= 0, layout.timing.grid)
 
     def _estimate(self, around: Surrounded) -> np.ndarray:
         layout, fit, count = self.layout, self.fitted.fit, len(around.is_own)
         readings = around.readings
         readings = readings if self.edges is None else readings.joined(around.beyond(self.edges))
         points, numbers = readings.points(self._categorical)
-        own, grid = numbers[:count][around.is_own], layout.timing.grid
+        own, is_seen = (
+            numbers[:count][around.is_own],
+            fit.angles.expand_mask(fit.statistics.count > 0),
+        )
         is_own, is_near = (
             np.bincount(x, minlength=len(points.times)) > 0 for x in (own, numbers[:count])
         )
-        cells = np.isnan(points.values) & is_own[:, None]
-        cells &= fit.angles.expand_mask(fit.statistics.count > 0)
-        gaps = Neighbours.of(points.starts, points.times, points.values, cells, grid.is_causal)
-        gaps = gaps.within(*self.span, grid.is_causal) if self.span else gaps
+        cells = np.isnan(points.values[:, : len(is_seen)]) & is_own[:, None] & is_seen
+        gaps = self._neighbours(points, cells)
+        marks, marked = (
+            np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG]),
+            np.zeros(cells.shape),
+        )
+        marked[gaps.rows, gaps.columns], wanted = marks, gaps.select(marks == 0)
 
-        marks = np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG])
-        wanted = gaps.select(marks == 0)
-        if fit.is_trained and layout.learns and len(wanted.rows):
-            tried = partial(trial.on_series, fit, points, is_near, wanted)
-            estimator = self.fitted.predictor(self._load, tried)
-            found = estimator(points, is_near, wanted, layout.uncertainty)
-        else:
-            found = Estimates(wanted.line(self._categorical), np.zeros(len(wanted.rows)))
-        values, std = _decoded(fit, points, wanted, found, layout.learns)
-        stay = (marks != 0) & (gaps.columns < layout.width)
-        values[gaps.rows[stay], gaps.columns[stay]] = marks[stay]
-        return np.asarray((np.hstack([values, std]) if layout.uncertainty else values)[own])
+        values, std = points.values.astype(np.float64), np.zeros(cells.shape)
+        places, is_copy = (wanted.rows, wanted.columns), np.zeros(cells.shape, bool)
+        drawer = self._drawer()
+        values[places], std[places] = self._fill(points, is_near, wanted, drawer)
+        is_copy[places] = (values[places] == wanted.values).any(axis=0)
+        values, is_shared = values[own], np.bincount(numbers)[own] > 1
+        if drawer and is_shared.any():
+            rows = around.readings.select(around.is_own).select(is_shared)
+            was_gap = np.isnan(points.values[own[is_shared]])
+            values[is_shared] = drawer.repeated(rows, values[is_shared], was_gap)
+        found, marked = Estimates(values[:, : len(is_seen)], std[own]), marked[own, : layout.width]
+        values, std = _decoded(fit, found, is_copy[own, : layout.width], layout.learns)
+        values = np.where(marked == 0, values, marked)
+        return np.hstack([values, std]) if layout.uncertainty else values
+
+    def _fill(
+        self, points: Readings, is_near: np.ndarray, gaps: Neighbours, drawer: "SeriesDrawer | None"
+    ) -> Estimates:
+        fit, no_std = self.fitted.fit, np.zeros(len(gaps.rows))
+        if not (fit.is_trained and self.layout.learns and len(gaps.rows)):
+            return Estimates(gaps.line(self._categorical), no_std)
+        plain = points._replace(values=points.values[:, : fit.circular_schema.width])
+        estimator = self.fitted.predictor(
+            self._load, partial(trial.on_series, fit, plain, is_near, gaps)
+        )
+        if drawer:
+            return Estimates(drawer(estimator, points, is_near, gaps), no_std)
+        return estimator(plain, is_near, gaps, self.layout.uncertainty)
+
+    def _drawer(self) -> "SeriesDrawer | None":
+        fit, draw = self.fitted.fit, self.fitted.draw
+        if draw is None or not fit.can_draw:
+            return None
+        key = noise.keys(self.fitted.settings.seed, self.fitted.number, draw)
+        own = Weights(fit.weights.config[DRAWS], under(f"{DRAWS}.", fit.weights.tensors))
+        return self.layout.model(fit).drawer(own, key, self._neighbours)
+
+    def _neighbours(self, points: Readings, cells: np.ndarray) -> Neighbours:
+        is_causal = self.layout.timing.grid.is_causal
+        gaps = Neighbours.of(points.starts, points.times, points.values, cells, is_causal)
+        return gaps.within(*self.span, is_causal) if self.span else gaps
 
     def _load(self, fit: Fit, loading: Loading) -> SeriesEstimator:
         return self.layout.model(fit).load(fit.weights, loading.device)
 
 
-def _decoded(
-    fit: Fit, points: Readings, gaps: Neighbours, found: Estimates, is_shifted: bool
-) -> Estimates:
-    """The points' rows with the estimates in them, as levels, angles and rounded numbers."""
-    values, std = points.values.astype(np.float64), np.zeros(points.values.shape)
-    values[gaps.rows, gaps.columns], std[gaps.rows, gaps.columns] = found
-    std = fit.angles.collapse_std(values, std)
-    values = fit.from_codes(fit.angles.collapse(values, fit.bounds))
+def _decoded(fit: Fit, found: Estimates, is_copy: np.ndarray, is_shifted: bool) -> Estimates:
+    """Rows with estimates in them, as levels, angles and rounded numbers."""
+    std = fit.angles.collapse_std(*found)
+    values = fit.from_codes(fit.angles.collapse(found.values, fit.bounds))
     # A neighbour's own value is one that the column can hold, though the fit never saw it.
-    is_copy = (found.values == gaps.values).any(axis=0) & (gaps.columns < values.shape[1])
-    copies, rounded = (gaps.rows[is_copy], gaps.columns[is_copy]), fit.support.nearest(values)
-    rounded[copies] = values[copies]
+    rounded = np.where(is_copy, values, fit.support.nearest(values))
     if fit.effects and is_shifted:  # these are rounded once their levels' means are back in them
         rounded[:, fit.effects.shifted_columns] = values[:, fit.effects.shifted_columns]
     return Estimates(rounded, std)
@@ -164,6 +209,22 @@ class SeriesImputer(RowImputer):
         if not layout.estimates_in_time:
             return super().estimate(rows, todo)
         values = np.where(todo, self.found[:, : layout.width], fit.means)
-        values = fit.settled(fit.from_series(values, rows.values), rows.values)
+        known = rows.values
+        if fit.effects and self.fitted.draw is not None and todo.any():
+            fit, known = _with_drawn_levels(fit, values, known)
+        values = fit.settled(fit.from_series(values, known), rows.values)
         std = self.found[:, layout.width :] if layout.uncertainty else None
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")
+
+
+def _with_drawn_levels(fit: Fit, drawn: np.ndarray, values: np.ndarray) -> tuple[Fit, np.ndarray]:
+    """For `from_series`, which would take the likeliest levels, and might take their means.
+
+    The rows as they are drawn so far serve as their keys, since positions would follow their order.
+    """
+    assert fit.effects
+    cells = np.where(np.isnan(values), drawn, values).astype(np.float32).view(np.uint32)
+    codes = fit.to_codes(values).astype(np.float64)
+    codes = draw_levels(codes, fit.effects, fit.schema, noise.keys(*cells.T))
+    known = np.where(np.isnan(codes) | ~np.isnan(values), values, fit.from_codes(codes.copy()))
+    return replace(fit, effects=replace(fit.effects, is_plain=fit.effects.is_plain & False)), known

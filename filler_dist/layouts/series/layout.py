@@ -24,13 +24,14 @@ from filler_dist.layouts.series.lowest import Lowest
 from filler_dist.layouts.series.pieces import FromInput
 from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
-from filler_dist.methods.base import Method, Training
+from filler_dist.methods.base import Method, Training, Weights
 from filler_dist.methods.series import SeriesMethod
 from filler_dist.methods.series.levels import without_level_effects
 from filler_dist.methods.series.model import SeriesModel
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
-from filler_dist.model.fit import Fit
+from filler_dist.model.draws import FittedLabel, Informants
+from filler_dist.model.fit import DRAWS, Fit
 from filler_dist.model.model import Fitted, Model
 from filler_dist.settings import Settings
 from filler_dist.source import Source, Values, Variable
@@ -157,7 +158,7 @@ class SeriesLayout(RowLayout):
     def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train(fit, settings, sample, training)
-        coded = sample._replace(values=fit.to_codes(sample.values))
+        coded = sample._replace(values=fit.to_codes(sample.values[:, : self.width]))
         effects, shifted = without_level_effects(coded, fit.schema, training.seed)
         fit, coded = replace(fit, effects=effects), coded._replace(values=fit.expand(shifted))
         weights, validation = self.model(fit).train(coded, self._stretch, training)
@@ -166,7 +167,26 @@ class SeriesLayout(RowLayout):
 
     @property
     def can_draw(self) -> bool:
-        return False
+        return self.learns or super().can_draw
+
+    def train_draws(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
+        if not self.learns:
+            return super().train_draws(fit, settings, sample, training)
+        values, cells = np.hsplit(sample.values, [self.width])
+        label = FittedLabel.of(cells, self.label_reader.is_text)
+        rows = np.hstack(
+            [fit.for_series(values), self.coded_label(label, cells)], dtype=values.dtype
+        )
+        nominal = np.array([*map(bool, label.classes)], bool)
+        found = self.model(fit).train_draws(
+            fit.weights, sample._replace(values=rows), nominal, training
+        )
+        config = fit.weights.config | {DRAWS: found.config | {"label": label._asdict()}}
+        tensors = {f"{DRAWS}.{name}": tensor for name, tensor in found.tensors.items()}
+        return replace(fit, weights=Weights(config, fit.weights.tensors | tensors))
+
+    def coded_label(self, label: FittedLabel, cells: np.ndarray) -> np.ndarray:
+        return label.coded(Informants(None, cells, self.label_reader.is_text))
 
     def model(self, fit: Fit) -> SeriesModel:
         if not isinstance(self.method, SeriesMethod):
@@ -178,7 +198,7 @@ class SeriesLayout(RowLayout):
         has_model = self.estimates_in_time and fit.is_trained
         if not (has_model or self.leaves_unseen or self.max_gap < math.inf):
             return group.blocks, Ready(RowImputer)
-        fitted = Fitted(Model(group.settings, (fit,)), 0, group.settings)
+        fitted = Fitted(Model(group.settings, (fit,)), 0, group.settings, group.draw)
         return prepare(self.checked(group), group, fitted)
 
     def checked(self, group: PlannedGroup) -> Self:
@@ -214,7 +234,8 @@ class SeriesLayout(RowLayout):
             return empty.draw(np.column_stack([hashes[is_kept], readings.times, *readings]))
 
         return merge_all(
-            draw(*x) for x in FromInput(self, timing).pieces(block, stored, rows.values)
+            draw(*x)
+            for x in FromInput(self, timing, self.label_reader).pieces(block, stored, rows.values)
         )
 
     def _sampled(self, lowest: Lowest) -> Readings:

@@ -11,11 +11,13 @@ import numpy as np
 from filler_dist.blocks.passes import Block
 from filler_dist.blocks.sorting import RECORDS
 from filler_dist.layouts.base import Layout
+from filler_dist.layouts.label import LabelReader
 from filler_dist.layouts.series.timing import Timing
 from filler_dist.methods.series.readings import KEYS, Readings, changes
 from filler_dist.source import Values
 
 PIECE_CELLS = 2**18
+NO_LABEL = LabelReader(None, None)
 ROW = 2  # the field of a record that has its row's number. Up to it, the fields are the key.
 
 
@@ -32,12 +34,16 @@ class Reader(Protocol):
 class FromInput:
     layout: Layout
     timing: Timing
+    label: LabelReader = NO_LABEL  # its columns follow the rows' own
 
     def __call__(self, block: Block, gathered: Values) -> Iterator[SeriesPiece]:
         return self.pieces(block, gathered, self.layout.to_rows(gathered).values)
 
     def pieces(self, block: Block, gathered: Values, values: np.ndarray) -> Iterator[SeriesPiece]:
         """Whole cohorts of stations, which are the positions along the other dimensions."""
+        if self.label.width:
+            label = self.label.read(gathered, np.arange(len(values)))
+            values = np.hstack([values, label], dtype=values.dtype)
         sizes, dim = self.layout.sizes, self.timing.clock.dim
         steps, stations = block.present(dim), [other for other in sizes if other != dim]
         readings = self.timing.readings(gathered, steps, values)

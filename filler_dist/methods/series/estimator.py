@@ -75,10 +75,7 @@ class SeriesEstimator:
         values, std = np.where(by_line, line, values), std * rules.std_factors[lengths, columns]
         if is_constant.any():
             self._constants(points, gaps, is_constant, Estimates(values, std))
-        # New data may have left the range that the fit saw.
-        low, high = (end[columns] for end in self.bounds)
-        low, high = np.fmin(low, np.fmin(*gaps.values)), np.fmax(high, np.fmax(*gaps.values))
-        return Estimates(values.clip(low, high), std)
+        return Estimates(gaps.within_bounds(values, self.bounds), std)
 
     def _by_model(
         self, placed: Placed, numbers: np.ndarray, gaps: Neighbours, into: Estimates, with_std: bool

@@ -22,6 +22,8 @@ class Placed(NamedTuple):
     segments: Segments
     points: np.ndarray
     steps: np.ndarray
+    leaders: np.ndarray  # (k,) a point of each segment
+    firsts: np.ndarray  # (k,) the slot at which each starts
 
 
 class TimeGrid(NamedTuple):
@@ -72,10 +74,11 @@ class TimeGrid(NamedTuple):
         ends = np.append(starts, len(members))
         for start, stop in itertools.pairwise([*cuts, len(starts)]):
             some, rows = slice(start, stop), slice(ends[start], ends[stop])
-            extents = (x[some].repeat(sizes[some]) for x in (first, last, np.arange(len(starts))))
+            extents = [x[some].repeat(sizes[some]) for x in (first, last, np.arange(len(starts)))]
             own_points = points.select(members[rows])
             segments, steps = self._segments(own_points, is_new[rows], categorical, *extents)
-            yield Placed(segments, members[rows][is_wanted[rows]], steps[is_wanted[rows]])
+            filled = members[rows][is_wanted[rows]], steps[is_wanted[rows]]
+            yield Placed(segments, *filled, members[rows][is_new[rows]], extents[0])
 
     def _segments(
         self, points: Readings, is_new: np.ndarray, categorical: np.ndarray, *extents: np.ndarray

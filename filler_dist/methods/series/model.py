@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -14,11 +14,14 @@ from filler_dist.methods.series.constants import Constants
 from filler_dist.methods.series.estimator import Rules, SeriesEstimator
 from filler_dist.methods.series.grid import TimeGrid, series_lengths
 from filler_dist.methods.series.holdout import choose_runs
-from filler_dist.methods.series.neighbours import Neighbours
+from filler_dist.methods.series.neighbours import Find, Neighbours
 from filler_dist.methods.series.readings import Readings, pooled
 from filler_dist.methods.series.validation import LENGTHS, HeldOutRuns
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
+
+if TYPE_CHECKING:
+    from filler_dist.methods.series.draws.drawer import SeriesDrawer
 
 SAMPLE = "sample"  # among the weights: its statistics, whose sums do not follow the rows' order
 TRAINING_CELLS = 2**22  # on the grid, which has more steps than rows where those are uneven
@@ -63,11 +66,8 @@ class SeriesModel:
     ) -> tuple[Weights, Validation | None]:
         """`stretch` is the steps of each piece of the sample."""
         points, _ = sample.points(self.categorical)
-        rules, width = self._first_rules(points), self.schema.width
-        observed = ~np.isnan(points.values[:, :width])
-        observed[:, rules.constants.columns[rules.constants.columns < width]] = False
-        hidden = choose_runs(observed, np.random.default_rng([training.seed, 1]))
-        hidden = self.schema.angles.expand_mask(hidden)
+        rules = self._first_rules(points)
+        hidden = self.held_out(points, rules, training.seed)
         shown = points._replace(values=np.where(hidden, np.nan, points.values))
 
         everywhere, known = np.ones(len(hidden), bool), Statistics.of(shown.values)
@@ -86,7 +86,7 @@ class SeriesModel:
 
         if not hidden.any():  # nothing shows that the model is any good
             return with_rules(rules._replace(prefers_line=~rules.prefers_line)), None
-        gaps = self._gaps(shown, hidden)
+        gaps = self.gaps(shown, hidden)
         estimator = self.load(with_rules(rules), training.device)
         found = estimator(shown, everywhere, gaps, True)
         if estimator.by_rows:
@@ -96,12 +96,35 @@ class SeriesModel:
             shares = by_rows.choose_shares(*errors, gaps.columns, self.categorical)
             rules = rules._replace(row_shares=shares)
             found = by_rows.blend(found, opinion, shares[gaps.columns])
-        real = self._gaps(points, np.isnan(points.values) & hidden.any(axis=0))
+        real = self.gaps(points, np.isnan(points.values) & hidden.any(axis=0))
         runs = HeldOutRuns(self.expanded, self.grid.step, points, gaps, real, known.mean)
         rules, validation = runs.judge(found, rules)
         return with_rules(rules), circular.collapse_validation(validation, self.schema)
 
-    def _gaps(self, points: Readings, cells: np.ndarray) -> Neighbours:
+    def train_draws(
+        self, weights: Weights, sample: Readings, nominal: np.ndarray, training: Training
+    ) -> Weights:
+        """What draws need beside `weights`. The rows end with a label's, some of them `nominal`."""
+        from filler_dist.methods.series.draws import learning, storing
+
+        estimator = self.load(weights, training.device)
+        return storing.to_weights(learning.learn(self, estimator, sample, nominal, training))
+
+    def drawer(self, weights: Weights, key: np.ndarray, find: Find) -> "SeriesDrawer":
+        """Of the completion that has this key."""
+        from filler_dist.methods.series.draws import drawer, storing
+
+        return drawer.SeriesDrawer(storing.from_weights(weights, self.form), key, find)
+
+    def held_out(self, points: Readings, rules: Rules, seed: int) -> np.ndarray:
+        """The cells of the sample that the method does not train on."""
+        width = self.schema.width
+        observed = ~np.isnan(points.values[:, :width])
+        observed[:, rules.constants.columns[rules.constants.columns < width]] = False
+        hidden = choose_runs(observed, np.random.default_rng([seed, 1]))
+        return self.schema.angles.expand_mask(hidden)
+
+    def gaps(self, points: Readings, cells: np.ndarray) -> Neighbours:
         return Neighbours.of(points.starts, points.times, points.values, cells, self.form.is_causal)
 
     def _as_trained(self, sample: Statistics) -> Schema:

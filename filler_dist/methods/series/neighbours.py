@@ -1,12 +1,13 @@
 """Each cell's nearest observations in its own series: the line between them, and its gap."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from filler_dist.methods.series.readings import lengths_of
+from filler_dist.methods.series.readings import Readings, lengths_of
 
 LONGEST = (3, 24)  # in steps: of a short gap, and of a middling one
 LENGTH_NAMES = ("1 to 3 steps", "4 to 24 steps", "over 24 steps", "a whole series")
@@ -66,6 +67,12 @@ class Neighbours:
         between = before + way * (after - before)
         return np.where(stepwise[self.columns] | np.isnan(way), nearest, between)
 
+    def within_bounds(self, values: np.ndarray, bounds: Iterable[np.ndarray]) -> np.ndarray:
+        """Of their columns, or of their neighbours: new data may leave the range of a fit."""
+        low, high = (end[self.columns] for end in bounds)
+        low, high = np.fmin(low, np.fmin(*self.values)), np.fmax(high, np.fmax(*self.values))
+        return np.asarray(values.clip(low, high))
+
     def durations(self, step: float) -> np.ndarray:
         """From one observation to the next, less a step. A series' end is a step from either."""
         start, stop = np.where(np.isnan(self.times), self.ends + np.c_[[-step, step]], self.times)
@@ -75,3 +82,6 @@ class Neighbours:
         """Each gap's place in `LENGTH_NAMES`."""
         places = np.searchsorted(LONGEST, np.rint(self.durations(step) / step))
         return np.where(self.exist, places, len(LENGTH_NAMES) - 1)
+
+
+Find = Callable[[Readings, np.ndarray], Neighbours]  # of a mask of some points' cells

@@ -17,6 +17,7 @@ from torch import Tensor
 from filler_dist.methods.guided.series.unknowns import Unknowns
 
 FREQUENCIES = 256
+MOST_ROUNDS = 24  # of conjugate gradients
 FARTHEST = 1e3  # a forecast deep in a gap may grow without limit
 
 
@@ -49,7 +50,9 @@ class Autoregression:
     weights: Callable[[int, int], Tensor]
     folds: int = 1
 
-    def smooth(self, problem: Problem, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def smooth(
+        self, problem: Problem, noise: Tensor | None = None, rounds: int = MOST_ROUNDS
+    ) -> tuple[Tensor, Tensor]:
         """The mean given all observations, and each cell's departure from what the rest imply.
 
         With standard normal `noise`, it is a draw instead of the mean.
@@ -59,7 +62,7 @@ class Autoregression:
         if problem.gaps.any():
             unknowns = Unknowns(problem.gaps, *self._persistence(problem))
             pull = band.back(band.whiten(filled, offset))
-            filled -= unknowns.solve(lambda cells: band.back(band.whiten(cells)), pull)
+            filled -= unknowns.solve(lambda cells: band.back(band.whiten(cells)), pull, rounds)
         innovations = band.back(band.whiten(filled, offset)) / band.diagonal()
         return filled.view_as(problem.values), innovations.view_as(problem.values)
 
@@ -80,7 +83,7 @@ class Autoregression:
         spectrum = 1 / (products @ (phases[:, None] - phases).cos().flatten(0, 1)).clamp(min=1e-3)
         return spectrum.mean(2), (spectrum * angles.cos()).mean(2)
 
-    def filter(self, problem: Problem) -> tuple[Tensor, Tensor]:
+    def filter(self, problem: Problem, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The same from the past and the present alone, step by step."""
         size, steps = problem.values.shape[1:3]
         filled, gaps, drivers = (x.permute(2, 0, 3, 1).contiguous() for x in problem[:3])
@@ -96,6 +99,8 @@ class Autoregression:
             for step in range(start, stop):
                 past = [filled[step - lag] for lag in self.lags[:order]]
                 forecast, gap = torch.cat([drivers[step], *past], 2) @ slopes, gaps[step]
+                if noise is not None:
+                    forecast += (root @ noise[:, :, step]).mT
                 innovation = (filled[step] - forecast) * (1 - gap)
                 # After a gap, an innovation is mostly the column's drift, and tells others little.
                 doubt = torch.diag_embed(variances * (age + 1e9 * gap))

@@ -50,10 +50,10 @@ class Framing:
         spreads = panel_spreads([warp.apply(values) for values in numbers])
         plain = cls(form, categories, False, warp, spreads, torch.ones(width), torch.arange(width))
         anchors = [Anchors.of(plain._own(stack)[0], is_causal=False) for stack in stacks]
-        paces, likeness = paces_of(anchors), _likeness(anchors)
+        paces, likeness = paces_of(anchors), likeness_of(anchors)
         rows = sum(int(stack.live.sum()) for stack in stacks)
         size = min(max(rows // ROWS_PER_COLUMN, SMALLEST_GROUP), LARGEST_GROUP)
-        groups = _group_columns(likeness.square().numpy(), size)
+        groups = group_columns(likeness.square().numpy(), size)
         has_cohorts = any(stack.members > 1 for stack in stacks)
         return replace(plain, has_cohorts=has_cohorts, paces=paces, groups=groups), likeness
 
@@ -64,8 +64,9 @@ class Framing:
             others = from_the_others(values, stack.members, self.form.is_causal) / paces
             drivers += [self.group(delayed(others, lag)) for lag in range(COHORT_LAGS)]
         anchors, live = Anchors.of(values / paces, self.form.is_causal), stack.live.float()
-        fading = (anchors.since.minimum(anchors.until) * paces**2 / -MEMORY).exp()
-        guess, gaps = (self.group(x * live) for x in (anchors.line() * fading, anchors.since > 0))
+        guess, gaps = (
+            self.group(x * live) for x in (first_guess(anchors, paces), anchors.since > 0)
+        )
         problem = Problem(guess, gaps, torch.cat(drivers, 1), live)
         return Posed(problem, anchors, others, level, scale * paces)
 
@@ -83,7 +84,12 @@ class Framing:
         return (values - level) / scale, level, scale
 
 
-def _likeness(stacks: list[Anchors]) -> Tensor:
+def first_guess(anchors: Anchors, paces: Tensor) -> Tensor:
+    """The line, which fades to the mean deep in a gap."""
+    return anchors.line() * (anchors.since.minimum(anchors.until) * paces**2 / -MEMORY).exp()
+
+
+def likeness_of(stacks: list[Anchors]) -> Tensor:
     """The columns' correlations, mostly those of their changes."""
     width = len(stacks[0].last)
     total = torch.zeros(width, width)
@@ -95,7 +101,7 @@ def _likeness(stacks: list[Anchors]) -> Tensor:
     return total.div_(norms).div_(norms[:, None])
 
 
-def _group_columns(ties: np.ndarray, most: int) -> Tensor:
+def group_columns(ties: np.ndarray, most: int) -> Tensor:
     """Groups of one size. Each grows from the best-connected column that is left."""
     width, connections = len(ties), ties.sum(axis=1)
     count = -(-width // most)

@@ -7,7 +7,6 @@ import torch
 from scipy.linalg.lapack import spttrf, spttrs
 from torch import Tensor
 
-MOST_ROUNDS = 24
 TOLERANCE = 0.01  # the error of a solution, as a share of the uncertainty that remains anyway
 
 
@@ -36,14 +35,14 @@ class Unknowns:
         # With one unknown, LAPACK's wrapper still wants an entry beside it.
         self.factors = spttrf(diagonal, np.resize(beside, max(1, len(beside))))[:2]
 
-    def solve(self, multiply: Callable[[Tensor], Tensor], target: Tensor) -> Tensor:
+    def solve(self, multiply: Callable[[Tensor], Tensor], target: Tensor, rounds: int) -> Tensor:
         """The cells, zero outside the gaps, whose product equals `target` in the gaps."""
         cells = torch.zeros_like(target)
         residual = target.flatten().index_select(0, self.index).numpy()
         solution, direction = np.zeros((2, len(residual)), np.float32)
         before = np.ones(len(self.sizes), np.float32)
         is_open = np.ones(len(self.sizes), bool)
-        for _ in range(MOST_ROUNDS):
+        for _ in range(rounds):
             scaled = spttrs(*self.factors, residual)[0]
             progress = self._dot(residual, scaled)
             is_open &= progress > TOLERANCE**2 * self.sizes
