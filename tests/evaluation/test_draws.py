@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 from filler_dist import Imputer, evaluate
 from filler_dist.errors import InputError
@@ -113,3 +114,14 @@ def test_images_are_not_scored_so_and_refuse_draws():
 def test_draws_that_cannot_be_scored_are_refused(method, draws, message):
     with pytest.raises(InputError, match=message):
         evaluate(correlated(50), method, draws=draws, **QUICK)
+
+
+def test_draws_of_series_follow_their_neighbours():
+    """Given both neighbours, a step of this autoregression has a standard deviation of 0.32."""
+    noise = np.random.default_rng(0).normal(size=3000)
+    frame = pd.DataFrame({"level": lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], noise)})
+    options = QUICK | {"rates": 0.1, "time": "rows", "steps": 2}
+    guided = evaluate(frame, "guided", **options).families[0].lead.scores["guided"]
+    assert guided.draws.columns["level"]["crps"] == pytest.approx(0.33 / np.sqrt(np.pi), rel=0.15)
+    assert guided.draws.crps < 0.8 * guided.single.crps
+    assert guided.coverage  # the single fill keeps its intervals
