@@ -106,7 +106,7 @@ def _of_result(result: Any) -> tuple[Any, Any]:
         estimate, variance = result.params, np.square(result.bse)
     except (AttributeError, NotImplementedError) as error:
         raise InputError(
-            f"A {type(result).__name__} is not a fitted result with `params` and `bse`. Pass what "
+            f"{type(result).__name__} is not a fitted result with `params` and `bse`. Pass what "
             "the model's fit() returns for each draw, or call pool(estimates, variances)."
         ) from error
     # Some results, such as those of a Cox regression, leave the names with their model.
@@ -167,7 +167,7 @@ def _flat(entry: Any) -> tuple[np.ndarray, pd.Index | None]:
         return np.asarray(entry, dtype=np.float64), names
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"Estimates and variances must be numbers, and a {type(entry).__name__} holds "
+            f"Estimates and variances must be numbers, and this {type(entry).__name__} holds "
             "something else. Pass fitted results alone, as pool(results)."
         ) from error
 

@@ -126,7 +126,7 @@ def test_variances_of_zero():
         (([1.0], [1.0]), {}, "at least 2 draws, and got 1"),
         (([],), {}, "at least 2 draws, and got 0"),
         (([1, 2],), {}, r"call pool\(estimates, variances\)"),
-        ((DRAWS,), {}, "A DataFrame is not a fitted result"),
+        ((DRAWS,), {}, "DataFrame is not a fitted result"),
         (({"a": [1, 2], "b": [3, 4]}, [1, 1]), {}, "draws or terms"),
         (([1, 2, 3], [1, 1]), {}, "estimates of 3 draws, and variances of 2"),
         (([[1, 2], [3, 4]], [1, 1]), {}, r"shape \(2,\), and variances of shape \(\)"),
