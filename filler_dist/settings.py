@@ -12,6 +12,7 @@ from filler_dist.encoding.durations import MaxGap
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method
+from filler_dist.methods.donors import DonorMethod
 
 CHOICES: dict[str, Collection[str | None]] = {
     "method": METHODS,
@@ -35,6 +36,7 @@ FIT_OPTIONS = (
     "time",
     "group",
     "causal",
+    "donors",
 )
 Names = str | int | Iterable[str | int] | None
 Duration = str | int | timedelta | None
@@ -91,6 +93,11 @@ class Settings:
                 f"Only guided gives draws, and the method is {self.method}. "
                 "Fit with --method guided, or leave out --draws."
             )
+        if self.donors and not isinstance(self.abilities, DonorMethod):
+            raise InputError(
+                f"Only guided has donors, and the method is {self.method}. "
+                "Fit with --method guided, or leave out --donors."
+            )
         if self.draws and self.uncertainty:
             raise InputError(
                 "Draws show the uncertainty by how they differ, and have no standard deviation. "
@@ -105,6 +112,13 @@ class Settings:
     def for_model(self, options: Mapping[str, Any]) -> Self:
         """A model's settings, with the options that a later job gives."""
         given = _parse(options)
+        if given.get("donors") is False:
+            if self.donors:
+                raise InputError(
+                    "The model was fitted with --donors, and may hold rows. "
+                    "Fit again without --donors, or let it use them."
+                )
+            del given["donors"]
         for name in FIT_OPTIONS:
             if given.get(name, getattr(self, name)) != getattr(self, name):
                 raise InputError(
@@ -115,6 +129,8 @@ class Settings:
             given[name] = tuple(dict.fromkeys(getattr(self, name) + given.get(name, ())))
         given.setdefault("device", "auto")
         given.setdefault("draws", None)  # the shape of one output is no property of its model
+        if given["draws"]:
+            given.setdefault("uncertainty", False)
         return replace(self, **given)
 
     @property
@@ -165,6 +181,8 @@ def _parse(options: Mapping[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - known:
         raise TypeError(f"Unknown option {listing(unknown)}. Known: {listing(known, most=99)}.")
     parsed = {name: _value(name, value) for name, value in options.items() if value is not None}
+    if parsed.get("donors") and parsed.get("draws"):
+        raise InputError("Draws take no values from donors. Leave out --donors, or --draws.")
     return {name: value for name, value in parsed.items() if value != ()}
 
 

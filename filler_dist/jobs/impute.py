@@ -38,6 +38,8 @@ from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathLike
 from filler_dist.storage.scratch import PREFIX
 
+LENT = "filler_lent"  # in the provenance of a job whose model held more than the one that is kept
+
 
 def run_impute(
     run: Run,
@@ -70,9 +72,11 @@ def run_impute(
 
     summary = Summary.of(job.summary, source, target, run.seconds)
     if page:
-        known = given or _kept_model(sink, summary.model_sha256)
+        kept = given or _kept_model(sink, summary.model_sha256)
+        # What the job's model had of single rows is gone, and only a second fit gives it back.
+        known = None if not given and sink.provenance().get(LENT) else kept
         with run.workload(inputs, settings, known) as work:
-            fitted = known or _same_model(work, sink, summary.model_sha256)
+            fitted = known or _same_model(work, sink, summary.model_sha256, kept)
             _report(page, run, work, fitted, summary, bool(given), sink.path)
     return summary
 
@@ -109,7 +113,7 @@ def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
         def as_rows(obstacle: InputError) -> Arrangement:
             """If `mean` can take the data, it is still worth a look."""
             obstacles.append(obstacle.for_command)
-            timeless = replace(settings, group=(), max_gap=None, causal=False)
+            timeless = replace(settings, group=(), max_gap=None, causal=False, donors=None)
             return arrange(data, replace(timeless, method=MEAN.name, uncertainty=False))
 
         try:
@@ -167,7 +171,8 @@ def _fill_and_commit(
     fetch = partial(model_file.load_once, job.journal.folder / MODEL, model.decoder)
     counts, draft = sink.write(job, work, model, fetch)
     fingerprint = job.check_input()
-    summary = describe_model(work.arrangement, model)
+    kept = model.kept
+    summary = describe_model(work.arrangement, model) | {"model_sha256": kept.digest}
     summary |= describe_fill(work.arrangement.layouts, counts)
     summary["format"] = sink.format.name
     summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
@@ -178,11 +183,11 @@ def _fill_and_commit(
         "filler_seed": work.settings.seed,
         "filler_settings": json.dumps(write_settings(work.settings)),
         "filler_model": "given" if is_given else "fitted",
-        "filler_model_sha256": model.digest,
+        "filler_model_sha256": kept.digest,
         "filler_fits": json.dumps(summary["fits"]),
-    }
+    } | ({} if kept is model else {LENT: 1})
     log_stage("Commit")
-    sink.commit(job, FinishedFill(work, model, draft, fingerprint, summary, provenance))
+    sink.commit(job, FinishedFill(work, kept, draft, fingerprint, summary, provenance))
     return summary
 
 
@@ -191,13 +196,16 @@ def _kept_model(sink: DataSink, digest: str) -> Model | None:
     return model if model and model.digest == digest else None
 
 
-def _same_model(work: Job, sink: DataSink, digest: str) -> Model:
-    """Where none is kept, a second fit serves only if it is the same. Means always are."""
+def _same_model(work: Job, sink: DataSink, digest: str, kept: Model | None) -> Model:
+    """A second fit serves only if it is the same. Means always are."""
     model = fit_model(work, only_for_gaps=True)
-    if model.is_trained and model.digest != digest:
+    if model.is_trained and model.kept.digest != digest:
+        lack = (
+            "was kept without its donors" if kept else f"is not at {model_file.beside(sink.path)}"
+        )
         raise InputError(
-            f"The model that filled {sink.path} is not at {model_file.beside(sink.path)}, and a "
-            "second fit gave another. Pass --overwrite with --report, to fill it anew."
+            f"The model that filled {sink.path} {lack}, and a second fit gave another. "
+            "Pass --overwrite with --report, to fill it anew."
         )
     return model
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from filler_dist.encoding.columns import Columns
-from filler_dist.methods import MEAN, METHODS, circular
+from filler_dist.methods import MEAN, METHODS, circular, donors
 from filler_dist.methods.base import (
     Estimates,
     Field,
@@ -23,6 +23,7 @@ from filler_dist.methods.levels.effects import LevelEffects
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.model.covariates import Covariates
 from filler_dist.stats.angles import Angles
+from filler_dist.stats.constraints import Constraints
 from filler_dist.stats.one_hot import OneHot
 from filler_dist.stats.skips import Skip
 from filler_dist.stats.statistics import Statistics
@@ -32,6 +33,14 @@ STD_FACTORS = "std_factors"  # the calibration, among the weights of a method th
 DRAWS = "draws"  # in the weights' config, and before a dot in their names, of a fit that can draw
 ROWS, TILES = "rows", "tiles"  # the kinds of layout that the first model format knew
 FIRST_COLUMNS = 16  # columns, in which most rows show that they are not empty
+
+
+class Unaided(NamedTuple):
+    """What takes the place of the parts of a fit that rest on single rows."""
+
+    validation: Validation | None
+    std_factors: np.ndarray | None
+    effects: LevelEffects | None
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,8 @@ class Fit:
     one_hot: tuple[OneHot, ...] = ()  # their columns are numbers, whatever their type
     covariates: Covariates = field(default_factory=Covariates)
     effects: LevelEffects | None = None  # of its large categories
+    constraints: Constraints = field(default_factory=Constraints)
+    unaided: Unaided | None = None  # only of a fit that holds rows, or values of single rows
 
     @property
     def abilities(self) -> Method:
@@ -67,6 +78,20 @@ class Fit:
     @property
     def can_draw(self) -> bool:
         return DRAWS in self.weights.config
+
+    @property
+    def donors(self) -> int:
+        """How many rows lend their values."""
+        return donors.count(self.weights)
+
+    def without_rows(self) -> Self:
+        """With no donors, and with the validation of what it can do then."""
+        if self.unaided is None:
+            return self
+        (validation, factors, effects), weights = self.unaided, donors.removed(self.weights)
+        if factors is not None:
+            weights = replace(weights, tensors=weights.tensors | {STD_FACTORS: factors})
+        return replace(self, weights=weights, validation=validation, effects=effects, unaided=None)
 
     @cached_property
     def schema(self) -> Schema:
@@ -108,8 +133,10 @@ class Fit:
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The range that each column's fills must keep to."""
-        return Schema(self.schema.fields, self.statistics).bounds
+        """The range that each column's fills must keep to. Constraints may lead beyond theirs."""
+        low, high = Schema(self.schema.fields, self.statistics).bounds
+        low[self.constraints.columns], high[self.constraints.columns] = -np.inf, np.inf
+        return low, high
 
     @cached_property
     def means(self) -> np.ndarray:
@@ -137,9 +164,11 @@ class Fit:
     @cached_property
     def mean_columns(self) -> list[int]:
         """Where the method did no better than the mean on held-out cells."""
-        columns = self.weights.config.get("mean_columns", [])
+        config = self.weights.config
+        columns = config.get(donors.DONORS, config).get("mean_columns", [])
         # An angle's components each have their own verdict, which the predictor follows.
         others = {*self.angles.turns, *(self.effects.informed_columns if self.effects else ())}
+        others.update(column for x in self.constraints.equations for column in x.columns)
         return [c for c in columns if c < len(self.whole) and c not in others]
 
     @property
@@ -223,15 +252,17 @@ class Fit:
         raw *= self.weights.tensors[STD_FACTORS] * self.drift
         std = np.repeat(self.mean_std.astype(values.dtype), len(values), axis=0)
         std[asked] = np.where(np.isfinite(estimates + raw), raw, self.mean_std)
+        self.constraints.narrow(std, values)
         return Estimates(self._complete(estimates, asked, values), std)
 
     def settled(self, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """Estimates for (n, d) `values`, with one level in each one-hot group."""
-        if not self.one_hot:
+        """Estimates for (n, d) `values`, which keep to the constraints and the one-hot groups."""
+        if not (self.one_hot or self.constraints):
             return estimates
         estimates = np.array(np.broadcast_to(estimates, values.shape))
         for group in self.one_hot:
             group.settle(estimates, values, self.bounds[1] > 0)
+        self.constraints.settle(estimates, values)
         return estimates
 
     def widened(

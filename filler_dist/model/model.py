@@ -3,7 +3,7 @@
 import json
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -57,8 +57,10 @@ class Model:
 
     @property
     def kept(self) -> Self:
-        """As it may stay with a finished output."""
-        return self
+        """As it may stay with a finished output: it holds rows only if the user asked for that."""
+        if self.settings.donors or all(fit.unaided is None for fit in self.fits):
+            return self
+        return replace(self, fits=tuple(fit.without_rows() for fit in self.fits))
 
     @cached_property
     def digest(self) -> str:

@@ -19,9 +19,10 @@ from filler_dist.methods.base import Weights
 from filler_dist.methods.levels.effects import LevelEffects
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.model.covariates import Covariates, FittedDate, FittedKey
-from filler_dist.model.fit import ROWS, TILES, Fit
+from filler_dist.model.fit import ROWS, TILES, Fit, Unaided
 from filler_dist.settings import BEFORE, Settings
 from filler_dist.stats.angles import Angles
+from filler_dist.stats.constraints import ColumnLimits, Constraints, Equation, Order
 from filler_dist.stats.dates import Aspect
 from filler_dist.stats.one_hot import OneHot
 from filler_dist.stats.skips import Skip
@@ -59,7 +60,7 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "sample_dims": fit.sample_dims,
         "levels": fit.levels,
         "config": fit.weights.config,
-        "check": fit.validation and {key: getattr(fit.validation, key) for key in VALIDATION_KEYS},
+        "check": _write_validation(fit.validation),
         "training_rows": fit.training_rows,
         "device": fit.device,
         "tiled": TILED.get(fit.layout, False),
@@ -75,6 +76,10 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
         "one_hot": fit.one_hot,
         "dates": [date._asdict() for date in fit.covariates.dates],
         "keys": [key.name for key in fit.covariates.keys],
+        "equations": fit.constraints.equations,
+        "orders": fit.constraints.orders,
+        "limits": fit.constraints.limits,
+        "unaided": fit.unaided and {"check": _write_validation(fit.unaided.validation)},
     }
     tensors = {
         "whole": fit.whole,
@@ -84,14 +89,16 @@ def write_fit(fit: Fit) -> tuple[Header, Tensors]:
     if fit.covariates:
         tensors |= fit.covariates.statistics.to_arrays("covariates")
         tensors |= {f"keys.{n}": key.hashes for n, key in enumerate(fit.covariates.keys)}
-    if fit.effects:
-        tensors |= {f"effects.{name}": x for name, x in fit.effects.to_arrays().items()}
+    tensors |= _write_effects("effects.", fit.effects)
+    if fit.unaided:
+        _, factors, effects = fit.unaided
+        tensors |= _write_effects("unaided.effects.", effects)
+        tensors |= {} if factors is None else {"unaided.std_factors": factors}
     return header | {key: x for key, x in since_format_2.items() if x}, tensors
 
 
 def read_fit(saved: Header, tensors: Tensors) -> Fit:
     resolutions = _by_column(saved.get("resolutions", {}))
-    effects = under("effects.", tensors)
     return Fit(
         columns=tuple(map(_read_columns, saved["columns"])),
         sample_dims=tuple(saved["sample_dims"]),
@@ -113,7 +120,13 @@ def read_fit(saved: Header, tensors: Tensors) -> Fit:
         series=saved.get("series"),
         one_hot=tuple(OneHot(*group) for group in saved.get("one_hot", ())),
         covariates=_read_covariates(saved, tensors),
-        effects=LevelEffects.from_arrays(effects) if effects else None,
+        effects=_read_effects("effects.", tensors),
+        constraints=Constraints(
+            tuple(Equation(*equation) for equation in saved.get("equations", ())),
+            tuple(Order(*order) for order in saved.get("orders", ())),
+            tuple(ColumnLimits(*limits) for limits in saved.get("limits", ())),
+        ),
+        unaided=_read_unaided(saved["unaided"], tensors) if "unaided" in saved else None,
     )
 
 
@@ -161,6 +174,26 @@ def _read_covariates(saved: Header, tensors: Tensors) -> Covariates:
     if not (dates or keys):
         return Covariates()
     return Covariates(dates, keys, Statistics.from_arrays("covariates", tensors))
+
+
+def _write_effects(prefix: str, effects: LevelEffects | None) -> Tensors:
+    return {prefix + name: x for name, x in effects.to_arrays().items()} if effects else {}
+
+
+def _read_effects(prefix: str, tensors: Tensors) -> LevelEffects | None:
+    return LevelEffects.from_arrays(arrays) if (arrays := under(prefix, tensors)) else None
+
+
+def _read_unaided(saved: Header, tensors: Tensors) -> Unaided:
+    return Unaided(
+        saved["check"] and _read_validation(saved["check"], []),
+        tensors.get("unaided.std_factors"),
+        _read_effects("unaided.effects.", tensors),
+    )
+
+
+def _write_validation(found: Validation | None) -> Header | None:
+    return {key: getattr(found, key) for key in VALIDATION_KEYS} if found else None
 
 
 def _read_validation(saved: Header, by_length: list[Header]) -> Validation:

@@ -32,8 +32,8 @@ class Dependencies(NamedTuple):
     def at(self, codes: np.ndarray) -> np.ndarray:
         return self.values[as_index(codes, len(self.values) - 1)]
 
-    def without(self, levels: np.ndarray) -> Self:
-        return self._replace(values=np.where(levels[:, None], np.nan, self.values))
+    def without(self, cells: np.ndarray) -> Self:
+        return self._replace(values=np.where(cells, np.nan, self.values))
 
 
 def _is_determined(index: np.ndarray, cells: np.ndarray) -> bool:

@@ -64,9 +64,9 @@ class LevelMeans(NamedTuple):
         doubt = self.doubts[index].sum(axis=1) / max(self.doubts[-1].sum(), LEAST_VARIANCE)
         return np.column_stack([self.means[index], np.sqrt(doubt)])
 
-    def without(self, levels: np.ndarray) -> Self:
-        """With nothing known about a (levels + 1,) mask."""
-        means, doubts = (np.where(levels[:, None], x[-1], x) for x in (self.means, self.doubts))
+    def without(self, cells: np.ndarray) -> Self:
+        """With nothing known about a (levels + 1, k) mask."""
+        means, doubts = (np.where(cells, x[-1], x) for x in (self.means, self.doubts))
         return self._replace(means=means, doubts=doubts)
 
 

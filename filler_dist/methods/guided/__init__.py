@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from filler_dist.methods.base import Holdout, Loading, Predictor, Schema, Training, Weights
+from filler_dist.methods.donors import DonorMethod
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.series import Segments, SeriesForm, SeriesMethod, SeriesPredictor
 from filler_dist.methods.tiles import TileMethod, TilePredictor, Window
@@ -12,7 +13,7 @@ from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
 
 
-class Guided(TileMethod, SeriesMethod):
+class Guided(TileMethod, SeriesMethod, DonorMethod):
     name = "guided"
     uses_torch = True
     has_std = True

@@ -17,7 +17,7 @@ from filler_dist.stats.level_means import LevelMeans, LevelTerms, as_index, choo
 from filler_dist.stats.statistics import Statistics
 
 MANY_LEVELS = 100  # more make a category large
-FEWEST_ROWS = 2  # the means of a level with fewer would be a copy of its row
+FEWEST_ROWS = 2  # a mean of fewer would be a copy of one row's value
 FOLDS = 10
 UNKNOWN_SHARE = 0.02  # of the training rows lack their level, at least, as new rows may
 SHIFTED_SHARE = 0.1  # of a column's variance
@@ -79,11 +79,11 @@ class LevelEffects:
         inner = Statistics.of(np.hstack([plain, covariates], dtype=rows.dtype))
         return replace(effects, inner=inner), covariates
 
-    def refit(self, rows: np.ndarray, schema: Schema) -> Self:
-        """The same terms, from more cells."""
+    def refit(self, rows: np.ndarray, schema: Schema, lends: bool = False) -> Self:
+        """The same terms, from more cells. If it `lends`, even a single cell makes a mean."""
         described = [category.means.described for category in self.categories]
         scores = self.terms.scores(rows)
-        return replace(self, categories=_categories(rows, schema, scores, described))
+        return replace(self, categories=_categories(rows, schema, scores, described, lends))
 
     def narrowed(self, width: int) -> Self:
         """For a method that takes no covariates."""
@@ -200,18 +200,35 @@ class LevelEffects:
 
 
 def _categories(
-    rows: np.ndarray, schema: Schema, scores: np.ndarray, described: list[np.ndarray]
+    rows: np.ndarray,
+    schema: Schema,
+    scores: np.ndarray,
+    described: list[np.ndarray],
+    lends: bool = False,
 ) -> tuple[Category, ...]:
     large, found = large_categories(schema), []
     tables = fit_means(scores, rows[:, [*large]], [*large.values()], described)
     for (column, levels), means in zip(large.items(), tables, strict=True):
-        counts = np.bincount(as_index(rows[:, column], levels), minlength=levels + 1)
+        index = as_index(rows[:, column], levels)
+        counts = np.bincount(index, minlength=levels + 1)
         is_rare = np.append(counts[:-1] < FEWEST_ROWS, True)
         others = (c for c in range(schema.width) if c != column and c not in schema.covariates)
-        determined = Dependencies.of(rows, column, levels, others).without(is_rare)
+        determined = Dependencies.of(rows, column, levels, others).without(is_rare[:, None])
+        means = means.without(is_rare[:, None])
+        if not lends:
+            observed = ~np.isnan(scores[:, means.described])
+            agreeing = rows[:, determined.columns] == determined.values[index]
+            means = means.without(_are_few(observed, index, levels))
+            determined = determined.without(_are_few(agreeing, index, levels))
         counts = np.where(is_rare, 0, counts).astype(np.int32)
-        found.append(Category(column, counts, means.without(is_rare), determined))
+        found.append(Category(column, counts, means, determined))
     return tuple(found)
+
+
+def _are_few(cells: np.ndarray, index: np.ndarray, levels: int) -> np.ndarray:
+    """(levels + 1, k) where too few of a level's rows have their cell in an (n, k) mask."""
+    counts = [np.bincount(index[own], minlength=levels + 1) for own in cells.T]
+    return np.reshape(counts, (-1, levels + 1)).T < FEWEST_ROWS
 
 
 def _named(prefix: str, table: Any) -> Iterator[tuple[str, np.ndarray]]:

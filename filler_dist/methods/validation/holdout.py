@@ -61,6 +61,7 @@ def hold_out(
     chosen = (_patterns if clumped else _scattered)(observed[index], gaps, budget, rng)
 
     if is_table(schema):
+        _spare_columns(chosen, observed.sum(axis=0), rng)
         everywhere = np.zeros_like(observed)
         everywhere[index] = chosen
         _top_up(everywhere, observed, rng)
@@ -114,6 +115,15 @@ def _within(budget: float, chosen: np.ndarray, rng: np.random.Generator) -> np.n
         chosen[first] &= chosen[first].cumsum() <= budget
     chosen[order[np.cumsum(chosen.sum(axis=1)[order]) > budget]] = False
     return chosen
+
+
+def _spare_columns(chosen: np.ndarray, counts: np.ndarray, rng: np.random.Generator) -> None:
+    """Where few columns have the gaps, they would lose so much that the fit is another one."""
+    most = np.maximum(SMALL_SHARE * counts, np.minimum(RUN_SHARE * counts, ENOUGH_CELLS / 2))
+    for column in np.flatnonzero(chosen.sum(axis=0) > most):
+        rows = np.flatnonzero(chosen[:, column])
+        if len(rows) > most[column]:
+            chosen[rng.permutation(rows)[int(most[column]) :]] = False
 
 
 def _top_up(chosen: np.ndarray, observed: np.ndarray, rng: np.random.Generator) -> None:
