@@ -29,6 +29,7 @@ from filler_dist.results.inspection import Inspection
 from filler_dist.results.summary import (
     FitSummary,
     Summary,
+    describe_completions,
     describe_devices,
     describe_fill,
     describe_model,
@@ -174,6 +175,7 @@ def _fill_and_commit(
     kept = model.kept
     summary = describe_model(work.arrangement, model) | {"model_sha256": kept.digest}
     summary |= describe_fill(work.arrangement.layouts, counts)
+    summary |= describe_completions(work.arrangement.layouts, model, work.settings, counts)
     summary["format"] = sink.format.name
     summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
     provenance = {  # flat text and numbers, so that the output can go on to NetCDF

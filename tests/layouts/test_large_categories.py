@@ -51,6 +51,7 @@ def test_a_level_informs_and_is_filled(fitted):
     for column in ("town", "height"):  # which the postcode determines
         assert (filled[column] == truth[column])[is_known & gappy[column].isna()].mean() > 0.98
     assert (filled.postcode == truth.postcode)[gappy.postcode.isna()].mean() > 0.7
+    filled = Imputer(donors=True, **QUICK).fit_transform(gappy)  # even where one row tells the town
     pairs = set(zip(truth.postcode, truth.town, strict=True))
     assert set(zip(filled.postcode[2:], filled.town[2:], strict=True)) - pairs == set()
 
@@ -60,7 +61,7 @@ def test_where_only_the_level_tells_a_fill_is_as_good_as_its_mean():
     truth, gappy = (x.assign(price=x.price - 0.5 * x["size"]) for x in (truth, gappy))
     gappy = gappy[["postcode", "price"]]
     by_postcode = gappy.assign(price=gappy.groupby("postcode").price.transform("mean"))
-    filled = Imputer(**QUICK).fit_transform(gappy)
+    filled = Imputer(donors=True, **QUICK).fit_transform(gappy)
     assert error(filled, truth, gappy) < 1.005 * error(by_postcode, truth, gappy)
 
 

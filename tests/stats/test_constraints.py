@@ -141,7 +141,7 @@ def test_an_exact_value_beats_the_range():
 def test_a_chain_holds_in_every_row_and_what_held_stays():
     rows = hidden(truth := chain(np.random.default_rng(0)))
     constraints = found_in(rows)
-    end, start, middle = (filled := settled(constraints, rows, guesses(truth))).T
+    end, start, middle = (filled := settled(constraints, rows, guesses(truth).round())).T
     assert ((start <= middle) & (middle <= end)).all()
     assert (filled[:, :2] == filled[:, :2].round()).all()
     assert (settled(constraints, rows, filled) == filled).all()

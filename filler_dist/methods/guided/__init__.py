@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from filler_dist.methods.base import Holdout, Loading, Predictor, Schema, Training, Weights
-from filler_dist.methods.donors import DonorMethod
+from filler_dist.methods.donors import DONORS, DonorMethod
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.series import Segments, SeriesForm, SeriesMethod, SeriesPredictor
 from filler_dist.methods.tiles import TileMethod, TilePredictor, Window
@@ -28,9 +28,11 @@ class Guided(TileMethod, SeriesMethod, DonorMethod):
         return train(rows, holdout, schema, training)
 
     def load(self, weights: Weights, schema: Schema, loading: Loading) -> Predictor:
+        from filler_dist.methods.guided.lending.predictor import LendingPredictor
         from filler_dist.methods.guided.predictor import GuidedPredictor
 
-        return GuidedPredictor(weights, schema, loading.device)
+        kind = LendingPredictor if DONORS in weights.config else GuidedPredictor
+        return kind(weights, schema, loading.device)
 
     def choose_tiling(self, statistics: Statistics, tile: int | None) -> GuidedTiling:
         return GuidedTiling.choose(statistics, tile)

@@ -8,14 +8,18 @@ import torch
 from torch import Tensor
 
 from filler_dist.methods.base import Holdout, Schema, Training, Weights
+from filler_dist.methods.donors import DONORS
 from filler_dist.methods.guided import quantile_head
 from filler_dist.methods.guided.config import Architecture, choose, find_image
+from filler_dist.methods.guided.lending import model as lending
+from filler_dist.methods.guided.lending.gate import Queries
+from filler_dist.methods.guided.lending.predictor import LendingPredictor
 from filler_dist.methods.guided.masks import MaskGenerator, Masks, for_schema
 from filler_dist.methods.guided.predictor import HEAD, GuidedPredictor, Scaling, build
 from filler_dist.methods.guided.search import Batch, Network
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.training import Draw, train_loop
-from filler_dist.methods.validation import scoring
+from filler_dist.methods.validation import comparison, scoring
 from filler_dist.methods.validation.holdout import TABLE_WIDTH, is_table
 
 BATCH_CELLS = 2**17  # a batch's activations stay in cache
@@ -24,6 +28,7 @@ FEWEST_CELLS = 5  # on fewer held-out cells, the mean wins a column by luck
 TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowly
 # Rounding noise that is this share of an error adds a quarter of a per cent to it.
 MOST_NOISE = 0.07
+LEAST_GAIN = 0.005  # of the loss, for donors to be worth their time
 
 
 def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
@@ -70,7 +75,45 @@ def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training
         predictor = GuidedPredictor(Weights(stored, tensors), schema, training.device)
         estimates = predictor(rows[holdout.index])
         stored["mean_columns"] = _no_better_than_the_mean(estimates, means, holdout, schema)
-    return Weights(stored, tensors)
+    weights = Weights(stored, tensors)
+    if training.donors and is_table(schema) and len(rows) >= lending.FEWEST_DONORS:
+        lent = lending.train(
+            rows, scaled, schema, partial(_ask, best, head), masks, config.steps, rng
+        )
+        return _if_better(weights, lent, rows[holdout.index], holdout, schema, training.device)
+    return weights
+
+
+@torch.no_grad()
+def _ask(
+    network: Network, head: quantile_head.QuantileHead, rows: np.ndarray, index: np.ndarray | None
+) -> Queries:
+    device, size = next(network.parameters()).device, max(1, VALIDATION_CELLS // rows.shape[1])
+    found = []
+    for start in range(0, len(rows), size):
+        shown, batch = hardware.upload(rows[start : start + size], device), None
+        if index is not None:
+            batch = Batch(shown, shown, hardware.upload(index[start : start + size], device))
+        activations = network.activations(shown, batch)
+        found.append((activations.estimates.cpu(), head.doubts(activations).cpu()))
+    return Queries(torch.from_numpy(rows), *map(torch.cat, zip(*found, strict=True)))
+
+
+def _if_better(
+    weights: Weights, lent: Weights, rows: np.ndarray, holdout: Holdout, schema: Schema, device: str
+) -> Weights:
+    """The weights with donors, if those lower the error on cells that no part was trained on."""
+    both = Weights(weights.config | lent.config, weights.tensors | lent.tensors)
+    # Not the mean's columns, which were chosen on these very cells.
+    alone = replace(weights, config=weights.config | {"mean_columns": []})
+    predictors = LendingPredictor(both, schema, device), GuidedPredictor(alone, schema, device)
+    estimates = *(predictor(rows) for predictor in predictors), weights.tensors["means"]
+    ours, theirs, means = (comparison.losses(x, holdout, schema) for x in estimates)
+    if not comparison.is_lower(ours.sum(axis=1), theirs.sum(axis=1), LEAST_GAIN):
+        return weights
+    is_worse = comparison.is_lower(means, ours)
+    columns = [column for column in weights.config["mean_columns"] if is_worse[column]]
+    return replace(both, config=both.config | {DONORS: {"mean_columns": columns}})
 
 
 def _batches(rows: np.ndarray, masks: Masks, rng: np.random.Generator) -> Draw:

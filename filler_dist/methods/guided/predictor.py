@@ -99,8 +99,14 @@ class GuidedPredictor:
         self.batches.run(partial(self._fill_with_std, self.head), [rows], both)
         return both
 
+    def guess(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The network's own estimates and their widths, in its scaled units."""
+        both = [np.empty(rows.shape, np.float32) for _ in range(2)]
+        self.batches.run(partial(self._guess, self.head), [rows], both)
+        return both
+
     @cached_property
-    def head(self) -> nn.Module:
+    def head(self) -> QuantileHead:
         blank = networks.blank(QuantileHead, self.network, len(self.ranges))
         return networks.restore(blank, self.tensors, HEAD).to(self.device)
 
@@ -120,6 +126,11 @@ class GuidedPredictor:
         apart = estimates[:, columns] - self.means[columns]
         std.copy_(widths.index_copy_(1, columns, widths[:, columns].hypot(apart)))
         self._finish(estimates, rows, filled)
+
+    def _guess(self, head: QuantileHead, rows: Tensor, estimates: Tensor, widths: Tensor) -> None:
+        activations = self.network.activations(self._scaled(rows))
+        estimates.copy_(activations.estimates)
+        widths.copy_(head.doubts(activations))
 
     def _scaled(self, rows: Tensor) -> Tensor:
         """`Scaling.apply`, on the device."""

@@ -36,12 +36,26 @@ class QuantileHead(nn.Module):
 
     def forward(self, activations: Activations, cells: Tensor) -> Tensor:
         """(n, d) distances in the cells of a mask, and zero elsewhere."""
-        rough = self.by_column(hardswish(self.read_row(activations.row_features)))
-        inputs = activations.cell_features
+        rough, inputs = self._rough(activations), activations.cell_features
         if hardware.is_gpu(cells.device):  # picking the cells out would make the host wait
-            return self._refine(rough.flatten(), inputs.flatten(0, 1)).view_as(rough) * cells
+            return self._refine_all(rough, inputs) * cells
         widths = self._refine(rough[cells], inputs[cells])
         return torch.zeros_like(rough).masked_scatter_(cells, widths)
+
+    def doubts(self, activations: Activations) -> Tensor:
+        """The same for a table's numbers. For a category, the chance that its level is wrong.
+
+        Of all cells, so that no rounding follows the number of gaps in a batch.
+        """
+        assert activations.doubts is not None
+        widths = self._refine_all(self._rough(activations), activations.cell_features)
+        return widths.where(activations.is_number, activations.doubts)
+
+    def _rough(self, activations: Activations) -> Tensor:
+        return self.by_column(hardswish(self.read_row(activations.row_features)))
+
+    def _refine_all(self, rough: Tensor, inputs: Tensor) -> Tensor:
+        return self._refine(rough.flatten(), inputs.flatten(0, 1)).view_as(rough)
 
     def _refine(self, rough: Tensor, inputs: Tensor) -> Tensor:
         features = hardswish(self.read_cell(torch.cat([rough[:, None], inputs], dim=1)))

@@ -83,6 +83,7 @@ class Activations(NamedTuple):
     row_features: Tensor  # (n, k)
     cell_features: Tensor  # (n, d, c)
     is_number: Tensor  # (d,)
+    doubts: Tensor | None = None  # (n, d) the chance that a category's level is wrong, or zero
 
 
 class Network(nn.Module, ABC):

@@ -214,7 +214,11 @@ class TableNetwork(Network):
             summary += [warped.clamp(-4, 4), found.context]
         is_number = rows.new_zeros(rows.shape[1], dtype=torch.bool)
         is_number.index_fill_(0, self.numeric, True)
-        return Activations(self._as_rows(found, rows), torch.cat(summary, dim=1), cells, is_number)
+        doubts = torch.zeros_like(rows)
+        for column, scores in zip(self.levels, found.logits, strict=True):
+            doubts[:, column] = 1 - scores.softmax(1).amax(1)
+        features = torch.cat(summary, dim=1), cells
+        return Activations(self._as_rows(found, rows), *features, is_number, doubts)
 
     def loss(self, batch: Batch) -> Tensor:
         cells = (~batch.truth.isnan()).sum().clamp(min=1)

@@ -1,0 +1,143 @@
+"""Training a metric and a gate for a finished network, on newly hidden cells.
+
+Like the search for donors, this runs on the CPU, wherever the network does.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from filler_dist.methods.base import Schema, Weights
+from filler_dist.methods.donors import DONORS, INDEX, ROWS
+from filler_dist.methods.guided.lending.gate import CANDIDATES, Gate, Loan, Queries, damping
+from filler_dist.methods.guided.lending.pool import LEVEL_AXES, Metric, Pool
+from filler_dist.methods.guided.masks import Masks
+from filler_dist.methods.guided.quantile_head import NARROWEST
+from filler_dist.methods.nn import networks
+from filler_dist.methods.nn.training import TrainConfig, quantile_loss, take_steps
+from filler_dist.methods.validation.calibration import COVERAGE
+
+GUESSES, METRIC, GATE = (f"{DONORS}.{name}" for name in ("guesses", "metric.", "gate."))
+
+FEWEST_DONORS = 2 * CANDIDATES
+# A search costs rows times donors times axes. The last two are bounded for any rows.
+SEARCH_WORK, POOL_CELLS = 2**37, (2**18, 2**20)
+TRAINING_WORK, TRAINING_CELLS = 2**34, 2**20
+MOST_STEPS, BATCH_CELLS = 800, 2**12
+METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 80, 96, 128
+HUBER = 2.0
+
+# The network's estimates for scaled rows. With their numbers, as if it had not trained on them.
+Ask = Callable[[np.ndarray, np.ndarray | None], Queries]
+
+
+class _Lessons(NamedTuple):
+    queries: Queries
+    truth: Tensor  # NaN except in the hidden cells
+    own: Tensor  # each row's number among the donors, or beyond them
+
+    def take(self, index: Tensor) -> "_Lessons":
+        queries = Queries(*(part[index] for part in self.queries))
+        return _Lessons(queries, self.truth[index], self.own[index])
+
+
+def train(
+    rows: np.ndarray,
+    scaled: np.ndarray,
+    schema: Schema,
+    ask: Ask,
+    masks: Masks,
+    main_steps: int,
+    rng: np.random.Generator,
+) -> Weights:
+    """What is added to the network's weights. There must be `FEWEST_DONORS` rows."""
+    width, order = schema.width, rng.permutation(len(rows))
+    axes = width + sum(min(count, LEVEL_AXES) - 1 for count in schema.levels.values())
+    cells = int(np.clip(SEARCH_WORK // schema.statistics.count.max(), *POOL_CELLS))
+    index = order[: max(FEWEST_DONORS, cells // axes)]
+    guesses = ask(scaled[index], None).estimates.numpy()
+    pool = Pool.of(scaled[index], guesses, schema.levels)
+
+    steps, batch = min(MOST_STEPS, main_steps // 2 + 1), min(128, BATCH_CELLS // width)
+    affordable = min(TRAINING_CELLS // width, TRAINING_WORK // (len(pool) * axes), 2**16)
+    own = np.arange(min(steps * batch, 10 * len(rows), affordable)) % len(rows)
+    whole, hidden = scaled[order[own]], masks(len(own))
+    truth = torch.from_numpy(np.where(hidden, whole, np.nan))
+    lessons = _Lessons(ask(np.where(hidden, np.nan, whole), order[own]), truth, torch.tensor(own))
+
+    metric = _metric(pool, lessons, min(METRIC_STEPS, steps // 2), rng)
+    gate = _gate(pool, metric, lessons, TrainConfig(steps, batch, rate=1e-2), rng)
+    tensors = networks.export(metric, METRIC) | networks.export(gate, GATE)
+    tensors |= {ROWS: rows[index], INDEX: index, GUESSES: guesses}
+    return Weights({DONORS: {"mean_columns": []}}, tensors)
+
+
+@torch.enable_grad()
+def _metric(pool: Pool, lessons: _Lessons, steps: int, rng: np.random.Generator) -> Metric:
+    """The one under which a plain weighted mean of donors best corrects the network.
+
+    This finds that houses are alike where they are near, whatever their size.
+    """
+    width, categories = lessons.truth.shape[1], [*pool.levels]
+    metric, trust = Metric(width), torch.zeros(width, requires_grad=True)
+    optimiser = torch.optim.Adam([*metric.parameters(), trust], betas=(0.8, 0.95))
+    terms = pool.terms.flatten(1).T.contiguous()
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = 0.3 * damping(width) * min(1, 2 - 2 * step / steps)
+        index = torch.from_numpy(rng.integers(len(lessons.own), size=METRIC_ROWS))
+        (rows, estimates, _), truth, own = lessons.take(index)
+        coefficients = pool.coefficients(rows, metric)
+        nearest = pool.nearest(coefficients, min(METRIC_DONORS, len(pool) - 1), own)
+        distances = (terms[nearest] @ coefficients[:, :, None]).clamp(min=0)
+        offers, errors = (
+            x - truth.nan_to_num()[:, None] for x in (pool.cells[nearest, 0], estimates[:, None])
+        )
+        for each in (offers, errors):
+            each[..., categories] = each[..., categories].sign().abs()
+        weights = (-2 * (distances + 1e-3).log()).softmax(1) * pool.cells[nearest, 2]
+        shift = (weights * (offers - errors)).sum(1) / (weights.sum(1) + 1e-3)
+        optimiser.zero_grad()
+        _huber((errors[:, 0] + trust.sigmoid() * shift) * ~truth.isnan()).backward()
+        optimiser.step()
+    return metric.requires_grad_(False)
+
+
+def _gate(
+    pool: Pool, metric: Metric, lessons: _Lessons, config: TrainConfig, rng: np.random.Generator
+) -> Gate:
+    gate = networks.blank(Gate, lessons.truth.shape[1])
+    networks.initialise(gate, networks.generator_from(rng)).prepare()
+    coefficients = pool.coefficients(lessons.queries.rows, metric)
+    nearest = pool.nearest(coefficients, CANDIDATES, lessons.own)
+
+    def loss(index: Tensor) -> Tensor:
+        queries, truth, _ = lessons.take(index)
+        return _loss(gate(queries, pool, nearest[index], metric.weights), truth, [*pool.levels])
+
+    def draw(size: int) -> list[np.ndarray]:
+        return [rng.integers(len(nearest), size=size)]
+
+    for _ in take_steps(gate, draw, loss, config, clip=True):
+        pass
+    return gate
+
+
+def _loss(loan: Loan, truth: Tensor, categories: list[int]) -> Tensor:
+    hidden, truth = ~truth.isnan(), truth.nan_to_num()
+    cells, is_number = hidden.sum().clamp(min=1), hidden.clone()
+    is_number[:, categories] = False
+    errors = (loan.estimates - truth) * is_number
+    excess = (errors.detach().abs() + NARROWEST).log() - loan.widths.clamp(min=NARROWEST).log()
+    chances = loan.chances.gather(2, truth[:, categories, None].long())[..., 0]
+    surprise = -((chances + 1e-3).log() * hidden[:, categories]).sum() / 2
+    # The widths have weights of their own, and so need only a small share of the gradient.
+    spread = (quantile_loss(excess, COVERAGE) * is_number).sum() / 10
+    return (_huber(errors) + surprise + spread) / cells
+
+
+def _huber(errors: Tensor) -> Tensor:
+    return functional.huber_loss(errors, torch.zeros_like(errors), "sum", HUBER)
