@@ -56,7 +56,8 @@ def test_a_job_has_donors_and_what_it_keeps_has_none(impute, verify, table, tmp_
 
 def test_donors_stay_where_they_are_asked_for(impute, table, tmp_path):
     impute(table, out := tmp_path / "out.parquet", donors=True, **GUIDED)
-    assert is_revealed((path := model_file.beside(out)).read_bytes(), twins()[1])
+    path = model_file.beside(out)
+    assert is_revealed(path.read_bytes(), twins()[1])
     impute(table, again := tmp_path / "again.parquet", model=path)
     pd.testing.assert_frame_equal(pd.read_parquet(again), pd.read_parquet(out))
     with pytest.raises(InputError, match="may hold rows"):
