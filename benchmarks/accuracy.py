@@ -2,6 +2,7 @@
 
     python -m benchmarks.accuracy [--data DIR] [--only NAME ...] [--methods NAME ...]
 
+A table is filled by `filler impute`, and "no-donors" is the model that this job keeps.
 Each result is saved as it comes, and a second run does only what is left.
 Delete benchmarks/results/accuracy to measure again.
 """
@@ -9,17 +10,20 @@ Delete benchmarks/results/accuracy to measure again.
 import argparse
 import json
 import statistics
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import filler_dist
 from benchmarks import datasets, peers
-from benchmarks.common import timed
+from benchmarks.common import filler, summary_of, timed
 from filler_dist.evaluation.patterns import hide
+from filler_dist.io import model_file
 
 RESULTS = Path(__file__).parent / "results" / "accuracy"
 # Ma and Ghosh, "EMFlow: Data Imputation in Latent Space via EM and Deep Flow Models", Table 2.
@@ -33,6 +37,7 @@ IMAGE_GAPS = (
     ("grid", 0.5),
 )
 FACE_GAPS = (("random", 0.5), ("block", 0.25))
+SMOOTH_ROWS = 50_000
 
 Peer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 Errors = dict[str, float]  # by the name of the gaps
@@ -61,13 +66,14 @@ class Case:
     name: str
     load: Callable[[], Problem]
     peers: dict[str, Peer]
+    is_job: bool = False
 
     def path(self, method: str) -> Path:
         return RESULTS / f"{self.name}.{method}.json"
 
     def results(self) -> dict[str, Errors]:
         """What has been measured so far, by method."""
-        paths = {method: self.path(method) for method in [*self.peers, "guided"]}
+        paths = {method: self.path(method) for method in [*self.peers, "no-donors", "guided"]}
         return {
             method: json.loads(path.read_text())["errors"]
             for method, path in paths.items()
@@ -95,7 +101,10 @@ def complete_images(
 
 
 def gappy_table(data: Path | None, name: str, rows: int | None = None) -> Problem:
-    truth = datasets.table(data, name)[:rows]
+    return with_gaps(datasets.table(data, name)[:rows])
+
+
+def with_gaps(truth: np.ndarray) -> Problem:
     gappy = hide(truth, "random", 0.3)
     return Problem(gappy, truth, {"random 30%": gappy}, unit=truth.std(axis=0))
 
@@ -122,11 +131,33 @@ def cases(data: Path | None) -> Iterator[Case]:
         "forest": peers.forest,
     }
     for name in datasets.TABLES:
-        yield Case(f"table-{name}", partial(gappy_table, data, name), rivals)
+        yield Case(f"table-{name}", partial(gappy_table, data, name), rivals, is_job=True)
+    yield Case(
+        "smooth",
+        lambda: with_gaps(datasets.smooth_table(SMOOTH_ROWS)),
+        mean | {"forest": peers.forest},
+        is_job=True,
+    )
     yield Case("letter-1000-rows", partial(gappy_table, data, "letter", 1000), mean)
 
 
+def measure_job(case: Case) -> None:
+    problem = case.load()
+    with tempfile.TemporaryDirectory() as folder:
+        source, out = Path(folder, "in.parquet"), Path(folder, "out.parquet")
+        (table := pd.DataFrame(problem.train).add_prefix("x")).to_parquet(source)
+        summary, seconds = timed(lambda: summary_of(filler("impute", source, out)))
+        kept = filler_dist.Imputer.load(model_file.beside(out))
+        fills = {"guided": pd.read_parquet(out), "no-donors": kept.transform(table)}
+    for method, filled in fills.items():
+        errors = problem.errors(lambda _, filled=filled: filled.to_numpy())
+        reported = summary["fits"][0]["check"]["error"]
+        save(case, method, {"errors": errors, "fit_seconds": seconds, "job_reported": reported})
+
+
 def measure(case: Case, method: str) -> None:
+    if method == "guided" and case.is_job:
+        return measure_job(case)
     problem = case.load()
     if method == "guided":
         imputer, seconds = timed(filler_dist.Imputer("guided", random_state=0).fit, problem.train)
@@ -134,6 +165,10 @@ def measure(case: Case, method: str) -> None:
     else:
         train, peer = problem.train.reshape(len(problem.train), -1), case.peers[method]
         result = {"errors": problem.errors(lambda rows: peer(train, rows.reshape(len(rows), -1)))}
+    return save(case, method, result)
+
+
+def save(case: Case, method: str, result: dict[str, object]) -> None:
     RESULTS.mkdir(parents=True, exist_ok=True)
     case.path(method).write_text(json.dumps(result))
 
@@ -153,9 +188,9 @@ def report(chosen: list[Case]) -> None:
         if "guided" in results:
             seconds = json.loads(case.path("guided").read_text())["fit_seconds"]
             print(f"{case.name:20} fitted in {seconds:.1f} s")
-    if ratios:
-        average = statistics.geometric_mean(ratios.values())
-        print(f"guided/forest, geometric mean of {len(ratios)} tables: {average:.3f}")
+    if public := [ratio for name, ratio in ratios.items() if name.startswith("table-")]:
+        average = statistics.geometric_mean(public)
+        print(f"guided/forest, geometric mean of {len(public)} tables: {average:.3f}")
 
 
 def main() -> None:

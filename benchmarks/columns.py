@@ -1,4 +1,4 @@
-"""Large categories, dates and one-hot groups, on generated tables with default settings."""
+"""Large categories, dates, one-hot groups and constraints, on generated tables."""
 
 import argparse
 import tempfile
@@ -40,7 +40,8 @@ def hide(table: pd.DataFrame, columns: list[str], seed: int = 0) -> pd.DataFrame
 
 
 def fill(gappy: pd.DataFrame, **options: object) -> pd.DataFrame:
-    return Imputer(progress=False, **options).fit_transform(gappy)
+    """With donors, as a job that fits and fills has them."""
+    return Imputer(progress=False, **{"donors": True} | options).fit_transform(gappy)
 
 
 def rmse(filled: pd.Series, gappy: pd.Series, truth: pd.Series) -> float:
@@ -67,7 +68,7 @@ def many_levels() -> None:
     truth = as_text(houses("with area", 0, rows=600_000, postcodes=100_000))
     gappy = hide(hide(truth, ["price"]), ["postcode"], seed=1)
     start = time.process_time()
-    imputer = Imputer(progress=False, steps=200).fit(gappy)
+    imputer = Imputer(progress=False, steps=200, donors=True).fit(gappy)
     fitted = time.process_time()
     filled = imputer.transform(gappy)
     seconds = {"fit_seconds": fitted - start, "fill_seconds": time.process_time() - fitted}
@@ -121,7 +122,31 @@ def one_hot() -> None:
         )
 
 
-CASES = {case.__name__: case for case in (postcodes, many_levels, dates, one_hot)}
+def constraints() -> None:
+    """A total, shares of 100 and two times in order, among which each cell may be hidden."""
+    rng = np.random.default_rng(0)
+    a, b = rng.gamma(2, 50, (2, 2_000)).round(2)
+    start = rng.uniform(0, 1000, len(a)).round()
+    truth = pd.DataFrame((100 * rng.dirichlet([2, 3, 5], len(a))).round(1), columns=[*"xyz"])
+    end = start + rng.poisson(2, len(a))
+    truth = truth.assign(a=a, b=b, total=(a + b).round(2), start=start, end=end)
+    gaps = pd.DataFrame(rng.random(truth.shape) < HIDDEN, columns=truth.columns)
+    filled = fill(truth.mask(gaps))
+    equations = {
+        "total": (["a", "b", "total"], filled.a + filled.b - filled.total),
+        "shares": ([*"xyz"], filled.x + filled.y + filled.z - 100),
+    }
+    for name, (columns, off) in equations.items():
+        count, misses = gaps[columns].sum(axis=1), (filled - truth)[columns].abs().max(axis=1)
+        worst = {
+            "worst_single_gap": misses[count == 1].max(),
+            "worst_sum": off[count > 0].abs().max(),
+        }
+        record("columns", equation=name, **worst)
+    record("columns", rows_out_of_order=int((filled.start > filled.end).sum()))
+
+
+CASES = {case.__name__: case for case in (postcodes, many_levels, dates, one_hot, constraints)}
 
 
 def main() -> None:

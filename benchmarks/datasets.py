@@ -87,6 +87,14 @@ def table(data: Path | None, name: str) -> np.ndarray:
     return frame.iloc[:, : TABLES[name]].to_numpy(np.float64)
 
 
+def smooth_table(rows: int, seed: int = 0) -> np.ndarray:
+    """Six smooth functions of three hidden numbers, with little noise."""
+    rng = np.random.default_rng(seed)
+    u, v, w = rng.uniform(-1, 1, (3, rows))
+    columns = u + v, np.sin(3 * u), v * w, np.exp(w), np.cos(2 * u + v), u**2 - w
+    return np.column_stack(columns) + 0.01 * rng.normal(size=(rows, len(columns)))
+
+
 def cube(data: Path | None, name: str) -> xr.Dataset:
     """The (time, y, x) variables of one of `CUBES`, with NaN for land or sea."""
     url = CUBES[name]

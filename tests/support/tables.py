@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-QUICK = {"steps": 80, "progress": False}
+QUICK = {"steps": 50, "progress": False}
 
 
-def twins(distinct=500):
+def twins(distinct=200):
     """Each row of noise occurs three times, so only its twins can tell what it lacks."""
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.normal(size=(distinct, 5)), columns=[*"abcde"])

@@ -25,7 +25,7 @@ GUESSES, METRIC, GATE = (f"{DONORS}.{name}" for name in ("guesses", "metric.", "
 
 FEWEST_DONORS = 2 * CANDIDATES
 # A search costs rows times donors times axes. The last two are bounded for any rows.
-SEARCH_WORK, POOL_CELLS = 2**37, (2**18, 2**20)
+SEARCH_WORK, POOL_CELLS = 2**37, (2**17, 2**20)
 TRAINING_WORK, TRAINING_CELLS = 2**34, 2**20
 MOST_STEPS, BATCH_CELLS = 800, 2**12
 METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 80, 96, 128
