@@ -18,7 +18,14 @@ from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.pipeline.fill import FillCounts
 from filler_dist.results.variance import variance_lost
-from filler_dist.results.views import ERRORS, FitReport, Result, series_text, tile_text
+from filler_dist.results.views import (
+    ERRORS,
+    FitReport,
+    Result,
+    constraint_text,
+    series_text,
+    tile_text,
+)
 from filler_dist.settings import Settings
 from filler_dist.stats.skips import Skip
 
@@ -31,8 +38,9 @@ class FitSummary(Result):
     filled, and why. Fills are drawn from the columns in `informed_by`. `never_observed` columns
     stay missing, `mean_columns` get the mean since the method did no better, `circular` ones are
     angles, and `blank_at` has those that are blank at one level of another. Each group in `one_hot`
-    gets one level. `fits` has each fit's validation error. `workers` and `seconds` are of this run,
-    which did nothing if the job was `already_finished`.
+    gets one level. `fits` has each fit's validation error, `constraints` and `donors`, which stay
+    in the model only if it `keeps_donors`. `workers` and `seconds` are of this run, which did
+    nothing if the job was `already_finished`.
     """
 
     input: str
@@ -53,6 +61,7 @@ class FitSummary(Result):
     circular: list[str] = field(default_factory=list, kw_only=True)
     blank_at: list[dict[str, Any]] = field(default_factory=list, kw_only=True)
     one_hot: list[list[str]] = field(default_factory=list, kw_only=True)
+    keeps_donors: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(
@@ -82,7 +91,7 @@ class FitSummary(Result):
             which = f"{listing(fit.variables, most=3)}: " if len(self.fits) > 1 else ""
             yield "Tiles", fit.tiles and f"{which}{tile_text(fit.tiles)}"
             yield "Series", fit.series and f"{which}{series_text(fit.series)}"
-            yield "Fit", str(fit) and f"{which}{self._fit_text(fit)}"
+            yield from ((name, text and which + text) for name, text in self._fit_facts(fit))
         if self.mean_columns:
             yield "Given the mean", f"{listing(self.mean_columns)} ({self.method} did no better)"
         yield "On the circle", self.circular and listing(self.circular)
@@ -97,8 +106,10 @@ class FitSummary(Result):
         where = f"{count(self.workers, 'worker')} ({listing(count_kinds(self.devices))})"
         yield "Time", self.workers and f"{self.seconds:,.1f} s on {where}"
 
-    def _fit_text(self, fit: FitReport) -> str:
-        return str(fit)
+    def _fit_facts(self, fit: FitReport) -> Iterator[tuple[str, str]]:
+        yield "Fit", str(fit)
+        yield "Donors", fit.donor_text(self.keeps_donors)
+        yield "Always holds", constraint_text(fit.constraints)
 
     def _outcome(self) -> Iterator[tuple[str, object]]:
         yield from ()
@@ -157,9 +168,12 @@ class Summary(FitSummary):
         losses = HtmlTable("Variance lost", ("column", "estimated share"), rows, len(rows))
         return [losses, *super()._tables()]
 
-    def _fit_text(self, fit: FitReport) -> str:
-        caveat = ". These errors are of the best estimates, not of draws"
-        return f"{fit}{caveat if self.draws and fit.check else ''}"
+    def _fit_facts(self, fit: FitReport) -> Iterator[tuple[str, str]]:
+        found = dict(super()._fit_facts(fit))
+        if self.draws:
+            del found["Donors"]  # a given model's lend nothing to draws
+            found["Fit"] += ". These errors are of best estimates, not of draws" * bool(fit.check)
+        yield from found.items()
 
     def _outcome(self) -> Iterator[tuple[str, object]]:
         yield "Variance", self.cost
@@ -204,6 +218,7 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     return lists | {
         "method": model.settings.method,
         "model_sha256": model.digest,
+        "keeps_donors": bool(model.settings.donors),
         "gap_rules": gap_rules(arrangement),
         "copied": arrangement.copied,
     }

@@ -34,6 +34,9 @@ class FitReport:
     tiles: dict[str, Any] | None = None  # for a grid that is not filled as rows
     series: dict[str, Any] | None = None  # where the data names a time: its use, or why it has none
     codes: list[str] = field(default_factory=list)  # numbers that were taken for levels by name
+    constraints: list[str] = field(default_factory=list)  # equations and orders that fills keep
+    donors: int = 0  # rows that lend their values
+    error_without_donors: float | None = None
 
     @classmethod
     def of(cls, layout: Layout, fit: Fit) -> Self:
@@ -42,6 +45,7 @@ class FitReport:
         has_std = any(Std.applies(layout, part) for part in layout.parts)
         tiles = (tiles := layout.describe()) and tiles | {"side": layout.tile_side(fit)}
         sizes = dims, layout.width, fit.training_rows
+        unaided = fit.unaided and fit.unaided.validation
         return cls(
             variables,
             fit.method,
@@ -51,10 +55,21 @@ class FitReport:
             tiles,
             fit.series,
             layout.titles(layout.codes),
+            fit.constraints.describe(layout.titles),
+            fit.donors,
+            unaided.error if fit.donors and unaided else None,
         )
 
     def __str__(self) -> str:
         return ". ".join(self._sentences()) if METHODS[self.method].learns else ""
+
+    def donor_text(self, are_kept: bool) -> str:
+        if not self.donors:
+            return "none, since they did not lower the validation error" * are_kept
+        error = self.error_without_donors
+        without = "" if error is None else f"; without them, the error is {error:.3g}"
+        kept = "holds them" if are_kept else "is kept without them, unless you pass --donors"
+        return f"{self.donors:,} rows lend their values{without}. The model {kept}"
 
     def _sentences(self) -> Iterator[str]:
         side = self.tiles and self.tiles["side"]
@@ -114,6 +129,10 @@ def tile_text(tiles: dict[str, Any]) -> str:
     return f"{', '.join(filter(None, parts))}: {tiles['reason']}"
 
 
+def constraint_text(constraints: list[str]) -> str:
+    return listing(constraints, most=6) if constraints else ""
+
+
 def series_text(found: dict[str, Any]) -> str:
     """How the rows were understood in time."""
     if found["reason"]:
@@ -160,7 +179,7 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     def titles(numbers: Iterable[int]) -> list[str]:
         return [columns.title(i) for columns, i in map(positions.__getitem__, numbers)]
 
-    positions = [*_positions(fit)] if fit.validation else []
+    positions = [*_positions(fit)] if fit.validation or fit.constraints else []
     validation = describe_validation(fit.validation, titles) if fit.validation else None
     names = [columns.name for columns in fit.columns]
     tiles = {"side": layout_of(fit).tile_side(fit)}
@@ -171,6 +190,8 @@ def _facts(fit: Fit) -> Iterator[tuple[str, object]]:
     sizes = [*fit.sample_dims], len(fit.whole), fit.training_rows
     report = FitReport(names, fit.method, *sizes, validation, fit.abilities.has_std, tiles)
     yield "Fit", str(report) or ("each column's mean" if fit.abilities.fills_rows else fit.method)
+    yield "Donors", fit.donors and f"it holds {count(fit.donors, 'row')}, which lend their values"
+    yield "Always holds", constraint_text(fit.constraints.describe(titles))
 
 
 def _table(fit: Fit) -> html.HtmlTable:
