@@ -1,5 +1,6 @@
 """`--draws` in every output, as pandas, pyarrow and xarray read it, beside `Imputer.sample`."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -233,6 +234,25 @@ def test_a_stopped_job_goes_on_from_its_draw(impute, of_table, table, name):
     assert (
         contents(out) == contents(whole) if out.is_dir() else out.read_bytes() == whole.read_bytes()
     )
+
+
+def test_a_series_out_of_order_is_sorted_back_for_each_draw(impute, verify, tmp_path, tune):
+    hours = np.random.default_rng(0).permutation(300)
+    waves = np.sin(hours[:, None] / 9 + np.arange(3)) + curve(300, 3) / 10
+    frame = pd.DataFrame(hide(waves, 0.2), columns=NUMBERS)
+    frame = frame.assign(id=pd.Timestamp("2020") + pd.to_timedelta(hours, "h"))
+    model = Imputer(steps=2, time="id", progress=False).fit(frame)
+    draws = model.sample(frame, 2)
+    assert not draws[0].equals(draws[1])
+    tune(block_rows=128)
+    frame.to_parquet(source := tmp_path / "in.parquet")
+    with interrupted("Fill", after=1):
+        impute(source, out := tmp_path / "out.parquet", model=model, draws=2)
+    impute(source, out, model=model, draws=2)
+    assert_stacked(read(out), draws)
+    assert verify(source, out, model=model).ok
+    lazy = model.sample(dd.from_pandas(frame, npartitions=3), 2)
+    np.testing.assert_allclose(lazy[1].compute()[NUMBERS], draws[1][NUMBERS], atol=1e-4)
 
 
 def test_a_lost_chunk_of_an_earlier_draw_is_written_again(impute, of_array, source, out):
