@@ -78,9 +78,8 @@ class Experiment:
             if candidate.learns:
                 size = self.holdout.describe(training)
                 self.executor.reporter.say(f"Fitting {printable(name)} to {size}.")
-            self.fills[name] = (candidate.drawing() if draws else candidate).fit(
-                training, self.executor
-            )
+            chosen = candidate.drawing() if draws else candidate
+            self.fills[name] = chosen.fit(training, self.executor)
 
     def _trial(self, pattern: str, rate: float) -> tuple[list[Fills], float]:
         """The fills of its masks that had cells to score, and its rate."""
@@ -105,7 +104,8 @@ class Experiment:
         if self.design.refit:
             self._fit(training, draws)
         hidden, gaps = (mask[index] for mask in holdout.shown(hidden, cells))
-        truth, means, rows, std, drawn = truth[index], means[index], {}, {}, {}
+        truth, means, scored = truth[index], means[index], cells[index]
+        rows, std, drawn = {}, {}, {}
         for name, fill in self.fills.items():
             answer = fill(gappy, index)
             # A rival may neither leave a gap that a job would fill, nor fill one that it leaves.
@@ -114,13 +114,11 @@ class Experiment:
             if answer.std is not None:
                 std[name] = answer.std
             if draws and isinstance(fill, OwnFill) and fill.can_draw:
-                each = (fill.draw(gappy, index, number)[cells[index]] for number in range(draws))
-                drawn[name] = np.array(
-                    [np.where(np.isnan(x), means[cells[index]], x) for x in each]
-                )
+                each = (fill.draw(gappy, index, number) for number in range(draws))
+                drawn[name] = np.array([np.where(np.isnan(x), means, x)[scored] for x in each])
         lengths = self.sample.gap_lengths(gappy, cells)
         own = None if lengths is None else lengths[index]
-        return Fills(index, cells[index], hidden, rows, std, own, drawn)
+        return Fills(index, scored, hidden, rows, std, own, drawn)
 
     def _notes(self, trials: list[Trial]) -> Iterator[str]:
         if idle := [x for x in self.design.patterns if all(t.pattern != x for t in trials)]:

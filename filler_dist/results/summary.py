@@ -246,7 +246,7 @@ def describe_completions(
     layouts: dict[int, Layout], model: Model, settings: Settings, totals: dict[int, FillCounts]
 ) -> dict[str, Any]:
     """The fields of a summary that tell what statistics may rest on: the draws, or their lack."""
-    if settings.draws:
+    if settings.draws:  # they give no column its mean
         label = settings.label if model.settings.label else None  # a given model may know none
         return {"draws": settings.draws, "can_draw": True, "label": label, "mean_columns": []}
     lost: dict[str, float] = {}
