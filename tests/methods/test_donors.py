@@ -1,12 +1,15 @@
 """Like rows lend their values where that helps, and only then."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from filler_dist import Imputer, InputError
-from filler_dist.methods.guided.lending.pool import GUESS, Metric, Pool
+from filler_dist.methods.guided.lending.pool import GUESS, DonorPool, Metric
+from tests.support.fake_gpu import pretended_gpu
 from tests.support.tables import QUICK, error, twins
 
 
@@ -21,7 +24,7 @@ def test_the_nearest_are_those_of_a_plain_search_and_never_the_row_itself():
     guesses = np.column_stack([rng.normal(size=(200, 3)), rng.integers(3, size=200)]).astype("f4")
     rows = np.where(rng.random(guesses.shape) < 0.1, np.nan, guesses)
     rows = np.where(np.isnan(rows).sum(axis=1, keepdims=True) > 1, guesses, rows)
-    pool, metric = Pool.of(rows, guesses, {3: 3}), Metric(4)
+    pool, metric = DonorPool.of(rows, guesses, {3: 3}), Metric(4)
     found = pool.nearest(pool.coefficients(torch.tensor(rows), metric), 5, torch.arange(200))
 
     squares = (2 * np.arcsinh(rows[:, None] / 2) - 2 * np.arcsinh(guesses / 2)) ** 2
@@ -57,6 +60,14 @@ def test_donors_are_saved_where_they_were_asked_for(fitted, tmp_path):
     _, gappy, imputer = fitted
     imputer.save(path := tmp_path / "model.safetensors")
     pd.testing.assert_frame_equal(Imputer.load(path).transform(gappy), imputer.transform(gappy))
+
+
+def test_a_gpu_is_tried_with_the_donors(fitted):
+    _, gappy, imputer = fitted
+    with pretended_gpu(lambda estimates: estimates) as loads:
+        filled = copy.copy(imputer).set_params(device="cuda").transform(gappy)
+    assert set(loads) == {"cpu", "cuda"}
+    pd.testing.assert_frame_equal(filled, imputer.transform(gappy))
 
 
 def test_rows_that_do_not_help_are_not_kept():

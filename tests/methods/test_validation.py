@@ -192,3 +192,10 @@ def test_an_empty_holdout_gives_no_score():
 def test_estimates_that_are_not_finite_are_refused():
     with pytest.raises(JobError, match="diverged"):
         score(Rule(lambda rows: rows), *held_out(noise(200, 3)))
+
+
+def test_a_column_that_has_all_the_gaps_keeps_most_of_its_cells():
+    data = noise(5000, 20)
+    data[np.random.default_rng(1).random(5000) < 0.2, 0] = np.nan
+    _, holdout, _ = held_out(data)
+    assert 0.05 < (~np.isnan(holdout.truth[:, 0])).sum() / (~np.isnan(data[:, 0])).sum() <= 0.1

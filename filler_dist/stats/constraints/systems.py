@@ -105,7 +105,7 @@ class System:
         for index in self._slabs(is_open & np.isfinite(cells).all(axis=1)):
             own, free = np.ascontiguousarray(cells[index], np.float64), gaps[index]
             self._round(own, free.copy(), self._approach(own, free))
-            at = np.ix_(index, self.columns)
+            at = index[:, None], self.columns
             estimates[at] = np.where(free, own, estimates[at])
 
     def narrow(self, std: np.ndarray, values: np.ndarray) -> None:
@@ -113,7 +113,7 @@ class System:
         # Rounding errors are spread evenly, and no standard deviation of a fill is quite zero.
         least = self.slack / np.sqrt(3) + 1e-6 * self.std
         for index in self._slabs((gaps & self.coefficients.any(axis=0)).any(axis=1)):
-            at = np.ix_(index, self.columns)
+            at = index[:, None], self.columns
             std[at] = np.where(self._projection(gaps[index]).determined, least, std[at])
 
     def _slabs(self, chosen: np.ndarray) -> Iterator[np.ndarray]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.functional import hardswish
 
-from filler_dist.methods.guided.lending.pool import Pool, squash
+from filler_dist.methods.guided.lending.pool import DonorPool, squash
 from filler_dist.methods.nn import networks
 
 CANDIDATES = 32  # for each row
@@ -62,10 +62,10 @@ class Gate(nn.Module):
         nn.init.zeros_(self.slopes)
         nn.init.zeros_(self.by_width)
 
-    def forward(self, queries: Queries, pool: Pool, nearest: Tensor, metric: Tensor) -> Loan:
+    def forward(self, queries: Queries, pool: DonorPool, nearest: Tensor, metric: Tensor) -> Loan:
         """`nearest` has (n, k) donors, and `metric` the columns' weights."""
         rows, estimates, widths = queries
-        values, squashed, observed, surprisal = pool.cells[nearest].unbind(2)
+        values, squashed, observed, surprisal = pool.take(nearest)
         gaps, categories = rows.isnan(), [*pool.levels]
         shown, widths, damp = (~gaps).float()[:, None], widths + NARROWEST, damping(rows.shape[1])
         apart = (squash(rows.nan_to_num())[:, None] - squashed) * shown

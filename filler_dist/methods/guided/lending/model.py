@@ -14,7 +14,7 @@ from torch.nn import functional
 from filler_dist.methods.base import Schema, Weights
 from filler_dist.methods.donors import DONORS, INDEX, ROWS
 from filler_dist.methods.guided.lending.gate import CANDIDATES, Gate, Loan, Queries, damping
-from filler_dist.methods.guided.lending.pool import LEVEL_AXES, Metric, Pool
+from filler_dist.methods.guided.lending.pool import LEVEL_AXES, DonorPool, Metric
 from filler_dist.methods.guided.masks import Masks
 from filler_dist.methods.guided.quantile_head import NARROWEST
 from filler_dist.methods.nn import networks
@@ -60,7 +60,7 @@ def train(
     cells = int(np.clip(SEARCH_WORK // schema.statistics.count.max(), *POOL_CELLS))
     index = order[: max(FEWEST_DONORS, cells // axes)]
     guesses = ask(scaled[index], None).estimates.numpy()
-    pool = Pool.of(scaled[index], guesses, schema.levels)
+    pool = DonorPool.of(scaled[index], guesses, schema.levels)
 
     steps, batch = min(MOST_STEPS, main_steps // 2 + 1), min(128, BATCH_CELLS // width)
     affordable = min(TRAINING_CELLS // width, TRAINING_WORK // (len(pool) * axes), 2**16)
@@ -77,7 +77,7 @@ def train(
 
 
 @torch.enable_grad()
-def _metric(pool: Pool, lessons: _Lessons, steps: int, rng: np.random.Generator) -> Metric:
+def _metric(pool: DonorPool, lessons: _Lessons, steps: int, rng: np.random.Generator) -> Metric:
     """The one under which a plain weighted mean of donors best corrects the network.
 
     This finds that houses are alike where they are near, whatever their size.
@@ -93,12 +93,11 @@ def _metric(pool: Pool, lessons: _Lessons, steps: int, rng: np.random.Generator)
         coefficients = pool.coefficients(rows, metric)
         nearest = pool.nearest(coefficients, min(METRIC_DONORS, len(pool) - 1), own)
         distances = (terms[nearest] @ coefficients[:, :, None]).clamp(min=0)
-        offers, errors = (
-            x - truth.nan_to_num()[:, None] for x in (pool.cells[nearest, 0], estimates[:, None])
-        )
+        values, _, observed, _ = pool.take(nearest)
+        offers, errors = (x - truth.nan_to_num()[:, None] for x in (values, estimates[:, None]))
         for each in (offers, errors):
             each[..., categories] = each[..., categories].sign().abs()
-        weights = (-2 * (distances + 1e-3).log()).softmax(1) * pool.cells[nearest, 2]
+        weights = (-2 * (distances + 1e-3).log()).softmax(1) * observed
         shift = (weights * (offers - errors)).sum(1) / (weights.sum(1) + 1e-3)
         optimiser.zero_grad()
         _huber((errors[:, 0] + trust.sigmoid() * shift) * ~truth.isnan()).backward()
@@ -107,7 +106,11 @@ def _metric(pool: Pool, lessons: _Lessons, steps: int, rng: np.random.Generator)
 
 
 def _gate(
-    pool: Pool, metric: Metric, lessons: _Lessons, config: TrainConfig, rng: np.random.Generator
+    pool: DonorPool,
+    metric: Metric,
+    lessons: _Lessons,
+    config: TrainConfig,
+    rng: np.random.Generator,
 ) -> Gate:
     gate = networks.blank(Gate, lessons.truth.shape[1])
     networks.initialise(gate, networks.generator_from(rng)).prepare()

@@ -21,11 +21,11 @@ def squash(scaled: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Pool:
+class DonorPool:
     """N donors in scaled units, and the e axes along which their distances are measured."""
 
     levels: dict[int, int]
-    cells: Tensor  # (N, 4, d) values with guesses in the gaps; squashed; observed; surprisal
+    cells: Tensor  # (4, N, d) values with guesses in the gaps; squashed; observed; surprisal
     terms: Tensor  # (3 e + d, depth, buckets) what a distance is linear in
     columns: Tensor  # (e,) of the axes
     codes: Tensor  # (e,) the level that an axis stands for, or -1 for a number
@@ -35,7 +35,7 @@ class Pool:
         gaps = np.isnan(rows)
         values, observed = torch.from_numpy(np.where(gaps, guesses, rows)), torch.from_numpy(~gaps)
         surprisal = torch.from_numpy(np.column_stack([*map(_surprisal, rows.T)]))
-        cells = torch.stack([values, squash(values), observed.float(), surprisal], dim=1)
+        cells = torch.stack([values, squash(values), observed.float(), surprisal])
         axes = [
             (column, code)
             for column in range(rows.shape[1])
@@ -49,7 +49,11 @@ class Pool:
         return cls(levels, cells, terms.view(len(terms), -1, buckets), columns, codes)
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return self.cells.shape[1]
+
+    def take(self, donors: Tensor) -> list[Tensor]:
+        """The four kinds of `cells`, of (n, k) donors."""
+        return [functional.embedding(donors, kind) for kind in self.cells]
 
     def coefficients(self, rows: Tensor, metric: "Metric") -> Tensor:
         """What `terms` are multiplied by, for the distances from these rows."""
@@ -98,5 +102,5 @@ def _places(values: Tensor, columns: Tensor, codes: Tensor) -> Tensor:
 def _surprisal(cells: np.ndarray) -> np.ndarray:
     """To share a rare value says far more of two rows than to share a common one."""
     _, index, counts = np.unique(cells, return_inverse=True, return_counts=True)
-    shares = counts[index] / max(1, np.count_nonzero(~np.isnan(cells)))
+    shares = counts[index] / max(1, int(np.count_nonzero(~np.isnan(cells))))
     return np.where(np.isnan(cells), 0, -np.log(shares)).astype(np.float32)

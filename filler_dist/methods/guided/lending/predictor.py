@@ -8,7 +8,7 @@ from filler_dist.methods.base import Estimates, Schema, Weights
 from filler_dist.methods.donors import DONORS, ROWS
 from filler_dist.methods.guided.lending.gate import CANDIDATES, Gate, Queries
 from filler_dist.methods.guided.lending.model import GATE, GUESSES, METRIC
-from filler_dist.methods.guided.lending.pool import Metric, Pool
+from filler_dist.methods.guided.lending.pool import DonorPool, Metric
 from filler_dist.methods.guided.predictor import GuidedPredictor, Scaling
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.validation.calibration import Z
@@ -22,7 +22,7 @@ class LendingPredictor:
         self.network = GuidedPredictor(weights, schema, device_name)
         self.scaling, self.bounds = Scaling(tensors["centre"], tensors["scale"]), schema.bounds
         self.means, self.mean_columns = tensors["means"], weights.config[DONORS]["mean_columns"]
-        self.pool = Pool.of(self.scaling.apply(tensors[ROWS]), tensors[GUESSES], schema.levels)
+        self.pool = DonorPool.of(self.scaling.apply(tensors[ROWS]), tensors[GUESSES], schema.levels)
         self.metric = networks.restore(networks.blank(Metric, width), tensors, METRIC)
         self.gate = networks.restore(networks.blank(Gate, width), tensors, GATE)
         size = min(MOST_ROWS, BATCH_CELLS >> (width - 1).bit_length())
