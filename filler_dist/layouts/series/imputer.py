@@ -13,20 +13,17 @@ from filler_dist.blocks.sorting import RECORDS, Listing
 from filler_dist.encoding.durations import TOO_LONG
 from filler_dist.layouts.base import Estimated, Layout, Rows
 from filler_dist.layouts.rows import RowImputer
+from filler_dist.layouts.series import draws
 from filler_dist.layouts.series.pieces import ROW, Reader, SeriesPiece
-from filler_dist.methods.base import Estimates, Loading, Weights
-from filler_dist.methods.levels.search import draw_levels
+from filler_dist.methods.base import Estimates, Loading
 from filler_dist.methods.series.edges import FIELDS, Surrounded
 from filler_dist.methods.series.estimator import SeriesEstimator
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
 from filler_dist.model import trial
-from filler_dist.model.draws import FittedLabel
-from filler_dist.model.fit import DRAWS, Fit
+from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
-from filler_dist.model.stored import under
 from filler_dist.source import Values
-from filler_dist.stats import noise
 
 if TYPE_CHECKING:
     from filler_dist.layouts.series.layout import SeriesLayout
@@ -77,24 +74,15 @@ class SeriesContext:
         return np.column_stack([rows, self.estimates(block, gathered)])
 
     @cached_property
-    def _label(self) -> FittedLabel:
-        """Only draws read it."""
-        fit = self.fitted.fit
-        if self.fitted.draw is None or not fit.can_draw:
-            return FittedLabel(False, [])
-        return FittedLabel(**fit.weights.config[DRAWS]["label"])
-
-    @cached_property
     def _categorical(self) -> np.ndarray:
         own = self.fitted.fit.angles.expand_mask(self.layout.categorical)
-        return np.array([*own, *map(bool, self._label.classes)])
+        return np.append(own, draws.nominal(draws.label_of(self.fitted)))
 
     def _surround(self, piece: SeriesPiece) -> Surrounded:
-        layout, fit = self.layout, self.fitted.fit
+        layout, fit, label = self.layout, self.fitted.fit, draws.label_of(self.fitted)
         values, cells = np.hsplit(piece.readings.values, [layout.width])
         values = fit.for_series(values) if layout.learns else fit.expand(fit.to_codes(values))
-        if self._label.classes:
-            values = np.hstack([values, layout.coded_label(self._label, cells)], dtype=values.dtype)
+        values = draws.with_label(values, label, cells, layout.label_reader.is_text)
         coded = piece.readings._replace(values=values)
         return Surrounded.of(coded, piece.rows >= 0, layout.timing.grid)
 
@@ -103,57 +91,43 @@ class SeriesContext:
         readings = around.readings
         readings = readings if self.edges is None else readings.joined(around.beyond(self.edges))
         points, numbers = readings.points(self._categorical)
-        own, is_seen = (
-            numbers[:count][around.is_own],
-            fit.angles.expand_mask(fit.statistics.count > 0),
-        )
+        own = numbers[:count][around.is_own]
         is_own, is_near = (
             np.bincount(x, minlength=len(points.times)) > 0 for x in (own, numbers[:count])
         )
+        is_seen = fit.angles.expand_mask(fit.statistics.count > 0)
         cells = np.isnan(points.values[:, : len(is_seen)]) & is_own[:, None] & is_seen
-        gaps = self._neighbours(points, cells)
-        marks, marked = (
-            np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG]),
-            np.zeros(cells.shape),
-        )
-        marked[gaps.rows, gaps.columns], wanted = marks, gaps.select(marks == 0)
+        gaps, marks = self._neighbours(points, cells), np.zeros(cells.shape, np.float16)
+        marks[gaps.rows, gaps.columns] = np.select(layout.leaves(gaps), [IS_UNSEEN, IS_TOO_LONG])
+        wanted = gaps.select(marks[gaps.rows, gaps.columns] == 0)
 
         values, std = points.values.astype(np.float64), np.zeros(cells.shape)
         places, is_copy = (wanted.rows, wanted.columns), np.zeros(cells.shape, bool)
-        drawer = self._drawer()
-        values[places], std[places] = self._fill(points, is_near, wanted, drawer)
+        values[places], std[places] = self._fill(points, is_near, wanted)
         is_copy[places] = (values[places] == wanted.values).any(axis=0)
-        values, is_shared = values[own], np.bincount(numbers)[own] > 1
-        if drawer and is_shared.any():
+        values, std, marks = values[own], std[own], marks[own, : layout.width]
+        if draws.is_drawing(self.fitted) and (is_shared := np.bincount(numbers)[own] > 1).any():
             rows = around.readings.select(around.is_own).select(is_shared)
-            was_gap = np.isnan(points.values[own[is_shared]])
-            values[is_shared] = drawer.repeated(rows, values[is_shared], was_gap)
-        found, marked = Estimates(values[:, : len(is_seen)], std[own]), marked[own, : layout.width]
+            is_drawn = np.isnan(points.values[own[is_shared]])
+            values[is_shared] = self._drawer().repeated(rows, values[is_shared], is_drawn)
+        found = Estimates(values[:, : len(is_seen)], std)
         values, std = _decoded(fit, found, is_copy[own, : layout.width], layout.learns)
-        values = np.where(marked == 0, values, marked)
+        values = np.where(marks == 0, values, marks)
         return np.hstack([values, std]) if layout.uncertainty else values
 
-    def _fill(
-        self, points: Readings, is_near: np.ndarray, gaps: Neighbours, drawer: "SeriesDrawer | None"
-    ) -> Estimates:
+    def _fill(self, points: Readings, is_near: np.ndarray, gaps: Neighbours) -> Estimates:
         fit, no_std = self.fitted.fit, np.zeros(len(gaps.rows))
         if not (fit.is_trained and self.layout.learns and len(gaps.rows)):
             return Estimates(gaps.line(self._categorical), no_std)
         plain = points._replace(values=points.values[:, : fit.circular_schema.width])
-        estimator = self.fitted.predictor(
-            self._load, partial(trial.on_series, fit, plain, is_near, gaps)
-        )
-        if drawer:
-            return Estimates(drawer(estimator, points, is_near, gaps), no_std)
+        tried = partial(trial.on_series, fit, plain, is_near, gaps)
+        estimator = self.fitted.predictor(self._load, tried)
+        if draws.is_drawing(self.fitted):
+            return Estimates(self._drawer()(estimator, points, is_near, gaps), no_std)
         return estimator(plain, is_near, gaps, self.layout.uncertainty)
 
-    def _drawer(self) -> "SeriesDrawer | None":
-        fit, draw = self.fitted.fit, self.fitted.draw
-        if draw is None or not fit.can_draw:
-            return None
-        key = noise.keys(self.fitted.settings.seed, self.fitted.number, draw)
-        own = Weights(fit.weights.config[DRAWS], under(f"{DRAWS}.", fit.weights.tensors))
-        return self.layout.model(fit).drawer(own, key, self._neighbours)
+    def _drawer(self) -> "SeriesDrawer":
+        return draws.drawer_of(self.layout.model(self.fitted.fit), self.fitted, self._neighbours)
 
     def _neighbours(self, points: Readings, cells: np.ndarray) -> Neighbours:
         is_causal = self.layout.timing.grid.is_causal
@@ -211,20 +185,7 @@ class SeriesImputer(RowImputer):
         values = np.where(todo, self.found[:, : layout.width], fit.means)
         known = rows.values
         if fit.effects and self.fitted.draw is not None and todo.any():
-            fit, known = _with_drawn_levels(fit, values, known)
+            fit, known = draws.with_drawn_levels(fit, values, known)
         values = fit.settled(fit.from_series(values, known), rows.values)
         std = self.found[:, layout.width :] if layout.uncertainty else None
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")
-
-
-def _with_drawn_levels(fit: Fit, drawn: np.ndarray, values: np.ndarray) -> tuple[Fit, np.ndarray]:
-    """For `from_series`, which would take the likeliest levels, and might take their means.
-
-    The rows as they are drawn so far serve as their keys, since positions would follow their order.
-    """
-    assert fit.effects
-    cells = np.where(np.isnan(values), drawn, values).astype(np.float32).view(np.uint32)
-    codes = fit.to_codes(values).astype(np.float64)
-    codes = draw_levels(codes, fit.effects, fit.schema, noise.keys(*cells.T))
-    known = np.where(np.isnan(codes) | ~np.isnan(values), values, fit.from_codes(codes.copy()))
-    return replace(fit, effects=replace(fit.effects, is_plain=fit.effects.is_plain & False)), known

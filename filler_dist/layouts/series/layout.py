@@ -19,19 +19,19 @@ from filler_dist.layouts.rows import RowImputer, RowLayout
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.series import choice
 from filler_dist.layouts.series.context import prepare
+from filler_dist.layouts.series.draws import learn_draws
 from filler_dist.layouts.series.looks import Looks
 from filler_dist.layouts.series.lowest import Lowest
 from filler_dist.layouts.series.pieces import FromInput
 from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
-from filler_dist.methods.base import Method, Training, Weights
+from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
 from filler_dist.methods.series.levels import without_level_effects
 from filler_dist.methods.series.model import SeriesModel
 from filler_dist.methods.series.neighbours import Neighbours
 from filler_dist.methods.series.readings import Readings
-from filler_dist.model.draws import FittedLabel, Informants
-from filler_dist.model.fit import DRAWS, Fit
+from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted, Model
 from filler_dist.settings import Settings
 from filler_dist.source import Source, Values, Variable
@@ -172,21 +172,7 @@ class SeriesLayout(RowLayout):
     def train_draws(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train_draws(fit, settings, sample, training)
-        values, cells = np.hsplit(sample.values, [self.width])
-        label = FittedLabel.of(cells, self.label_reader.is_text)
-        rows = np.hstack(
-            [fit.for_series(values), self.coded_label(label, cells)], dtype=values.dtype
-        )
-        nominal = np.array([*map(bool, label.classes)], bool)
-        found = self.model(fit).train_draws(
-            fit.weights, sample._replace(values=rows), nominal, training
-        )
-        config = fit.weights.config | {DRAWS: found.config | {"label": label._asdict()}}
-        tensors = {f"{DRAWS}.{name}": tensor for name, tensor in found.tensors.items()}
-        return replace(fit, weights=Weights(config, fit.weights.tensors | tensors))
-
-    def coded_label(self, label: FittedLabel, cells: np.ndarray) -> np.ndarray:
-        return label.coded(Informants(None, cells, self.label_reader.is_text))
+        return learn_draws(self.model(fit), fit, sample, self.label_reader.is_text, training)
 
     def model(self, fit: Fit) -> SeriesModel:
         if not isinstance(self.method, SeriesMethod):

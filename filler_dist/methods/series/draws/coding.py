@@ -20,6 +20,7 @@ FAR_LAG = 16  # a blend must suit both short gaps and long ones
 BEYOND = 1e4  # standard deviations, to which a scale runs on straight past the values it saw
 FEW_VALUES, REPEATS = 8, 4  # a column of so few values, each seen so often, has only states
 COMMON, AT_AN_END, SPIKE = 0.25, 0.1, 0.03  # the shares that make a point mass
+MOST_SPIKES = 2
 MOST_INDICATORS = 8  # of a state's levels, in the Gaussian
 
 
@@ -250,7 +251,9 @@ def _point_masses(cells: np.ndarray) -> np.ndarray:
     if len(values) <= min(FEW_VALUES, len(cells) / REPEATS):
         return values
     beside = np.maximum(np.append(0, counts[:-1]), np.append(counts[1:], 0))[: len(values)]
-    least = np.where(counts > 3 * beside, SPIKE, COMMON)
+    is_spike = (counts > 3 * beside) & (counts >= SPIKE * len(cells))
+    # Many spikes are the round numbers of a column that is mostly rounded.
+    least = np.where(is_spike & (is_spike.sum() <= MOST_SPIKES), SPIKE, COMMON)
     least[:1], least[-1:] = least[:1].clip(max=AT_AN_END), least[-1:].clip(max=AT_AN_END)
     return np.asarray(values[(counts >= least * len(cells)) & (counts > REPEATS)])
 
