@@ -186,6 +186,18 @@ class SeriesImputer(RowImputer):
         known = rows.values
         if fit.effects and self.fitted.draw is not None and todo.any():
             fit, known = draws.with_drawn_levels(fit, values, known)
-        values = fit.settled(fit.from_series(values, known), rows.values)
-        std = self.found[:, layout.width :] if layout.uncertainty else None
+        values = _settled(fit, fit.from_series(values, known), rows.values)
+        std = self.found[:, layout.width :].copy() if layout.uncertainty else None
+        if std is not None:
+            fit.constraints.narrow(std, rows.values)
         return Estimated(values, std, self.fitted.device if fit.is_trained else "")
+
+
+def _settled(fit: Fit, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Constraints would pull a fill back into the fit's range, which its series may have left."""
+    settled, own = fit.settled(estimates, values), fit.constraints.columns
+    if own:
+        (low, high), cells = (end[own] for end in fit.schema.bounds), estimates[:, own]
+        beyond = np.ix_(((cells < low) | (cells > high)).any(axis=1), own)
+        settled[beyond] = estimates[beyond]
+    return settled

@@ -25,8 +25,10 @@ from filler_dist.layouts.series.lowest import Lowest
 from filler_dist.layouts.series.pieces import FromInput
 from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
+from filler_dist.layouts.training import with_constraints
 from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.estimator import Rules
 from filler_dist.methods.series.levels import without_level_effects
 from filler_dist.methods.series.model import SeriesModel
 from filler_dist.methods.series.neighbours import Neighbours
@@ -158,12 +160,13 @@ class SeriesLayout(RowLayout):
     def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train(fit, settings, sample, training)
-        coded = sample._replace(values=fit.to_codes(sample.values[:, : self.width]))
+        coded = sample._replace(values=(rows := fit.to_codes(sample.values[:, : self.width])))
         effects, shifted = without_level_effects(coded, fit.schema, training.seed)
         fit, coded = replace(fit, effects=effects), coded._replace(values=fit.expand(shifted))
         weights, validation = self.model(fit).train(coded, self._stretch, training)
         fit = replace(fit, method=self.method.name, training_rows=len(coded.times))
-        return replace(fit, weights=weights, validation=validation)
+        fit = replace(fit, weights=weights, validation=validation)
+        return _constrained(fit, rows) if self.is_table else fit
 
     @property
     def can_draw(self) -> bool:
@@ -172,6 +175,8 @@ class SeriesLayout(RowLayout):
     def train_draws(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train_draws(fit, settings, sample, training)
+        if not fit.is_trained:
+            return fit
         return learn_draws(self.model(fit), fit, sample, self.label_reader.is_text, training)
 
     def model(self, fit: Fit) -> SeriesModel:
@@ -229,3 +234,11 @@ class SeriesLayout(RowLayout):
         if self.timing.counts_rows:
             readings = readings._replace(times=np.arange(len(readings.times), dtype=np.float64))
         return readings._replace(values=readings.values.astype(self.precision))
+
+
+def _constrained(fit: Fit, rows: np.ndarray) -> Fit:
+    """With constraints on all but the constant fields, which must not move from row to row."""
+    constants, count = Rules.from_arrays(fit.weights.tensors).constants, fit.statistics.count
+    known = replace(fit.statistics, count=count * ~np.isin(range(len(count)), constants.columns))
+    found = with_constraints(replace(fit, statistics=known), rows)
+    return replace(fit, constraints=found.constraints)

@@ -216,6 +216,17 @@ def test_a_large_category_is_drawn(spell):
     assert (frames[0]["a"] != frames[1]["a"])[gappy["a"].isna()].mean() > 0.9
 
 
+def test_fills_and_draws_keep_an_exact_sum_and_may_still_leave_the_range_of_the_fit():
+    truth = series().round(dict.fromkeys(COLUMNS, 2))
+    gappy = punched(truth := truth.assign(c=(truth["a"] + truth["b"]).round(2)))
+    model = fitted(gappy)
+    for filled in model.transform(gappy), *model.sample(gappy, 1):
+        np.testing.assert_allclose(filled["a"] + filled["b"], filled["c"], atol=1e-6)
+    later = gappy.assign(a=gappy["a"] + 6, c=gappy["c"] + 6)
+    misses = (model.transform(later)["a"] - truth["a"] - 6)[later["a"].isna() & later["c"].isna()]
+    assert misses.abs().mean() < 1
+
+
 def test_a_job_on_a_cluster_gives_the_same_draws(weather, impute, verify, tune, tmp_path):
     _, gappy, model, frames = weather
     tune(block_rows=2048)
