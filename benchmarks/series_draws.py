@@ -154,7 +154,8 @@ def on_simulation(seed: int) -> dict[str, Figures]:
         "one fill's bias": single - truth,
         "one fill's cover": np.abs(single - truth) <= 1.96 * np.sqrt(variance),
     }
-    return pd.DataFrame(table).set_axis(["mean", "memory", "slope"]).to_dict("index")
+    rows = pd.DataFrame(table).set_axis(["mean", "memory", "slope"]).iterrows()
+    return {str(name): dict(row) for name, row in rows}
 
 
 def saved(name: str, work: Callable[[], dict[str, Figures]]) -> pd.DataFrame:

@@ -160,7 +160,8 @@ class SeriesLayout(RowLayout):
     def train(self, fit: Fit, settings: Settings, sample: Any, training: Training) -> Fit:
         if not self.learns:
             return super().train(fit, settings, sample, training)
-        coded = sample._replace(values=(rows := fit.to_codes(sample.values[:, : self.width])))
+        rows = fit.to_codes(sample.values[:, : self.width])  # only draws may see the label
+        coded = sample._replace(values=rows)
         effects, shifted = without_level_effects(coded, fit.schema, training.seed)
         fit, coded = replace(fit, effects=effects), coded._replace(values=fit.expand(shifted))
         weights, validation = self.model(fit).train(coded, self._stretch, training)

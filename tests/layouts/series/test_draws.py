@@ -169,6 +169,17 @@ def test_a_constant_is_one_value_in_a_series_and_drawn_only_where_it_is_never_se
     assert_alike(model.sample(shuffled(gappy), 1)[0].sort_index(), frames[0])
 
 
+def test_blocks_change_no_draw_of_a_panel_with_outages_across_windows(tune):
+    truth = panel(3, WINDOW + 700)
+    gappy = punched(truth.assign(y=truth["a"] + truth["c"]), 0.1)
+    steps = gappy.groupby("site").cumcount()
+    gappy.loc[abs(steps - WINDOW) < 40, "a"] = np.nan
+    gappy.loc[(abs(steps - WINDOW) < 500) & (gappy["site"] == "s1"), "b"] = np.nan
+    (whole,) = (model := fitted(gappy, label="y", group="site")).sample(gappy, 1)
+    tune(block_rows=2048)
+    assert_alike(model.sample(shuffled(gappy), 1)[0].sort_index(), whole)
+
+
 @pytest.mark.parametrize("make", [series, panel])
 def test_under_causal_later_rows_change_no_draw(make):
     gappy = punched(make(), outage=30)
