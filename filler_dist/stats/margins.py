@@ -67,6 +67,14 @@ class Margins:
         is_mass = self._at(self._lines[3], scores, columns) == 1
         return np.where(is_mass, middles, scores.clip(*(end[columns] for end in self._ends)))
 
+    def straightened(self, plain: np.ndarray, shares: np.ndarray) -> Self:
+        """With scores that lie (d,) shares of the way to (d, knots) others, which ascend too."""
+        scores = np.stack([self.lower, self.upper, self.middle], axis=1)
+        for own, aim, share in zip(scores, plain, shares, strict=True):
+            moved = own + share * (np.interp(own, own[2], aim) - own)
+            own[:] = np.where(np.abs(own) < FAR, moved.clip(0.5 - FAR, FAR - 0.5), own)
+        return type(self)(self.values, *scores.swapaxes(0, 1))
+
     def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
         return {f"{prefix}.{name}": getattr(self, name) for name in NAMES}
 

@@ -1,5 +1,6 @@
 """The distribution of a gap: a mixture of Gaussians on its normal score, or a level's chance."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -26,14 +27,35 @@ class Mixtures(NamedTuple):
         beyond = (-FAR - centre - half).clamp(min=0)
         ends = (torch.erfc(-(centre + beyond + x) * 0.5**0.5) for x in (half, -half))
         mass = torch.sub(*ends).clamp(min=1e-37).log() - FAR * beyond
-        return (self.log_weights + mass).logsumexp(0) - 0.6931472
+        return (self.log_weights + mass).logsumexp(0) - math.log(2)
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.log_weights.exp() * self.means).sum(0)
+
+    @property
+    def std(self) -> Tensor:
+        squares = (self.means - self.mean).square() + self.scales.square()
+        return (self.log_weights.exp() * squares).sum(0).sqrt()
+
+    def residuals(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """The expected distance from the mean, and its square, of a score in each interval."""
+        parts = [part.detach().requires_grad_() for part in self]
+        with torch.enable_grad():
+            total = Mixtures(*parts).log_likelihood(lower, upper).sum()
+        # A truncated Gaussian's moments follow from the slopes of its log likelihood.
+        shares, by_mean, by_scale = torch.autograd.grad(total, parts)
+        apart, variances = self.means - self.mean, self.scales.square()
+        first, second = variances * by_mean, variances * (shares + self.scales * by_scale)
+        squares = (second + 2 * apart * first + shares * apart.square()).sum(0)
+        distances = (first + shares * apart).sum(0).clamp(lower - self.mean, upper - self.mean)
+        return distances, squares.maximum(distances.square())
 
     def moved(self, shift: Tensor, stretch: Tensor) -> Self:
         """`shift` is in standard deviations of the whole mixture, and `stretch` a logarithm."""
-        weights = self.log_weights.exp()
-        apart = self.means - (weights * self.means).sum(0)
-        std = (weights * (apart.square() + self.scales.square())).sum(0).sqrt()
-        return self._replace(means=self.means + shift * std, scales=self.scales * stretch.exp())
+        factor, mean = stretch.exp(), self.mean
+        means = mean + shift * self.std + (self.means - mean) * factor
+        return self._replace(means=means, scales=self.scales * factor)
 
     def draw(self, uniform: Tensor, normal: Tensor) -> Tensor:
         chosen = (self.log_weights.exp().cumsum(0)[:-1] < uniform).sum(0, keepdim=True)

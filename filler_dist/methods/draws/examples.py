@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from filler_dist.methods.draws.network import Cells, DensityNetwork, Forecast
+from filler_dist.methods.draws.network import DensityNetwork, Forecast
 
-REAL_PATTERNS = 0.6
+REAL_PATTERNS, SPARSE_BATCHES = 0.6, 0.25
 LIKE_SHARES = 0.1  # columns whose shares of gaps differ by more do not stand in for each other
 
 
 @dataclass(frozen=True)
 class Examples:
-    cells: Cells  # redrawn in place as the network learns
+    scores: Tensor  # redrawn in place as the network learns
     gaps: np.ndarray
     lower: Tensor  # the interval of scores that each observed number stands for
     upper: Tensor
@@ -27,7 +27,9 @@ class Examples:
     def masks(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Real gaps, of which the first may be drawn already; or gaps that new data may have."""
         width = self.gaps.shape[1]
-        hidden = rng.random((count, width), np.float32) < rng.random((count, 1), np.float32) ** 3
+        # The gappiest row sets a batch's cost, so few batches have nearly empty ones.
+        rates = rng.random((count, 1)) * (1 if rng.random() < SPARSE_BATCHES else 0.4)
+        hidden = rng.random((count, width), np.float32) < rates
         hidden[np.arange(count), rng.integers(width, size=count)] = True
         if len(self._patterns):
             real = int(REAL_PATTERNS * count)
@@ -52,8 +54,8 @@ class Examples:
         return np.asarray(hidden & ~self.gaps[index] & (self._shares <= first + LIKE_SHARES))
 
     def forecast(self, network: DensityNetwork, index: Tensor, hidden: Tensor) -> Forecast:
-        cells = self.cells.take(index)
-        forecast: Forecast = network(cells, hidden, network.linear(cells.scores, hidden))
+        scores = self.scores[index]
+        forecast: Forecast = network(scores, hidden, network.linear(scores, hidden))
         return forecast
 
     def loss(
@@ -65,7 +67,7 @@ class Examples:
         ends = (end[index[rows], columns] for end in (self.lower, self.upper))
         total = network.mixtures(forecast, rows, columns).log_likelihood(*ends).sum()
         if len(network.owners):
-            levels = network.level_likelihoods(forecast.logits, self.cells.scores[index])
+            levels = network.level_likelihoods(forecast.logits, self.scores[index])
             total = total + (levels * targets).sum()
         return -total
 

@@ -69,12 +69,10 @@ class FactorSampler:
             np.empty_like(start),
             np.empty((count, len(self.loadings) - 1), start.dtype),
         )
+        parts = scores.lower, scores.upper, start
         for index in np.split(np.arange(count), range(size, count, size)):
-            ends = (
-                torch.from_numpy(x[index].astype(start.dtype))
-                for x in (scores.lower, scores.upper, start)
-            )
-            found = self._gibbs(*ends, sweeps, partial(uniform, index))
+            lower, upper, own = (torch.from_numpy(x[index].astype(start.dtype)) for x in parts)
+            found = self._gibbs(lower, upper, own, sweeps, partial(uniform, index))
             cells[index], factors[index] = (x.numpy() for x in found)
         return cells, factors
 

@@ -71,7 +71,8 @@ class LinearStart(nn.Module):
         order = (~hidden).byte().argsort(dim=1, stable=True)[:, :most]
         is_real, identity = hidden.gather(1, order), torch.eye(most, dtype=known.dtype)
         are_real = is_real[:, :, None] & is_real[:, None]
-        block = self.precision[order[:, :, None], order[:, None]].where(are_real, identity)
+        block = self.precision[order].gather(2, order[:, None].expand(-1, most, -1))
+        block = block.where(are_real, identity)
         # Factored from its far end, a precision inverts to the covariance's Cholesky factor.
         inverse = torch.linalg.cholesky(block.flip(1, 2)).flip(1, 2).mT
         factor = torch.linalg.solve_triangular(inverse, identity, upper=False) * are_real

@@ -21,16 +21,6 @@ class Shape(NamedTuple):
     bins: int
 
 
-class Cells(NamedTuple):
-    """(n, d) rows, as the network reads them. A hidden cell may hold any valid value."""
-
-    scores: Tensor  # normal scores, or the codes of categories
-    plain: Tensor  # standardised values, since many relations are straight only in those
-
-    def take(self, index: Tensor | slice) -> "Cells":
-        return Cells(self.scores[index], self.plain[index])
-
-
 class Forecast(NamedTuple):
     outputs: Tensor  # (3, components, n, d) what `DensityNetwork.mixtures` reads
     logits: Tensor  # (n, all levels)
@@ -51,8 +41,8 @@ class DensityNetwork(nn.Module):
         super().__init__()
         self.shape, self.linear = shape, LinearStart(shape.sizes)
         width, terms, levels = len(shape.sizes), len(self.linear.layout), sum(shape.sizes)
-        self.feature_count = 1 + terms + width
-        self.read = nn.Linear(terms + (2 + shape.bins) * width + levels, shape.hidden)
+        self.feature_count = 1 + terms
+        self.read = nn.Linear(terms + (1 + shape.bins) * width + levels, shape.hidden)
         self.layers = nn.ModuleList(nn.Linear(shape.hidden, shape.hidden) for _ in range(2))
         self.finish = nn.Linear(shape.hidden, 3 * shape.components * width + levels)
         for name in ("first_terms", "first_levels"):
@@ -94,12 +84,12 @@ class DensityNetwork(nn.Module):
         chances[terms], chances[-1] = torch.eye(len(terms), len(counts)) - rest, rest
         self.to_chances[:, is_own] = chances
 
-    def forward(self, cells: Cells, hidden: Tensor, given: Conditional) -> Forecast:
-        shown, linear = (~hidden).to(cells.plain.dtype), self.linear
-        plain = cells.plain * shown
-        ramps = ((cells.scores[:, None] - self.edges) * self.shape.bins).clamp_(-1, 1)
-        flags = (cells.scores[:, self.owners] == self.codes) * shown[:, self.owners]
-        inputs = [given.mean, plain, shown - 0.5, (ramps * shown[:, None]).flatten(1), 2 * flags]
+    def forward(self, scores: Tensor, hidden: Tensor, given: Conditional) -> Forecast:
+        """`scores` has the codes of categories. What a hidden cell holds does not matter."""
+        shown, linear = (~hidden).to(scores.dtype), self.linear
+        ramps = ((scores[:, None] - self.edges) * self.shape.bins).clamp_(-1, 1)
+        flags = (scores[:, self.owners] == self.codes) * shown[:, self.owners]
+        inputs = [given.mean, shown - 0.5, (ramps * shown[:, None]).flatten(1), 2 * flags]
         latent = self.read(torch.cat(inputs, dim=1))
         for layer in self.layers:
             latent = latent + layer(functional.silu(latent))
@@ -110,7 +100,7 @@ class DensityNetwork(nn.Module):
             chances = torch.cat([given.mean * linear.scale + linear.centre, ones], 1)
             chances = (chances @ self.to_chances).maximum(LEAST_CHANCE * self.frequencies)
             logits = logits.clamp(-20, 20) + chances.log()
-        return Forecast(outputs, logits, given, torch.cat([ones, given.mean, plain], dim=1))
+        return Forecast(outputs, logits, given, torch.cat([ones, given.mean], dim=1))
 
     def mixtures(self, forecast: Forecast, rows: Tensor, columns: Tensor) -> Mixtures:
         """Of these cells."""

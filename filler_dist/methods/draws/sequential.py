@@ -1,6 +1,6 @@
 """Draw a row's first gap, treat it as observed, and go on to the next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
 
@@ -9,14 +9,15 @@ import torch
 from torch import Tensor
 
 from filler_dist.methods.base import Weights
+from filler_dist.methods.draws.calibration import Correction
 from filler_dist.methods.draws.distributions import draw_level, rounded
-from filler_dist.methods.draws.network import Cells, DensityNetwork, Forecast, Shape
+from filler_dist.methods.draws.network import DensityNetwork, Forecast, Shape
 from filler_dist.methods.nn import networks
 from filler_dist.stats import noise
 from filler_dist.stats.margins import Margins
 
-ARRAYS = ("order", "centre", "scale", "steps")
 BATCH_CELLS, BATCH_ROWS = 2**15, 1024
+CORRECTION = [field.name for field in fields(Correction)]
 
 
 @dataclass(frozen=True)
@@ -27,38 +28,31 @@ class SequentialSampler:
     """
 
     order: np.ndarray  # of the columns that were ever observed
-    centre: np.ndarray
-    scale: np.ndarray
     margins: Margins
     network: DensityNetwork
-    # (1 + replicates, features, 2 d + all levels) as `bootstrap.steps` gives them
-    steps: np.ndarray
+    correction: Correction
 
     def to_weights(self) -> Weights:
-        tensors = {name: getattr(self, name) for name in ARRAYS} | self.margins.to_arrays("margins")
-        config = {"shape": self.network.shape._asdict()}
-        return Weights(config, tensors | networks.export(self.network, "network."))
+        tensors = {name: getattr(self.correction, name) for name in CORRECTION}
+        tensors |= self.margins.to_arrays("margins") | networks.export(self.network, "network.")
+        return Weights({"shape": self.network.shape._asdict()}, tensors | {"order": self.order})
 
     @classmethod
     def load(cls, weights: Weights) -> Self:
-        config, tensors = weights.config, weights.tensors
-        network = networks.blank(DensityNetwork, Shape(**config["shape"]))
-        return cls(
-            **{name: tensors[name] for name in ARRAYS},
-            margins=Margins.from_arrays("margins", tensors),
-            network=networks.restore(network, tensors, "network.").double(),
-        )
+        tensors, shape = weights.tensors, Shape(**weights.config["shape"])
+        network = networks.restore(networks.blank(DensityNetwork, shape), tensors, "network.")
+        correction = Correction(*(tensors[name] for name in CORRECTION))
+        margins = Margins.from_arrays("margins", tensors)
+        return cls(tensors["order"], margins, network.double(), correction)
 
     def __call__(self, rows: np.ndarray, row_keys: np.ndarray, draw_key: np.ndarray) -> np.ndarray:
-        count = len(self.steps) - 1
-        weights = np.append(1, noise.normal(draw_key, np.arange(count)) / np.sqrt(max(count, 1)))
-        step = torch.from_numpy(np.einsum("k,kfo->fo", weights, self.steps))
         drawn = rows.copy()
-        drawn[:, self.order] = self.complete(rows[:, self.order], row_keys, step)
+        drawn[:, self.order] = self.complete(rows[:, self.order], row_keys, draw_key)
         return drawn
 
-    def complete(self, rows: np.ndarray, keys: np.ndarray, step: Tensor) -> np.ndarray:
-        """Of rows in the inner order, under one correction of the network."""
+    def complete(self, rows: np.ndarray, keys: np.ndarray, draw_key: np.ndarray) -> np.ndarray:
+        """The same, of rows in the inner order."""
+        step = self.correction.of_draw(draw_key).to(self.network.edges.dtype)
         counts = np.isnan(rows)[:, self.network.linear.columns.numpy()].sum(axis=1)
         # A batch takes a pass for each gap of its gappiest row, so like rows go together.
         order, drawn = counts.argsort()[np.count_nonzero(counts == 0) :], rows.astype(np.float64)
@@ -68,34 +62,31 @@ class SequentialSampler:
             drawn[index] = self._batch(drawn[index], keys[index], step)
         return drawn
 
-    def cells(self, rows: np.ndarray) -> Cells:
-        """With NaN in the gaps."""
-        scores = np.where(self.is_number, self.margins.scores(rows).middle, rows)
-        plain = self._plain(rows, np.arange(rows.shape[1]))
-        dtype = self.network.edges.dtype
-        return Cells(*(torch.from_numpy(x).to(dtype).contiguous() for x in (scores, plain)))
+    def scores(self, rows: np.ndarray) -> Tensor:
+        """With the codes of categories as they are, and NaN in the gaps."""
+        scores = np.where(self._is_number, self.margins.scores(rows).middle, rows)
+        return torch.from_numpy(scores).to(self.network.edges.dtype).contiguous()
 
     @cached_property
-    def is_number(self) -> np.ndarray:
+    def _is_number(self) -> np.ndarray:
         return np.array(self.network.shape.sizes) == 0
 
     @torch.no_grad()
     def _batch(self, rows: np.ndarray, keys: np.ndarray, step: Tensor) -> np.ndarray:
         network, hidden = self.network, torch.from_numpy(np.isnan(rows))
-        cells = Cells(*(part.nan_to_num_() for part in self.cells(rows)))
-        given = network.linear(cells.scores, hidden)
+        scores = self.scores(rows).nan_to_num_()
+        given = network.linear(scores, hidden)
         for place in range(given.order.shape[1]):
             columns = network.linear.columns[given.order[:, place]]
             is_open = hidden.gather(1, columns[:, None])[:, 0].numpy()
             if is_open.any():  # a category is drawn at the first of its terms
-                scores, codes = self._draw(network(cells, hidden, given), columns, keys, step)
+                found = self._draw(network(scores, hidden, given), columns, keys, step)
                 at = np.flatnonzero(is_open), columns.numpy()[is_open]
-                scores, codes, is_number = scores[is_open], codes[is_open], self.is_number[at[1]]
-                rows[at] = np.where(is_number, self.margins.quantiles(scores, at[1]), codes)
-                middles = np.where(is_number, self.margins.middles(scores, at[1]), codes)
-                cells.scores.numpy()[at], hidden.numpy()[at] = middles, False
-                cells.plain.numpy()[at] = self._plain(rows[at], at[1])
-            given.observe(place, network.linear.terms(cells.scores))
+                (numbers, codes), is_number = (x[is_open] for x in found), self._is_number[at[1]]
+                rows[at] = np.where(is_number, self.margins.quantiles(numbers, at[1]), codes)
+                middles = np.where(is_number, self.margins.middles(numbers, at[1]), codes)
+                scores.numpy()[at], hidden.numpy()[at] = middles, False
+            given.observe(place, network.linear.terms(scores))
         return rows
 
     def _draw(
@@ -105,13 +96,10 @@ class SequentialSampler:
         network, rows, width = self.network, torch.arange(len(columns)), len(self.order)
         shifts, stretches, logits = (forecast.features @ step).tensor_split([width, 2 * width], 1)
         keys = noise.keys(keys, columns.numpy())
-        uniform = torch.from_numpy(noise.uniform(keys, 0))
-        normal = torch.from_numpy(noise.normal(keys, 1))
+        uniform, normal = map(torch.from_numpy, (noise.uniform(keys, 0), noise.normal(keys, 1)))
         mixtures = network.mixtures(forecast, rows, columns)
-        mixtures = mixtures.moved(shifts[rows, columns], stretches[rows, columns])
+        scores = mixtures.moved(shifts[rows, columns], stretches[rows, columns]).draw(
+            uniform, normal
+        )
         codes = draw_level(forecast.logits + logits, network.owners == columns[:, None], uniform)
-        return rounded(mixtures.draw(uniform, normal).numpy()), codes.numpy()
-
-    def _plain(self, values: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        standard = ((values - self.centre[columns]) / self.scale[columns]).clip(-50, 50)
-        return np.asarray(4 * np.arcsinh(standard / 4) * self.is_number[columns])
+        return self.correction.mapped(rounded(scores.numpy()), columns.numpy()), codes.numpy()
