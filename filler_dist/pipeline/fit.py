@@ -13,6 +13,7 @@ from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.encoding.roles import FEW_LEVELS, MAX_CATEGORIES
 from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.layouts.scan import ColumnStats
+from filler_dist.layouts.training import check_can_lend
 from filler_dist.methods.base import OwnDecoder, Progress, Training
 from filler_dist.methods.nn.devices import device_label, kind_of, resolve_device
 from filler_dist.methods.validation.holdout import TABLE_WIDTH
@@ -47,6 +48,8 @@ def fit_model(
 
 def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder | None) -> Fit:
     layout, settings, executor = group.layout, group.settings, group.executor
+    if settings.donors:
+        check_can_lend(layout)
     choose = partial(layout.sample_size, settings, executor.sample_room)
     size = executor.decide(f"sample-{group.number}", choose) if learns else 0
     found = scan(group, size)

@@ -113,7 +113,11 @@ def _knots(cells: np.ndarray, knots: int) -> np.ndarray:
     from scipy.special import ndtr, ndtri  # a slow import
 
     values, counts = np.unique(cells if len(cells) else np.zeros(1), return_counts=True)
+    values = values.astype(np.float64)
     total, through = counts.sum(), counts.cumsum()
+    # A model keeps the knots, and so none is the value of one row alone, but for the two ends.
+    blurred = values[:-2] / 3 + values[1:-1] / 3 + values[2:] / 3
+    values[1:-1] = np.where(counts[1:-1] > 1, values[1:-1], blurred.clip(values[:-2], values[2:]))
     if len(values) > knots:
         reach = -ndtri(0.5 / total)
         ranks = ndtr(np.linspace(-reach, reach, knots)) * total

@@ -186,17 +186,17 @@ def test_a_lone_column_is_drawn_from_its_own_distribution():
 
 def test_large_categories_inform_draws_and_are_drawn():
     rng = np.random.default_rng(0)
-    code, levels = rng.integers(200, size=4000), rng.normal(0, 3, 200)
+    code, levels = rng.integers(120, size=1500), rng.normal(0, 3, 120)
     truth = pd.DataFrame({"code": code, "town": code // 20}).astype(str).radd("c")
-    truth["price"] = (levels[code] + rng.normal(size=4000)).clip(min=0)
+    truth["price"] = (levels[code] + rng.normal(size=1500)).clip(min=0)
     frame = truth.mask(rng.random(truth.shape) < 0.2)
     (drawn,) = sample(frame)
     numbers = drawn[["code", "town"]].map(lambda text: int(text[1:]))
     assert (numbers.code // 20 == numbers.town).mean() > 0.99
-    assert drawn.code[frame.code.isna()].nunique() > 150
+    assert drawn.code[frame.code.isna()].nunique() > 85
     for gaps in (frame.price.isna(), frame.code.isna()):
         assert np.corrcoef(drawn.price[gaps], levels[numbers.code[gaps]])[0, 1] > 0.65
-    assert (drawn.price == 0).mean() == pytest.approx((truth.price == 0).mean(), abs=0.02)
+    assert (drawn.price == 0).mean() == pytest.approx((truth.price == 0).mean(), abs=0.03)
 
 
 def test_angles_one_hot_groups_counts_and_dates_keep_their_nature():

@@ -52,3 +52,11 @@ def test_noise_is_normal_and_unrelated_between_neighbouring_counters():
     assert np.abs(np.corrcoef(shifted.T) - np.eye(12)).max() < 0.03
     assert noise.uniform(1, 2) != noise.uniform(2, 1)
     assert noise.normal(0, 123, 2) == cells[123, 2]
+
+
+def test_no_knot_is_a_value_that_one_row_alone_has_but_the_ends():
+    values = np.random.default_rng(0).normal(size=(60, 1))
+    assert np.intersect1d(Margins.of(values).values, values).tolist() == [
+        values.min(),
+        values.max(),
+    ]

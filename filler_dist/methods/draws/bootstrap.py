@@ -9,7 +9,6 @@ those weights, so their errors go together as real ones do.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 

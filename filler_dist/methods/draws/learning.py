@@ -20,7 +20,9 @@ from filler_dist.stats.statistics import Statistics
 
 MOST_CELLS = 2**22
 HELD_OUT, JUDGED_CELLS = 0.12, 2**15
-TWO_ROUNDS = 200  # with so many steps, the network learns again from its own draws
+# A round draws the rows' own gaps, trains on them, and calibrates. Another follows only if it raised
+# a cell's log likelihood by this much, so nearly Gaussian data costs little.
+WORTH_A_ROUND, MOST_ROUNDS, MOST_STEPS = 0.06, 5, 2000
 # Scores move from normal ones most of the way to plain values, in which straight relations stay so
 # in the tails. But outliers would rule the fit: a tail bends, and no score moves far.
 STRAIGHT, BEND, LONGEST_MOVE = 0.9, 4.0, 3.5
@@ -42,16 +44,15 @@ def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weigh
     network.prepare(scores, generator)
     examples = Examples(scores, np.isnan(rows), *map(torch.from_numpy, ends))
 
-    rounds = 1 + (config.steps >= TWO_ROUNDS)
-    for _ in range(rounds):
-        # The rows' own gaps get draws: first the Gaussian's, and then the network's.
+    for _ in range(min(MOST_ROUNDS, (training.steps or MOST_STEPS) // config.steps)):
         key = noise.keys(int(rng.integers(2**63)))
         plain = replace(sampler, correction=sampler.correction.without_replicates())
         scores[:] = plain.scores(plain.complete(rows, noise.keys(key, np.arange(len(rows))), key))
-        network = _learn(network, examples, replace(config, steps=config.steps // rounds), rng)
-        sampler = SequentialSampler(
-            order, margins, network, calibrate(network, examples, margins, rng)
-        )
+        network, gain = _learn(network, examples, config, rng)
+        correction = calibrate(network, examples, margins, rng)
+        sampler = SequentialSampler(order, margins, network, correction)
+        if gain < WORTH_A_ROUND:
+            break
     return sampler.to_weights()
 
 
@@ -59,7 +60,7 @@ def _choose(sizes: list[int], rows: int) -> tuple[Shape, TrainConfig]:
     """From the shape of the data alone."""
     shape = Shape(sizes, 64 if rows < 2000 else 128, 3, min(4, 128 // len(sizes)))
     batch = int(np.clip(2**12 // len(sizes), 32, 256))
-    return shape, TrainConfig(min(2000, 60 + rows // 30), batch, rate=4e-3)
+    return shape, TrainConfig(min(MOST_STEPS // 2, 80 + rows // 50), batch, rate=4e-3)
 
 
 def _margins(rows: np.ndarray) -> Margins:
@@ -75,12 +76,12 @@ def _learn(
     examples: Examples,
     config: TrainConfig,
     rng: np.random.Generator,
-) -> DensityNetwork:
-    """The weights under which the last rows are likeliest. Those are not trained on."""
+) -> tuple[DensityNetwork, float]:
+    """The weights under which held-out rows are likeliest, and what a cell of those has gained."""
     count, width = examples.gaps.shape
     split = count - min(int(HELD_OUT * count), JUDGED_CELLS // width)
     if split == count:
-        return network
+        return network, 0.0
 
     def draw(start: int, stop: int, size: int) -> list[np.ndarray]:
         index, hidden = rng.integers(start, stop, size), examples.masks(size, rng)
@@ -95,5 +96,6 @@ def _learn(
 
     held_out = partial(error, draw(split, count, min(JUDGED_CELLS // width, 8 * (count - split))))
     batches, own_loss = partial(draw, 0, split), partial(loss, network)
-    network.requires_grad_()
-    return train_loop(network, batches, own_loss, held_out, config, lambda *_: None)[0]
+    before = held_out(network.requires_grad_())
+    best, _ = train_loop(network, batches, own_loss, held_out, config, lambda *_: None)
+    return best, before - held_out(best)
