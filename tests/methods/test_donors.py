@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from filler_dist import Imputer, InputError
+from filler_dist.methods.guided.lending import model as lending
 from filler_dist.methods.guided.lending.pool import GUESS, DonorPool, Metric
 from tests.support.fake_gpu import pretended_gpu
 from tests.support.tables import QUICK, error, twins
@@ -76,6 +77,12 @@ def test_rows_that_do_not_help_are_not_kept():
     assert Imputer(donors=True, **QUICK).fit(rows).model_.fits[0].donors == 0
 
 
+def test_a_large_table_has_a_bounded_pool(monkeypatch):
+    monkeypatch.setattr(lending, "LARGE_CELLS", 1000)
+    monkeypatch.setattr(lending, "POOL_CELLS", (9 * 500, 10**6))  # five numbers, and four levels
+    assert Imputer(donors=True, **QUICK).fit(twins()[1]).model_.fits[0].donors == 500
+
+
 def test_flat_rows_and_angles_have_donors_too():
     truth, gappy = (x.drop(columns="kind") for x in twins())
     assert Imputer(donors=True, **QUICK).fit(gappy.to_numpy("f4")).model_.fits[0].donors
@@ -88,6 +95,9 @@ def test_flat_rows_and_angles_have_donors_too():
     ("shape", "options", "message"),
     [
         ((20, 3), {"method": "mean"}, "Only guided has donors"),
+        ((20, 300), {}, "this has 300"),
+        ((20, 4, 4), {}, "these are images"),
+        ((200, 3), {"time": "rows"}, "filled as a series"),
     ],
 )
 def test_donors_that_cannot_be_had_are_refused(shape, options, message):

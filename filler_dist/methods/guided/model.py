@@ -28,8 +28,6 @@ FEWEST_CELLS = 5  # on fewer held-out cells, the mean wins a column by luck
 TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowly
 # Rounding noise that is this share of an error adds a quarter of a per cent to it.
 MOST_NOISE = 0.07
-# Shares of the loss, for donors to be worth their time. In a large table, that is minutes.
-LEAST_GAIN, LARGE_GAIN, LARGE_CELLS = 0.005, 0.04, 2**23
 
 
 def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
@@ -110,12 +108,14 @@ def _if_better(
     predictors = LendingPredictor(both, schema, device), GuidedPredictor(alone, schema, device)
     estimates = *(predictor(rows) for predictor in predictors), weights.tensors["means"]
     ours, theirs, means = (comparison.losses(x, holdout, schema) for x in estimates)
-    gain = LARGE_GAIN if schema.statistics.count.sum() > LARGE_CELLS else LEAST_GAIN
+    gain = lending.Effort.of(schema).gain
     if not comparison.is_lower(ours.sum(axis=1), theirs.sum(axis=1), gain):
         return weights
     is_worse = comparison.is_lower(means, ours)
     columns = [column for column in weights.config["mean_columns"] if is_worse[column]]
-    return replace(both, config=both.config | {DONORS: {"mean_columns": columns}})
+    return replace(
+        both, config=both.config | {DONORS: lent.config[DONORS] | {"mean_columns": columns}}
+    )
 
 
 def _batches(rows: np.ndarray, masks: Masks, rng: np.random.Generator) -> Draw:

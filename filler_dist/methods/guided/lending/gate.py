@@ -10,7 +10,6 @@ from torch.nn.functional import hardswish
 from filler_dist.methods.guided.lending.pool import DonorPool, squash
 from filler_dist.methods.nn import networks
 
-CANDIDATES = 32  # for each row
 HIDDEN, CELL_HIDDEN = 32, 16
 PAIR_FEATURES, CELL_FEATURES = 8, 6
 DOUBT = 4.0  # a donor starts with e to the minus this, against the network's 1

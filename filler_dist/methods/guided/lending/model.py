@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from filler_dist.methods.base import Schema, Weights
 from filler_dist.methods.donors import DONORS, INDEX, ROWS
-from filler_dist.methods.guided.lending.gate import CANDIDATES, Gate, Loan, Queries, damping
+from filler_dist.methods.guided.lending.gate import Gate, Loan, Queries, damping
 from filler_dist.methods.guided.lending.pool import LEVEL_AXES, DonorPool, Metric
 from filler_dist.methods.guided.masks import Masks
 from filler_dist.methods.guided.quantile_head import NARROWEST
@@ -23,16 +23,34 @@ from filler_dist.methods.validation.calibration import COVERAGE
 
 GUESSES, METRIC, GATE = (f"{DONORS}.{name}" for name in ("guesses", "metric.", "gate."))
 
-FEWEST_DONORS = 2 * CANDIDATES
+FEWEST_DONORS = 64
+LARGE_CELLS = 2**23  # observed ones
 # A search costs rows times donors times axes. The last two are bounded for any rows.
 SEARCH_WORK, POOL_CELLS = 2**37, (2**17, 2**20)
 TRAINING_WORK, TRAINING_CELLS = 2**34, 2**20
-MOST_STEPS, BATCH_CELLS = 800, 2**12
+BATCH_CELLS = 2**12
 METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 80, 96, 128
 HUBER = 2.0
 
 # The network's estimates for scaled rows. With their numbers, as if it had not trained on them.
 Ask = Callable[[np.ndarray, np.ndarray | None], Queries]
+
+
+class Effort(NamedTuple):
+    """What donors may cost, and what they must gain. In a large table, they take minutes."""
+
+    candidates: int  # for each row
+    steps: int
+    pool_cells: int
+    gain: float  # a share of the loss
+
+    @classmethod
+    def of(cls, schema: Schema) -> "Effort":
+        counts = schema.statistics.count
+        if counts.sum() > LARGE_CELLS:
+            return cls(candidates=16, steps=300, pool_cells=POOL_CELLS[0], gain=0.04)
+        cells = int(np.clip(SEARCH_WORK // counts.max(), *POOL_CELLS))
+        return cls(candidates=32, steps=800, pool_cells=cells, gain=0.005)
 
 
 class _Lessons(NamedTuple):
@@ -57,12 +75,12 @@ def train(
     """What is added to the network's weights. There must be `FEWEST_DONORS` rows."""
     width, order = schema.width, rng.permutation(len(rows))
     axes = width + sum(min(count, LEVEL_AXES) - 1 for count in schema.levels.values())
-    cells = int(np.clip(SEARCH_WORK // schema.statistics.count.max(), *POOL_CELLS))
-    index = order[: max(FEWEST_DONORS, cells // axes)]
+    effort = Effort.of(schema)
+    index = order[: max(FEWEST_DONORS, effort.pool_cells // axes)]
     guesses = ask(scaled[index], None).estimates.numpy()
     pool = DonorPool.of(scaled[index], guesses, schema.levels)
 
-    steps, batch = min(MOST_STEPS, main_steps // 2 + 1), min(128, BATCH_CELLS // width)
+    steps, batch = min(effort.steps, main_steps // 2 + 1), min(128, BATCH_CELLS // width)
     affordable = min(TRAINING_CELLS // width, TRAINING_WORK // (len(pool) * axes), 2**16)
     own = np.arange(min(steps * batch, 10 * len(rows), affordable)) % len(rows)
     whole, hidden = scaled[order[own]], masks(len(own))
@@ -70,10 +88,12 @@ def train(
     lessons = _Lessons(ask(np.where(hidden, np.nan, whole), order[own]), truth, torch.tensor(own))
 
     metric = _metric(pool, lessons, min(METRIC_STEPS, steps // 2), rng)
-    gate = _gate(pool, metric, lessons, TrainConfig(steps, batch, rate=1e-2), rng)
+    coefficients = pool.coefficients(lessons.queries.rows, metric)
+    nearest = pool.nearest(coefficients, effort.candidates, lessons.own)
+    gate = _gate(pool, metric, lessons, nearest, TrainConfig(steps, batch, rate=1e-2), rng)
     tensors = networks.export(metric, METRIC) | networks.export(gate, GATE)
     tensors |= {ROWS: rows[index], INDEX: index, GUESSES: guesses}
-    return Weights({DONORS: {"mean_columns": []}}, tensors)
+    return Weights({DONORS: {"candidates": effort.candidates, "mean_columns": []}}, tensors)
 
 
 @torch.enable_grad()
@@ -109,13 +129,12 @@ def _gate(
     pool: DonorPool,
     metric: Metric,
     lessons: _Lessons,
+    nearest: Tensor,
     config: TrainConfig,
     rng: np.random.Generator,
 ) -> Gate:
     gate = networks.blank(Gate, lessons.truth.shape[1])
     networks.initialise(gate, networks.generator_from(rng)).prepare()
-    coefficients = pool.coefficients(lessons.queries.rows, metric)
-    nearest = pool.nearest(coefficients, CANDIDATES, lessons.own)
 
     def loss(index: Tensor) -> Tensor:
         queries, truth, _ = lessons.take(index)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from filler_dist.methods.base import Estimates, Schema, Weights
 from filler_dist.methods.donors import DONORS, ROWS
-from filler_dist.methods.guided.lending.gate import CANDIDATES, Gate, Queries
+from filler_dist.methods.guided.lending.gate import Gate, Queries
 from filler_dist.methods.guided.lending.model import GATE, GUESSES, METRIC
 from filler_dist.methods.guided.lending.pool import DonorPool, Metric
 from filler_dist.methods.guided.predictor import GuidedPredictor, Scaling
@@ -22,6 +22,7 @@ class LendingPredictor:
         self.network = GuidedPredictor(weights, schema, device_name)
         self.scaling, self.bounds = Scaling(tensors["centre"], tensors["scale"]), schema.bounds
         self.means, self.mean_columns = tensors["means"], weights.config[DONORS]["mean_columns"]
+        self.candidates = weights.config[DONORS]["candidates"]
         self.pool = DonorPool.of(self.scaling.apply(tensors[ROWS]), tensors[GUESSES], schema.levels)
         self.metric = networks.restore(networks.blank(Metric, width), tensors, METRIC)
         self.gate = networks.restore(networks.blank(Gate, width), tensors, GATE)
@@ -45,7 +46,7 @@ class LendingPredictor:
     def _lend(
         self, rows: Tensor, estimates: Tensor, widths: Tensor, lent: Tensor, lent_widths: Tensor
     ) -> None:
-        nearest = self.pool.nearest(self.pool.coefficients(rows, self.metric), CANDIDATES)
+        nearest = self.pool.nearest(self.pool.coefficients(rows, self.metric), self.candidates)
         loan = self.gate(Queries(rows, estimates, widths), self.pool, nearest, self.metric.weights)
         lent.copy_(loan.estimates)
         lent_widths.copy_(loan.widths)
