@@ -198,6 +198,6 @@ def _settled(fit: Fit, estimates: np.ndarray, values: np.ndarray) -> np.ndarray:
     settled, own = fit.settled(estimates, values), fit.constraints.columns
     if own:
         (low, high), cells = (end[own] for end in fit.schema.bounds), estimates[:, own]
-        beyond = np.ix_(np.flatnonzero(((cells < low) | (cells > high)).any(axis=1)), own)
+        beyond = np.flatnonzero(((cells < low) | (cells > high)).any(axis=1))[:, None], own
         settled[beyond] = estimates[beyond]
     return settled
