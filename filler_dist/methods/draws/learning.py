@@ -20,7 +20,7 @@ from filler_dist.stats.statistics import Statistics
 
 MOST_CELLS = 2**22
 HELD_OUT, JUDGED_CELLS = 0.12, 2**15
-# A round draws the rows' own gaps, trains on them, and calibrates. Another follows only if it raised
+# A round draws the rows' own gaps, trains, and calibrates. Another follows only if it raised
 # a cell's log likelihood by this much, so nearly Gaussian data costs little.
 WORTH_A_ROUND, MOST_ROUNDS, MOST_STEPS = 0.06, 5, 2000
 # Scores move from normal ones most of the way to plain values, in which straight relations stay so
