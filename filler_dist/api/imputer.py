@@ -156,8 +156,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
         Analyse each of them, and combine the results with `filler_dist.pool`. A draw follows from
         the model, its number, the data and each row's position in `X`. So a second call gives the
-        same ones, and more `draws` add to them. Pass all the rows at once: batches would share
-        their noise.
+        same ones, and more `draws` add to them.
 
         `add_indicator` adds its columns to each. `uncertainty` and `set_output` have no effect.
         """
