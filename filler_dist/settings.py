@@ -12,7 +12,6 @@ from filler_dist.encoding.durations import MaxGap
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method
-from filler_dist.methods.donors import DonorMethod
 
 CHOICES: dict[str, Collection[str | None]] = {
     "method": METHODS,
@@ -93,7 +92,7 @@ class Settings:
                 f"Only guided gives draws, and the method is {self.method}. "
                 "Fit with --method guided, or leave out --draws."
             )
-        if self.donors and not isinstance(self.abilities, DonorMethod):
+        if self.donors and not self.abilities.has_donors:
             raise InputError(
                 f"Only guided has donors, and the method is {self.method}. "
                 "Fit with --method guided, or leave out --donors."

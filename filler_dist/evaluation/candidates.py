@@ -27,7 +27,6 @@ from filler_dist.evaluation.sample import FEWEST_ROWS, EvaluationSample
 from filler_dist.evaluation.series_sample import SeriesSample, follows_time
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method, OwnDecoder
-from filler_dist.methods.donors import DonorMethod
 from filler_dist.methods.linear import Linear
 from filler_dist.methods.validation.scoring import spreads
 from filler_dist.model.fit import Fit
@@ -375,7 +374,7 @@ def _with_method(settings: Settings, method: str) -> Settings:
 
 
 def _has_donors(method: str) -> bool:
-    return isinstance(METHODS[method], DonorMethod)
+    return METHODS[method].has_donors
 
 
 def with_intervals(settings: Settings) -> Settings:

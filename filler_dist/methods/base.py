@@ -165,6 +165,7 @@ class Method:
     training_rows: ClassVar[int] = 2**20  # the most that it can use
     uses_torch: ClassVar[bool] = False  # and so a GPU. Import it only in `train` and `load`.
     has_std: ClassVar[bool] = False  # its predictor is a `StdPredictor`
+    has_donors: ClassVar[bool] = False  # it keeps some rows, where allowed and where they help
     has_draws: ClassVar[bool] = False  # its fits of rows and series can also draw completions
     has_latent_plane: ClassVar[bool] = False  # it searches one, which may be a user's own
     takes_covariates: ClassVar[bool] = False  # more columns that only inform, such as a date's

@@ -4,15 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from filler_dist.methods.base import Holdout, Method, Weights
+from filler_dist.methods.base import Holdout, Weights
 
 DONORS = "donors"  # in the weights' config, and before a dot in their names
 ROWS = f"{DONORS}.rows"  # as the method was given them
 INDEX = f"{DONORS}.index"  # which training rows they are
-
-
-class DonorMethod(Method):
-    """It keeps donors of a table, where `Training.donors` allows that and they lower its error."""
 
 
 def count(weights: Weights) -> int:

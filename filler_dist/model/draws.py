@@ -63,7 +63,7 @@ def train_draws(fit: Fit, values: np.ndarray, known: Informants, training: Train
     large = large_categories(schema)
     if fit.effects:
         rng = np.random.default_rng([training.seed, 6])
-        rows = np.hstack([rows, fit.effects._cross_fitted(rows, large, rng)])
+        rows = np.hstack([rows, fit.effects.cross_fitted(rows, large, rng)])
     rows[:, [*large]] = np.nan
     label = FittedLabel.of(known.label, known.label_is_text)
     flags = [column for start, stop, _ in fit.one_hot for column in range(start, stop)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from filler_dist.methods.base import Holdout, Loading, Predictor, Schema, Training, Weights
-from filler_dist.methods.donors import DONORS, DonorMethod
+from filler_dist.methods.donors import DONORS
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.series import Segments, SeriesForm, SeriesMethod, SeriesPredictor
 from filler_dist.methods.tiles import TileMethod, TilePredictor, Window
@@ -13,10 +13,11 @@ from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
 
 
-class Guided(TileMethod, SeriesMethod, DonorMethod):
+class Guided(TileMethod, SeriesMethod):
     name = "guided"
     uses_torch = True
     has_std = True
+    has_donors = True
     has_draws = True
     takes_covariates = True
 

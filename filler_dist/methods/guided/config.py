@@ -10,6 +10,7 @@ from filler_dist.methods.validation.holdout import is_table
 MOST_CHANNELS = 16
 GAUSSIAN_WIDTH = 1024  # beyond this, a matrix of every column against every other costs too much
 BATCH_CELLS = 2**20
+LARGE_CELLS, LARGE_STEPS = 2**23, 2400  # such a table leaves time for its fill, and for donors
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,5 @@ def choose(schema: Schema, rows: int) -> tuple[Architecture, TrainConfig]:
     mixtures = 1 if tiny else min(4, max(1, 20_000 // rows))
     bins = min(6, max(2, 128 // numeric)) if numeric else 0
     arch = Architecture(latent, hidden, 3, gaussian, components, mixtures, bins)
-    return arch, TrainConfig(steps(300 + rows / 10), batch(512 if rows > 2000 else 256), dropout)
+    wanted = 300 + rows / 10 if rows * width < LARGE_CELLS else LARGE_STEPS
+    return arch, TrainConfig(steps(wanted), batch(512 if rows > 2000 else 256), dropout)

@@ -164,7 +164,8 @@ class TableNetwork(Network):
             warped = self.numbers.warp(numbers)
             self.mean[:], self.precision[:] = gaussian.fit(*split(warped), generator)
             if self.arch.components:
-                self._fit_mixtures(*split(warped - self.mean), index % FOLDS, generator)
+                fold = index % FOLDS if len(rows) < FOLDS * len(index) else None
+                self._fit_mixtures(*split(warped - self.mean), fold, generator)
 
         self.finish.weight.zero_()
         _, *priors = self.finish.bias.zero_().split(self.sizes)
@@ -173,11 +174,12 @@ class TableNetwork(Network):
             prior.copy_((counts + 0.1).log())
 
     def _fit_mixtures(
-        self, values: Tensor, shown: Tensor, fold: Tensor, generator: torch.Generator
+        self, values: Tensor, shown: Tensor, fold: Tensor | None, generator: torch.Generator
     ) -> None:
         """A mixture remembers the hidden cells of its own rows, and would earn too much trust.
 
-        So in training, each row gets its proposal from mixtures that were fitted without it.
+        So in training, each row gets its proposal from mixtures that were fitted without it. There
+        is no `fold` where they saw few of the rows anyway.
         """
         count = self.arch.components
         filled = gaussian.complete(values, shown, self.precision)
@@ -188,7 +190,10 @@ class TableNetwork(Network):
 
         self.mixtures[:] = several(slice(None), count)
         fewer = math.ceil(count * (FOLDS - 1) / FOLDS)
-        folds = [several(fold != left_out, fewer) for left_out in range(FOLDS)]
+        if fold is None:
+            folds = [self.mixtures]
+        else:
+            folds = [several(fold != left_out, fewer) for left_out in range(FOLDS)]
         self.register_buffer("folds", torch.stack(folds), persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -276,7 +281,7 @@ class TableNetwork(Network):
             if batch is None:
                 local, fit = mixture.complete(values, shown, self.mixtures)
             else:
-                fold = batch.index % FOLDS
+                fold = batch.index % len(self.folds)
                 local, fit = mixture.complete_by_fold(values, shown, self.folds, fold)
             nearby = self.numbers.unwarp(local + self.mean).clamp(*self.numbers.usual)
             proposals.append(nearby - central)

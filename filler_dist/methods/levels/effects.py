@@ -74,7 +74,7 @@ class LevelEffects:
             between[category.means.described] += category.means.doubts[-1]
         shifted = np.flatnonzero(np.isnan(terms.levels) & (between > SHIFTED_SHARE))
         effects = cls(terms, categories, shifted, np.zeros(len(shifted), bool), schema.statistics)
-        covariates = effects._cross_fitted(level, large, np.random.default_rng([seed, 4]))
+        covariates = effects.cross_fitted(level, large, np.random.default_rng([seed, 4]))
         plain = as_one_level(effects.shift(rows, covariates), effects.columns)
         inner = Statistics.of(np.hstack([plain, covariates], dtype=rows.dtype))
         return replace(effects, inner=inner), covariates
@@ -185,9 +185,10 @@ class LevelEffects:
         inner = Statistics.from_arrays("inner", arrays)
         return cls(read(LevelTerms, "terms"), categories, arrays["shifted"], arrays["plain"], inner)
 
-    def _cross_fitted(
+    def cross_fitted(
         self, rows: np.ndarray, large: dict[int, int], rng: np.random.Generator
     ) -> np.ndarray:
+        """The rows' covariates, each from the other folds' rows alone."""
         scores, codes = self.terms.scores(rows), rows[:, self.columns]
         described = [category.means.described for category in self.categories]
         lacking = UNKNOWN_SHARE - np.isnan(codes).mean(axis=0)

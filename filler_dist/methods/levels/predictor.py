@@ -8,7 +8,7 @@ import numpy as np
 
 from filler_dist.methods.base import Estimates, Predictor, Schema, StdPredictor
 from filler_dist.methods.levels.effects import LevelEffects
-from filler_dist.methods.levels.search import LevelSearch
+from filler_dist.methods.levels.search import LevelSearch, searches
 
 
 def around(predictor: Predictor, effects: LevelEffects | None, schema: Schema) -> Predictor:
@@ -55,15 +55,7 @@ class Restorer:
 
     @cached_property
     def _searches(self) -> list[LevelSearch]:
-        """Few levels first: a town is chosen before the postcode that must lie in it."""
-        effects, schema = self.effects, self.schema
-        return [
-            LevelSearch(
-                x, effects.terms, np.flatnonzero(np.isin(x.determined.columns, [*schema.levels]))
-            )
-            for x in sorted(effects.categories, key=lambda category: len(category.counts))
-            if x.counts.any() and x.column not in schema.covariates
-        ]
+        return searches(self.effects, self.schema)
 
 
 @dataclass(frozen=True)
