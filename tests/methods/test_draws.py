@@ -9,6 +9,7 @@ from scipy import stats
 from filler_dist import Imputer
 from filler_dist.methods import draws
 from filler_dist.methods.base import Training
+from filler_dist.methods.draws import examples
 from filler_dist.methods.draws.distributions import Mixtures
 from filler_dist.methods.draws.linear import LinearStart
 from filler_dist.methods.nn import networks
@@ -231,3 +232,11 @@ def test_tiny_and_degenerate_tables_are_completed(rows):
         assert drawn.notna().all(axis=None)
         assert (drawn.once == 1.5).all()
         assert drawn.x.between(frame.x.min(), frame.x.max()).all()
+
+
+def test_a_rare_column_survives_the_thinning_of_many_rows(monkeypatch):
+    monkeypatch.setattr(examples, "MOST_CELLS", 1000)
+    rows = np.random.default_rng(0).normal(size=(50_000, 2))
+    rows[5:, 1] = np.nan
+    kept = examples.shuffled(rows, np.random.default_rng(0))
+    assert (~np.isnan(kept)).sum(axis=0).tolist() == [500, 5]

@@ -17,7 +17,8 @@ from filler_dist.stats.margins import FAR, Margins
 
 REPLICATES, FEWEST_REPLICATES, MOST_WEIGHTS = 32, 12, 2**20
 ENOUGH_CELLS, MOST_REPEATS = 2**14, 6  # few rows are each taken under several masks
-COMPLETE_ROWS = 4096  # for a column in which only new data can have gaps
+MOST_WORK, ROWS_PER_FEATURE = 2**22, 8
+COMPLETE_ROWS = 1024  # for a column in which only new data can have gaps
 TRIAL_DRAWS = 2**16
 SLAB_CELLS = 2**15
 
@@ -65,12 +66,15 @@ def calibrate(
     rng: np.random.Generator,
 ) -> Correction:
     count, width = examples.gaps.shape
-    affordable = MOST_WEIGHTS // (network.feature_count * (2 * width + len(network.owners)))
-    found = Correction.none(network, margins, min(REPLICATES, max(FEWEST_REPLICATES, affordable)))
+    room = MOST_WEIGHTS // (network.feature_count * (2 * width + len(network.owners)))
+    found = Correction.none(network, margins, min(REPLICATES, max(FEWEST_REPLICATES, room)))
     weights = torch.from_numpy(rng.standard_normal((count, len(found.steps) - 1), np.float32))
+    # Every column takes a pass over its rows, and a wide row's Gaussian is dear to condition.
+    affordable = int(MOST_WORK / (width * (1 + (width / 48) ** 2)))
     for column, levels in enumerate(network.shape.sizes):
         rows = np.flatnonzero(~examples.gaps[:, column])
-        rows = rows[:COMPLETE_ROWS] if len(rows) == count else rows
+        most = COMPLETE_ROWS if len(rows) == count else affordable
+        rows = rows[: max(most, ROWS_PER_FEATURE * network.feature_count)]
         repeats = int(np.clip(ENOUGH_CELLS // (width * len(rows)), 1, MOST_REPEATS))
         index = torch.from_numpy(np.tile(rows, repeats))
         hidden = torch.from_numpy(examples.masks_at(column, len(index), rng))

@@ -13,8 +13,20 @@ from torch import Tensor
 
 from filler_dist.methods.draws.network import DensityNetwork, Forecast
 
+MOST_CELLS, FEWEST_ROWS = 2**22, 256
 REAL_PATTERNS, SPARSE_BATCHES = 0.6, 0.25
 LIKE_SHARES = 0.1  # columns whose shares of gaps differ by more do not stand in for each other
+
+
+def shuffled(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As many as a sampler learns from. Rarely observed columns get their share of them."""
+    order, most = rng.permutation(len(rows)), max(FEWEST_ROWS, MOST_CELLS // rows.shape[1])
+    if len(rows) > most:
+        share, is_reserved = max(2, most // (4 * rows.shape[1])), np.zeros(len(rows), bool)
+        for observed in ~np.isnan(rows).T:
+            is_reserved[np.flatnonzero(observed[order])[:share]] = True
+        order = rng.permutation(order[np.argsort(~is_reserved, kind="stable")[:most]])
+    return np.asarray(rows[order])
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from torch.special import ndtr, ndtri
 
 from filler_dist.methods.base import Training, Weights
 from filler_dist.methods.draws.distributions import rounded
+from filler_dist.methods.draws.examples import shuffled
 from filler_dist.stats import noise
 from filler_dist.stats.margins import Margins, Scores
 
 MOST_FACTORS, MOST_LOADINGS = 48, 2**20
-MOST_CELLS, FEWEST_ROWS = 2**22, 256
 ROUNDS, SWEEPS = 10, 8  # of a fit, and of the point masses' scores in a draw
 NARROWEST = 0.05
 BATCH_CELLS = 2**16
@@ -108,7 +108,7 @@ class FactorSampler:
 def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weights:
     """By stochastic expectation-maximisation, from the principal components."""
     rng, width = np.random.default_rng([training.seed, 7]), rows.shape[1]
-    rows = rows[rng.permutation(len(rows))[: max(FEWEST_ROWS, MOST_CELLS // width)]]
+    rows = shuffled(rows, rng)
     rank = max(1, min(MOST_FACTORS, MOST_LOADINGS // width, len(rows) // 10))
     ranks = _level_ranks(rows, levels, rng)
     rows = _recoded(rows, ranks)

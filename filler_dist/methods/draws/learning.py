@@ -9,7 +9,7 @@ from torch import Tensor
 
 from filler_dist.methods.base import Training, Weights
 from filler_dist.methods.draws.calibration import Correction, calibrate
-from filler_dist.methods.draws.examples import Examples
+from filler_dist.methods.draws.examples import Examples, shuffled
 from filler_dist.methods.draws.network import DensityNetwork, Shape
 from filler_dist.methods.draws.sequential import SequentialSampler
 from filler_dist.methods.nn import networks
@@ -18,11 +18,11 @@ from filler_dist.stats import noise
 from filler_dist.stats.margins import Margins
 from filler_dist.stats.statistics import Statistics
 
-MOST_CELLS = 2**22
 HELD_OUT, JUDGED_CELLS = 0.12, 2**15
 # A round draws the rows' own gaps, trains, and calibrates. Another follows only if it raised
 # a cell's log likelihood by this much, so nearly Gaussian data costs little.
 WORTH_A_ROUND, MOST_ROUNDS, MOST_STEPS = 0.06, 5, 2000
+ROUND_COLUMNS = 300  # rounds times columns, at most
 # Scores move from normal ones most of the way to plain values, in which straight relations stay so
 # in the tails. But outliers would rule the fit: a tail bends, and no score moves far.
 STRAIGHT, BEND, LONGEST_MOVE = 0.9, 4.0, 3.5
@@ -30,7 +30,7 @@ STRAIGHT, BEND, LONGEST_MOVE = 0.9, 4.0, 3.5
 
 def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weights:
     rng = np.random.default_rng([training.seed, 7])
-    rows = rows[rng.permutation(len(rows))[: MOST_CELLS // rows.shape[1]]]
+    rows = shuffled(rows, rng)
     counts = (~np.isnan(rows)).sum(axis=0)
     order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
     rows, generator = rows[:, order].astype(np.float64), networks.generator_from(rng)
@@ -44,7 +44,8 @@ def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weigh
     network.prepare(scores, generator)
     examples = Examples(scores, np.isnan(rows), *map(torch.from_numpy, ends))
 
-    for _ in range(min(MOST_ROUNDS, (training.steps or MOST_STEPS) // config.steps)):
+    rounds = min(MOST_ROUNDS, max(1, ROUND_COLUMNS // len(order)))
+    for _ in range(min(rounds, (training.steps or MOST_STEPS) // config.steps)):
         key = noise.keys(int(rng.integers(2**63)))
         plain = replace(sampler, correction=sampler.correction.without_replicates())
         scores[:] = plain.scores(plain.complete(rows, noise.keys(key, np.arange(len(rows))), key))
