@@ -5,6 +5,7 @@ import pytest
 from scipy.optimize import minimize
 
 from filler_dist.stats.constraints import ColumnLimits, Constraints
+from filler_dist.stats.constraints.orders import find_orders
 from filler_dist.stats.statistics import Statistics
 from filler_dist.stats.support import Support
 
@@ -167,3 +168,12 @@ def test_a_row_is_settled_alike_alone_and_among_others(make):
     alone = [settled(constraints, rows[[n]], estimates[[n]]) for n in range(len(rows))]
     together = settled(constraints, np.asfortranarray(rows), np.asfortranarray(estimates))
     assert (np.vstack(alone) == together).all()
+
+
+def test_a_long_tail_that_happens_to_stop_short_is_no_order():
+    rng = np.random.default_rng(0)
+    size = rng.uniform(100, 300, 600)
+    tail = rng.lognormal(size=600)
+    stray, bounded = size - 50 + 49 * tail / tail.max(), size - rng.exponential(20, 600)
+    assert find_orders(np.column_stack([size, stray]), [0, 1]) == ()
+    assert find_orders(np.column_stack([size, bounded]), [0, 1]) == ((1, 0),)

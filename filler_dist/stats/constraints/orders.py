@@ -9,6 +9,8 @@ import numpy as np
 FIRST_ROWS, COMPARED_ROWS = 256, 2048
 # So many rows would break an order between two independent columns, for none to be no accident.
 BREACHES = 10.0
+TAIL_ROWS, FEWEST_ROWS = 10, 100
+LONGEST_TAIL = 2 / 3  # of the rest of the lower half. A Gaussian has about one half.
 
 
 class Order(NamedTuple):
@@ -35,9 +37,20 @@ def find_orders(rows: np.ndarray, columns: Sequence[int]) -> tuple[Order, ...]:
     is_checked = np.zeros_like(holds)
     while len(unchecked := np.argwhere(_reduction(holds) & ~is_checked)):
         for i, j in unchecked:
-            holds[i, j] = not (rows[:, columns[i]] > rows[:, columns[j]]).any()
+            holds[i, j] = _is_bounded(rows[:, columns[j]] - rows[:, columns[i]])
             is_checked[i, j] = True
     return tuple(Order(columns[i], columns[j]) for i, j in np.argwhere(_reduction(holds)))
+
+
+def _is_bounded(differences: np.ndarray) -> bool:
+    """Whether they stop at zero. A long tail that just falls short of it will cross it in a gap."""
+    differences = differences[~np.isnan(differences)]
+    least = differences.min(initial=np.inf)
+    if least <= 0 or len(differences) < FEWEST_ROWS:
+        return bool(least >= 0)
+    places = [TAIL_ROWS, len(differences) // 2]
+    tenth, median = np.partition(differences, places)[places]
+    return bool(tenth - least <= max(LONGEST_TAIL * (median - tenth), least / 2))
 
 
 def closure(edges: np.ndarray) -> np.ndarray:
