@@ -5,9 +5,19 @@ import tracemalloc
 import numpy as np
 import pytest
 import zarr
+from sklearn.base import clone
 
 from filler_dist import Imputer, InputError
-from tests.support.helpers import curve, decoded, hide, snapshot, stored, write_array, write_dataset
+from tests.support.helpers import (
+    curve,
+    decoded,
+    hide,
+    rough_curve,
+    snapshot,
+    stored,
+    write_array,
+    write_dataset,
+)
 
 METHODS = ["mean", "filler", "guided"]
 
@@ -100,8 +110,8 @@ def test_memory_follows_the_block_size(impute, client, tmp_path, tune):
 
 
 def test_fills_stay_within_their_columns_observed_range(imputer):
-    train, far = hide(curve()), hide(curve(seed=4) * 50)
-    filled = imputer.transform(far)
+    train, far = hide(rough_curve()), hide(curve(seed=4) * 50)
+    filled = clone(imputer).fit(train).transform(far)
     inside = (filled >= np.nanmin(train, axis=0)) & (filled <= np.nanmax(train, axis=0))
     assert inside[np.isnan(far)].all()
 
@@ -124,7 +134,7 @@ def test_integers_are_rounded_not_truncated(impute, source, out):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_an_empty_column_stays_missing_and_an_empty_row_gets_the_means(impute, source, out, method):
-    gappy = hide(curve())
+    gappy = hide(rough_curve())
     gappy[:, 2] = gappy[5] = np.nan
     summary = impute(write_array(source, gappy), out, method=method, steps=10)
     assert summary.never_observed == ["data[2]"]

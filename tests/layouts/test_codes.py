@@ -15,7 +15,7 @@ from filler_dist.io.containers.labelled import as_dataset, as_source
 from filler_dist.layouts.arrange import arrange
 from filler_dist.layouts.screening import Screening
 from filler_dist.settings import Settings
-from tests.support.helpers import curve, hide, snapshot, write_array
+from tests.support.helpers import curve, hide, rough_curve, snapshot, write_array
 
 
 def named(values, **options):
@@ -171,7 +171,8 @@ def test_values_past_the_limit_stop_a_job(impute, tmp_path, source, out, with_mo
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("method", ["mean", "guided", "filler"])
 def test_values_at_the_limit_are_filled_like_small_ones(method):
-    gappy, imputer = hide(curve(100, 3)).astype(float), Imputer(method, steps=5, progress=False)
+    gappy = hide(rough_curve(100, 3)).astype(float)
+    imputer = Imputer(method, steps=5, progress=False)
     scale = 2.0**481  # 6e144
     np.testing.assert_allclose(
         imputer.fit_transform(gappy * scale) / scale, imputer.fit_transform(gappy), atol=1e-4

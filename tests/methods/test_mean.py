@@ -14,6 +14,7 @@ from tests.support.helpers import (
     decoded,
     hide,
     mean_filled,
+    rough_curve,
     stored,
     write_array,
     write_dataset,
@@ -111,7 +112,7 @@ def test_standardized_mean_fills_are_exactly_zero(impute, source, out, dtype):
 
 @pytest.mark.parametrize("method", ["filler", "guided"])
 def test_every_method_standardizes(method):
-    gappy = hide(curve()).astype(np.float64)
+    gappy = hide(rough_curve()).astype(np.float64)
     gappy[0] = np.nan
     imputer = Imputer(method, steps=20).fit(gappy)
     plain, scores = imputer.transform(gappy), imputer.set_params(standardize=True).transform(gappy)

@@ -121,7 +121,8 @@ def test_the_deviation_follows_the_noise_of_each_cell():
         actual = rmse(filled[rows], truth[rows], gappy[rows])
         assert np.median(std[rows, 2]) == pytest.approx(actual, rel=0.25)
     assert std[gaps & loud, 2].mean() > 2.5 * std[gaps & ~loud, 2].mean()
-    assert coverage(filled, std, truth, np.isnan(gappy)) == pytest.approx(0.9, abs=0.04)
+    # About 300 held-out cells and 450 gaps leave a standard error of 0.022.
+    assert coverage(filled, std, truth, np.isnan(gappy)) == pytest.approx(0.9, abs=0.06)
 
 
 def test_images_are_less_certain_where_they_are_noisy():

@@ -18,6 +18,12 @@ def curve(rows=400, columns=8, seed=0):
     return np.sin(3 * t + np.arange(columns)).astype(np.float32)
 
 
+def rough_curve(rows=400, columns=8):
+    """With a little noise, so that no equation holds between the columns."""
+    noise = np.random.default_rng(5).normal(0, 0.05, (rows, columns))
+    return curve(rows, columns) + noise.astype(np.float32)
+
+
 def hide(values, rate=0.3, seed=1):
     return np.where(np.random.default_rng(seed).random(values.shape) < rate, np.nan, values)
 
