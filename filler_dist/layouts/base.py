@@ -22,7 +22,7 @@ from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.masks import Mask
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.stacks import STACKED_ROWS, Stacking
-from filler_dist.methods.base import Training
+from filler_dist.methods.base import Field, Training
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Fitted
 from filler_dist.settings import Settings
@@ -146,6 +146,10 @@ class Layout(ABC):
     @abstractmethod
     def context(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
         """What a fill reads, halos included, and what estimates each block."""
+
+    @property
+    def has_images(self) -> bool:
+        return any(Field(x.columns.name, x.columns.shape).is_spatial for x in self.parts)
 
     @property
     def can_draw(self) -> bool:

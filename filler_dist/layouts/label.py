@@ -38,9 +38,9 @@ class LabelReader:
 
     @cached_property
     def _chosen(self) -> np.ndarray:
-        return np.flatnonzero([] if self.part is None or self.columns is None else self.columns)[
-            :MOST_COLUMNS
-        ]
+        if self.part is None or self.columns is None:
+            return np.empty(0, int)
+        return np.flatnonzero(self.columns)[:MOST_COLUMNS]
 
 
 def _hash(level: object) -> int:

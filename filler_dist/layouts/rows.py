@@ -34,7 +34,7 @@ from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.label import LabelReader
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
-from filler_dist.methods.base import Field, StdPredictor, Training
+from filler_dist.methods.base import StdPredictor, Training
 from filler_dist.model import trial
 from filler_dist.model.draws import Informants, RowDraws, train_draws
 from filler_dist.model.fit import ROWS, Fit
@@ -228,7 +228,7 @@ class RowLayout(Layout):
 
     @property
     def can_draw(self) -> bool:
-        return not any(Field(x.columns.name, x.columns.shape).is_spatial for x in self.parts)
+        return not self.has_images
 
     def train_draws(self, fit: Fit, settings: Settings, sample: Sample, training: Training) -> Fit:
         values, cells, label = np.hsplit(

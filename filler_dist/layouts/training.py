@@ -11,7 +11,6 @@ from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.methods import donors
 from filler_dist.methods.base import (
     Estimates,
-    Field,
     Holdout,
     Loading,
     Method,
@@ -97,7 +96,7 @@ def with_constraints(fit: Fit, rows: np.ndarray) -> Fit:
 
 def check_can_lend(layout: Layout) -> None:
     """For a user who asks for donors."""
-    if any(Field(x.columns.name, x.columns.shape).is_spatial for x in layout.parts):
+    if layout.has_images:
         reason, fix = "these are images", ""
     elif layout.kind != ROWS:
         reason = "this is filled as a series or a grid"
