@@ -29,8 +29,9 @@ LARGE_CELLS = 2**23  # observed ones
 SEARCH_WORK, POOL_CELLS = 2**37, (2**17, 2**20)
 TRAINING_WORK, TRAINING_CELLS = 2**34, 2**20
 BATCH_CELLS = 2**12
-METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 80, 96, 128
-HUBER = 2.0
+METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 200, 96, 128
+# The metric sees few rows in a step, and an outlier among them would steer it.
+METRIC_HUBER, GATE_HUBER = 0.5, 2.0
 
 # The network's estimates for scaled rows. With their numbers, as if it had not trained on them.
 Ask = Callable[[np.ndarray, np.ndarray | None], Queries]
@@ -120,7 +121,8 @@ def _metric(pool: DonorPool, lessons: _Lessons, steps: int, rng: np.random.Gener
         weights = (-2 * (distances + 1e-3).log()).softmax(1) * observed
         shift = (weights * (offers - errors)).sum(1) / (weights.sum(1) + 1e-3)
         optimiser.zero_grad()
-        _huber((errors[:, 0] + trust.sigmoid() * shift) * ~truth.isnan()).backward()
+        misses = (errors[:, 0] + trust.sigmoid() * shift) * ~truth.isnan()
+        _huber(misses, METRIC_HUBER).backward()
         optimiser.step()
     return metric.requires_grad_(False)
 
@@ -158,8 +160,8 @@ def _loss(loan: Loan, truth: Tensor, categories: list[int]) -> Tensor:
     surprise = -((chances + 1e-3).log() * hidden[:, categories]).sum() / 2
     # The widths have weights of their own, and so need only a small share of the gradient.
     spread = (quantile_loss(excess, COVERAGE) * is_number).sum() / 10
-    return (_huber(errors) + surprise + spread) / cells
+    return (_huber(errors, GATE_HUBER) + surprise + spread) / cells
 
 
-def _huber(errors: Tensor) -> Tensor:
-    return functional.huber_loss(errors, torch.zeros_like(errors), "sum", HUBER)
+def _huber(errors: Tensor, bend: float) -> Tensor:
+    return functional.huber_loss(errors, torch.zeros_like(errors), "sum", bend)
