@@ -110,19 +110,21 @@ def test_a_stopped_sensor_gets_an_honest_error_and_deviation():
 
 
 def test_the_deviation_follows_the_noise_of_each_cell():
-    rng = np.random.default_rng(0)
-    signal, loud = rng.normal(size=1500), rng.random(1500) < 0.5
-    noise = np.where(loud, 1.0, 0.2)
-    truth = np.stack([signal, loud, 1e3 * (signal + noise * rng.normal(size=1500))], axis=1)
-    gappy = np.column_stack([truth[:, :2], hide(truth[:, 2])])
-    filled, std = Imputer(steps=150).fit_transform(gappy, return_std=True)
-    gaps = np.isnan(gappy[:, 2])
-    for rows in (gaps & loud, gaps & ~loud):
-        actual = rmse(filled[rows], truth[rows], gappy[rows])
-        assert np.median(std[rows, 2]) == pytest.approx(actual, rel=0.25)
-    assert std[gaps & loud, 2].mean() > 2.5 * std[gaps & ~loud, 2].mean()
-    # About 300 held-out cells and 450 gaps leave a standard error of 0.022.
-    assert coverage(filled, std, truth, np.isnan(gappy)) == pytest.approx(0.9, abs=0.06)
+    """Over four tables, since the coverage of one has a standard error of 0.022."""
+    coverages, ratios = [], []
+    for rng in map(np.random.default_rng, range(4)):
+        signal, loud = rng.normal(size=1500), rng.random(1500) < 0.5
+        noise = np.where(loud, 1.0, 0.2)
+        truth = np.stack([signal, loud, 1e3 * (signal + noise * rng.normal(size=1500))], axis=1)
+        gappy = np.column_stack([truth[:, :2], hide(truth[:, 2])])
+        filled, std = Imputer(steps=150).fit_transform(gappy, return_std=True)
+        gaps = np.isnan(gappy[:, 2])
+        kinds = gaps & loud, gaps & ~loud
+        ratios.append([np.median(std[x, 2]) / rmse(filled[x], truth[x], gappy[x]) for x in kinds])
+        assert std[gaps & loud, 2].mean() > 2.5 * std[gaps & ~loud, 2].mean()
+        coverages.append(coverage(filled, std, truth, np.isnan(gappy)))
+    assert np.mean(ratios, axis=0) == pytest.approx([1, 1], rel=0.25)
+    assert np.mean(coverages) == pytest.approx(0.9, abs=0.04)
 
 
 def test_images_are_less_certain_where_they_are_noisy():
