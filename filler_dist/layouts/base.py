@@ -366,7 +366,7 @@ class PlannedGroup:
     draw: int | None = None  # as in `Fitted`
 
     @property
-    def label(self) -> str:
+    def pass_label(self) -> str:
         """Of a pass whose results depend on the draw, so that each draw resumes on its own."""
         return str(self.number) if self.draw is None else f"{self.number}-draw-{self.draw}"
 

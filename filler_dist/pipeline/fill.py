@@ -102,7 +102,7 @@ def fill_pass(
     skips = group.intact and not layout.standardize
     task = Pass(
         "fill",
-        group.label,
+        group.pass_label,
         blocks,
         context.then(partial(filling, is_sampled=is_sampled)),
         shortcut=partial(_unchanged, layout, outputs, group.intact) if skips else None,

@@ -148,7 +148,7 @@ def _arrays(
         specs.append(one.spec(group.plan)._replace(variable=variable, encoding=None))
     if column := draw_column(work, output):
         found[DRAW] = output.arrays[column]
-    return group.executor.staged(f"output-{group.label}", group.plan, specs, found)
+    return group.executor.staged(f"output-{group.pass_label}", group.plan, specs, found)
 
 
 def _compare(

@@ -85,7 +85,7 @@ def _by_sorting(
     context = _with_edges(SeriesContext(layout, fitted, reader, None), group, ordered, halos)
     task = Pass(
         "estimate",
-        group.label,
+        group.pass_label,
         replace(ordered, at=halos.at, has_halo=True),
         context.then(attrgetter("numbered_estimates")),
         uses_torch=fitted.fit.abilities.uses_torch,
