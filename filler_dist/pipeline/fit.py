@@ -90,12 +90,24 @@ def _train(
     progress: Progress,
 ) -> Fit:
     fit, device = start.fit, settings.model_device
-    training = replace(wishes, seed=settings.seed, steps=settings.steps, progress=progress)
-    training = replace(training, device=resolve_device(device))
+    training = replace(wishes, seed=settings.seed, steps=settings.steps)
+    training = replace(training, device=resolve_device(device), progress=_running_total(progress))
     if start.can_learn:
         kind = kind_of(device_label(device))  # not which one, as the digest covers it
         fit = replace(layout.train(fit, settings, sample, training), device=kind)
     return layout.train_draws(fit, settings, sample, training) if training.draws else fit
+
+
+def _running_total(progress: Progress) -> Progress:
+    """A fit may train several networks in turn, and each counts its steps from one."""
+    earlier = latest = 0
+
+    def report(done: int, total: int) -> None:
+        nonlocal earlier, latest
+        earlier, latest = earlier + latest * (done < latest), done
+        progress(earlier + done, earlier + total)
+
+    return report
 
 
 def fit_means(layout: Layout, scan: ColumnStats, rounds: bool = False) -> Fit:

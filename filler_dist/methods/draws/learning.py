@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from filler_dist.methods.base import Training, Weights
+from filler_dist.methods.base import Progress, Training, Weights
 from filler_dist.methods.draws.calibration import Correction, calibrate
 from filler_dist.methods.draws.examples import Examples, shuffled
 from filler_dist.methods.draws.network import DensityNetwork, Shape
@@ -49,7 +49,7 @@ def train(rows: np.ndarray, levels: dict[int, int], training: Training) -> Weigh
         key = noise.keys(int(rng.integers(2**63)))
         plain = replace(sampler, correction=sampler.correction.without_replicates())
         scores[:] = plain.scores(plain.complete(rows, noise.keys(key, np.arange(len(rows))), key))
-        network, gain = _learn(network, examples, config, rng)
+        network, gain = _learn(network, examples, config, rng, training.progress)
         correction = calibrate(network, examples, margins, rng)
         sampler = SequentialSampler(order, margins, network, correction)
         if gain < WORTH_A_ROUND:
@@ -77,6 +77,7 @@ def _learn(
     examples: Examples,
     config: TrainConfig,
     rng: np.random.Generator,
+    progress: Progress,
 ) -> tuple[DensityNetwork, float]:
     """The weights under which held-out rows are likeliest, and what a cell of those has gained."""
     count, width = examples.gaps.shape
@@ -98,5 +99,5 @@ def _learn(
     held_out = partial(error, draw(split, count, min(JUDGED_CELLS // width, 8 * (count - split))))
     batches, own_loss = partial(draw, 0, split), partial(loss, network)
     before = held_out(network.requires_grad_())
-    best, _ = train_loop(network, batches, own_loss, held_out, config, lambda *_: None)
+    best, _ = train_loop(network, batches, own_loss, held_out, config, progress)
     return best, before - held_out(best)
