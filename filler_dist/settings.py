@@ -74,6 +74,7 @@ class Settings:
     group: tuple[str, ...] = field(default=(), metadata={BEFORE: ()})
     max_gap: str | None = field(default=None, metadata={BEFORE: None})
     causal: bool = field(default=False, metadata={BEFORE: False})
+    # False is for a fit that does not even learn to draw.
     draws: int | None = field(default=None, metadata={BEFORE: None})
     donors: bool | None = field(default=None, metadata={BEFORE: False})
 
@@ -131,6 +132,10 @@ class Settings:
         if given["draws"]:
             given.setdefault("uncertainty", False)
         return replace(self, **given)
+
+    def for_fit(self, draws: bool | None) -> Self:
+        """For a model that is kept. Unless it is told not to, it learns to draw."""
+        return replace(self, draws=None if draws is None or draws else False)
 
     @property
     def abilities(self) -> Method:
@@ -203,6 +208,8 @@ def _value(name: str, value: Any) -> Any:
             return str(value)
         case "sample_size":
             return parse_size(value, name)
+        case "draws" if value is False:
+            return False
         case "steps" | "seed" | "draws":
             return parse_count(value, name, least=0 if name == "seed" else 1)
         case "tile":

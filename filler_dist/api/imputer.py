@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from filler_dist.api import indicator
-from filler_dist.api.options import SHARED, described
+from filler_dist.api.options import LEARNS_DRAWS, described
 from filler_dist.display.progress import Reporter, log_stage
 from filler_dist.errors import FillerError, GapWarning, InputError
 from filler_dist.io import model_file
@@ -37,11 +37,11 @@ from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
 from filler_dist.storage.paths import PathLike, absolute
 
-# The seed is `random_state` here, and draws are an argument of `sample`.
+# The seed is `random_state` here, and the number of draws is an argument of `sample`.
 SETTINGS = {field.name for field in fields(Settings)} - {"seed", "draws"}
 
 
-@described(SHARED)
+@described(LEARNS_DRAWS)
 @dataclass(repr=False, eq=False)
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fill the gaps of NumPy, pandas, Polars, Arrow, xarray or Dask data, in the same type.
@@ -106,6 +106,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     fit_rows: str | slice | None = None
     sample_size: int | str | None = None
     donors: bool | None = None
+    draws: bool = True
     progress: bool = True
 
     _html_repr = views.imputer  # what scikit-learn shows in a notebook
@@ -113,7 +114,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the observed cells of `X`. `y` is never used."""
         try:
-            settings = Settings.of(self._options() | {"seed": self._seed()})
+            settings = Settings.of(self._options() | {"seed": self._seed()}).for_fit(self.draws)
             own = self._own_decoder(settings)
             if settings.device == "cuda" and not dask.is_dask_collection(X):
                 resolve_device("cuda")
@@ -207,7 +208,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
         saved = {name: x for name, x in asdict(model.settings).items() if x != ()}
         saved |= {"random_state": saved.pop("seed"), "device": "auto"}
-        del saved["draws"]
+        saved["draws"] = saved["draws"] is not False
         imputer = cls(**saved, decoder=decoder, add_indicator=model.indicators is not None)
         imputer._adopt(model)
         return imputer
@@ -229,7 +230,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not hasattr(self, "model_"):
             check_is_fitted(self)
         fitted = {name: getattr(self.model_.settings, name) for name in FIT_OPTIONS}
-        return replace(Settings.of(self._options()), **fitted)
+        return replace(Settings.of(self._options()), **fitted).for_fit(self.draws)
 
     def _indicators(self) -> tuple[str, ...] | None:
         if self.add_indicator and self.model_.indicators is None:

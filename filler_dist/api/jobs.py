@@ -119,6 +119,7 @@ def fit(
     steps: int | None = None,
     tile: int | str | None = None,
     donors: bool | None = None,
+    draws: bool | None = None,
     seed: int | None = None,
     device: str | None = None,
     encoding: str | None = None,
@@ -135,7 +136,8 @@ def fit(
 ) -> FitSummary:
     """Fit a model to `source`, and save it as the file `model`."""
     run, options = Run.split(locals())
-    return run_fit(run, source, model, Settings.of(options), overwrite)
+    settings = Settings.of(options | {"draws": None}).for_fit(draws)
+    return run_fit(run, source, model, settings, overwrite)
 
 
 @described(INSPECT)

@@ -118,7 +118,12 @@ def shared(*chosen: str) -> Options:
 DEMO = shared("steps", "device", "scheduler", "workers", "memory_limit", "scratch")
 DEMO |= parse("folder [DIR]: Where to write. Default: filler-demo.")
 INSPECT = shared("source", "Data", "Series", "Delimited text", "Fit", "Cluster")
-FIT = INSPECT | shared("overwrite") | parse("model MODEL: The .safetensors file to write.")
+LEARNS_DRAWS = parse("""
+[Fit]
+draws: Also learn to draw completions, which takes longer. Default: yes, where guided can.
+""")
+FIT = INSPECT | LEARNS_DRAWS | shared("overwrite")
+FIT |= parse("model MODEL: The .safetensors file to write.")
 IMPUTE = INSPECT | shared("Output")
 IMPUTE |= parse("""
 target OUT: A Zarr store; a .nc, .csv, .tsv or .parquet file; or a folder, for a folder of tables.

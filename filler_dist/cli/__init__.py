@@ -21,7 +21,7 @@ from filler_dist.errors import PLURALS, InputError, JobError
 
 STOP_SECONDS = 8
 FLAGS = {plural: one for one, plural in PLURALS.items()} | {"methods": "method", "as_json": "json"}
-NEGATABLE = ("standardize", "header", "donors")
+NEGATABLE = ("standardize", "header", "donors", "draws")
 TYPES = {"": bool, "N": int, "FRACTION": float}  # by what an option takes; the rest are text
 COMMANDS = options.parse("""
 demo: Hide half the pixels of real digits, fill them with each method, and score the fills.
@@ -92,7 +92,7 @@ def _parameter(name: str, option: options.Option) -> Parameter:
     shown: dict[str, Any] = {"help": text.replace("`", ""), "metavar": takes or None}
     if option.panel:
         flag = FLAGS.get(name, name).replace("_", "-")
-        flags = f"--{flag}/--no-{flag}" if name in NEGATABLE else f"--{flag}"
+        flags = f"--{flag}/--no-{flag}" if name in NEGATABLE and not takes else f"--{flag}"
         default = typer.Option(None, flags, rich_help_panel=option.panel, **shown)
     else:
         default = typer.Argument(None if takes.startswith("[") else ..., **shown)

@@ -32,7 +32,7 @@ def no_draws(layout: Layout, fit: Fit) -> InputError:
     if fit.is_trained:
         return InputError(
             "The model has not learned to draw. `filler fit` and `Imputer.fit` give one that has, "
-            "and so does a job with --draws and no --model."
+            "but not with --no-draws. So does a job with --draws and no --model."
         )
     return InputError(
         f"The fit of {_names(layout)} has only means, which give no draws: its data had no gaps, "

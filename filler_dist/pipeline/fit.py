@@ -59,7 +59,8 @@ def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder
     # A model that is kept may be asked for draws later, and must not hold rows unasked.
     is_kept = not only_for_gaps
     donors = (layout.is_table and not is_kept) if settings.donors is None else settings.donors
-    draws = settings.abilities.has_draws and layout.can_draw and (is_kept or bool(settings.draws))
+    draws = is_kept if settings.draws is None else bool(settings.draws)
+    draws = draws and settings.abilities.has_draws and layout.can_draw
     wishes = Training(own=own, donors=donors and not settings.draws, draws=draws and start.has_rows)
     if not (learns and (start.can_learn or wishes.draws) and (is_kept or start.has_work)):
         return start.fit

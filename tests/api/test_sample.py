@@ -2,7 +2,6 @@
 
 import pickle
 from copy import copy
-from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -15,7 +14,6 @@ import pytest
 import xarray as xr
 
 from filler_dist import GapWarning, Imputer, InputError
-from filler_dist.model.fit import DRAWS
 from tests.support.helpers import curve, hide
 
 VALUES = hide(curve(120, 4) + np.random.default_rng(2).normal(0, 0.2, (120, 4)), 0.2)
@@ -132,12 +130,10 @@ def test_other_methods_and_images_are_refused():
         Imputer(steps=2, progress=False).fit(images).sample(images)
 
 
-def test_a_model_that_cannot_draw_only_copies_complete_rows(of_frame):
-    old, (fit,) = copy(of_frame), of_frame.model_.fits
-    config = {name: x for name, x in fit.weights.config.items() if name != DRAWS}
-    fit = replace(fit, weights=replace(fit.weights, config=config))
-    old.model_ = replace(old.model_, fits=(fit,))
+def test_a_fit_without_draws_fills_alike_and_only_copies_complete_rows(of_frame):
+    plain = Imputer(steps=5, draws=False, progress=False).fit(FRAME)
+    assert_same([plain.transform(FRAME)], [of_frame.transform(FRAME)])
     for data in (FRAME, CONTAINERS["dask frame"]):
         with pytest.raises(InputError, match="has not learned to draw"):
-            old.sample(data)
-    assert_same(old.sample(FRAME.dropna(), 2), [FRAME.dropna()] * 2)
+            plain.sample(data)
+    assert_same(plain.sample(FRAME.dropna(), 2), [FRAME.dropna()] * 2)

@@ -35,12 +35,12 @@ def parameters(name):
     ("name", "shared", "own"),
     [
         ("impute", SETTINGS | RUN, "source target model overwrite indicator drop_discarded report"),
-        ("fit", SETTINGS - {"draws"} | RUN, "source model overwrite"),
+        ("fit", SETTINGS | RUN, "source model overwrite"),
         ("inspect", SETTINGS - {"draws"} | RUN, "source"),
         ("evaluate", SETTINGS | RUN, "data methods patterns rates refit report"),
         ("verify", RUN, "source target model device"),
         ("status", set(), "target client storage_options progress"),
-        ("Imputer", IMPUTER, "random_state decoder embedding add_indicator progress"),
+        ("Imputer", IMPUTER, "random_state decoder embedding add_indicator draws progress"),
     ],
 )
 def test_a_signature_has_every_option_and_no_other(name, shared, own):
@@ -51,7 +51,8 @@ def test_a_signature_has_every_option_and_no_other(name, shared, own):
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_shared_option_is_declared_alike_and_a_setting_is_not_given_by_default(name):
     for option in parameters(name).keys() & (SETTINGS | RUN):
-        assert parameters(name)[option] == parameters("impute")[option]
+        is_switch = (name, option) == ("fit", "draws")  # elsewhere it is a number
+        assert is_switch or parameters(name)[option] == parameters("impute")[option]
         assert option == "progress" or parameters(name)[option].default is None
 
 
@@ -121,3 +122,15 @@ def test_evaluate_takes_method_or_methods():
     assert filler_dist.evaluate(curve(), method="mean", **options).verdict
     with pytest.raises(TypeError, match="not both"):
         filler_dist.evaluate(curve(), "mean", method="mean")
+
+
+@pytest.mark.parametrize(
+    ("option", "draws"), [("", True), ("--draws", True), ("--no-draws", False)]
+)
+def test_fit_learns_to_draw_unless_told_not_to(filler, source, option, draws):
+    write_array(source, hide(curve()))
+    assert filler(f"fit in.zarr model.safetensors --steps 2 {option}")[0] == 0
+    loaded = Imputer.load(source.with_name("model.safetensors"))
+    assert loaded.draws is loaded.model_.fits[0].can_draw is draws
+    status, _, errors = filler("impute in.zarr out.zarr --model model.safetensors --draws 2")
+    assert (status, "not with --no-draws" in errors) == ((0, False) if draws else (2, True))
