@@ -209,7 +209,7 @@ class OwnMethod(Candidate):
         size = max(2, len(training.index)) * training.sample.layout.sampled_row_bytes
         settings = replace(self.settings, sample_size=None if self.in_tiles else size)
         data = training.data(settings)
-        if settings.donors is None and _has_donors(settings.method) and data.lends_in_a_job:
+        if settings.donors is None and settings.abilities.has_donors and data.lends_in_a_job:
             settings = replace(settings, donors=True)
         data = data.for_draws() if self.learns_draws else data
         return OwnFill(training.sample, data.fit(settings, executor, self.own))
@@ -369,12 +369,8 @@ def _candidate(name: str, method: Any, settings: Settings) -> Candidate:
 def _with_method(settings: Settings, method: str) -> Settings:
     uncertainty = settings.uncertainty and METHODS[method].has_std
     tile = settings.tile if METHODS[method].fills_tiles else None
-    donors = settings.donors if _has_donors(method) else None
+    donors = settings.donors if METHODS[method].has_donors else None
     return replace(settings, method=method, uncertainty=uncertainty, tile=tile, donors=donors)
-
-
-def _has_donors(method: str) -> bool:
-    return METHODS[method].has_donors
 
 
 def with_intervals(settings: Settings) -> Settings:
