@@ -17,13 +17,19 @@ from filler_dist.settings import Duration, MissingValues, Names, Settings
 from filler_dist.storage.paths import PathLike
 
 if TYPE_CHECKING:
+    from xarray import DataArray, Dataset, DataTree
+    from zarr import Array, Group
+    from zarr.abc.store import Store
+
     from filler_dist.api.imputer import Imputer
     from filler_dist.evaluation.summary import Evaluation
+
+    Input = PathLike | Dataset | DataArray | DataTree | Store | Group | Array
 
 
 @described(IMPUTE)
 def impute(
-    source: PathLike,
+    source: "Input",
     target: PathLike,
     *,
     model: "PathLike | Imputer | None" = None,
@@ -70,7 +76,7 @@ def impute(
     storage_options: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> Summary:
-    """Fill the gaps of `source` into `target`. Both are paths or URLs.
+    """Fill the gaps of `source` into `target`, which is a path or a URL.
 
     The same call carries on an unfinished job, and does nothing to a finished one.
 
@@ -86,12 +92,12 @@ def impute(
             "`evaluate` takes --draws, and scores them."
         )
     shape = {"indicator": indicator, "drop_discarded": drop_discarded}
-    return run_impute(run, source, target, options, model, overwrite, report, **shape)
+    return run_impute(run, run.take(source), target, options, model, overwrite, report, **shape)
 
 
 @described(FIT)
 def fit(
-    source: PathLike,
+    source: "Input",
     model: PathLike,
     *,
     overwrite: bool = False,
@@ -137,12 +143,12 @@ def fit(
     """Fit a model to `source`, and save it as the file `model`."""
     run, options = Run.split(locals())
     settings = Settings.of(options | {"draws": None}).for_fit(draws)
-    return run_fit(run, source, model, settings, overwrite)
+    return run_fit(run, run.take(source), model, settings, overwrite)
 
 
 @described(INSPECT)
 def inspect(
-    source: PathLike,
+    source: "Input",
     *,
     method: str | None = None,
     search: str | None = None,
@@ -184,7 +190,7 @@ def inspect(
 ) -> Inspection:
     """Describe `source`, its gaps, and how `impute` would fill it with these options."""
     run, options = Run.split(locals())
-    return run_inspect(run, source, Settings.of(options))
+    return run_inspect(run, run.take(source), Settings.of(options))
 
 
 @described(STATUS | parse("client: Not used.\nprogress: Not used."))
@@ -201,7 +207,7 @@ def status(
 
 @described(VERIFY)
 def verify(
-    source: PathLike,
+    source: "Input",
     target: PathLike,
     *,
     model: "PathLike | Imputer | None" = None,
@@ -222,7 +228,8 @@ def verify(
 
     The options that shaped the output are read from it.
     """
-    return run_verify(Run.split(locals())[0], source, target, model)
+    run, _ = Run.split(locals())
+    return run_verify(run, run.take(source), target, model)
 
 
 @described(EVALUATE | parse("method: The same as `methods`, under `impute`'s name for it."))

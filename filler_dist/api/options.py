@@ -39,6 +39,7 @@ def parse(text: str) -> Options:
 
 SHARED = parse("""
 source IN: A Zarr store; or NetCDF, CSV, TSV or Parquet: a file, a folder or a quoted pattern.
+    In Python, also any xarray object, or a Zarr store, group or array.
 [Data]
 variables NAME...: Use and fill only these variables or table columns.
 sample_dims A,B: The dimensions whose positions are rows. Default: the first. An unlabelled array
@@ -142,7 +143,7 @@ device auto|cpu|cuda: Not used, as no model runs.
 """)
 EVALUATE = {name: x for name, x in INSPECT.items() if name not in ("source", "method")}
 EVALUATE |= shared("report") | parse(f"""
-data IN: {SHARED["source"].description} In Python, also anything that Imputer takes.
+data IN: {SHARED["source"].description} Or anything that Imputer takes.
 [Trials]
 methods NAME...: guided or filler. Default: both. linear and mean always take part. In Python, also
     scikit-learn imputers, and a dict gives them names of your own.

@@ -6,7 +6,7 @@ import json
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -23,12 +23,25 @@ BATCH = 4096
 MOST_NAMED = 3
 
 
+class HasStates(Protocol):
+    """An input that is no file or folder."""
+
+    def states(self) -> Iterator[tuple[str, bytes]]:
+        """Each part's name, and bytes that change when it does."""
+
+    def look_again(self) -> None:
+        """Until then, `states` may repeat what it found before."""
+
+
+Watched = AnyPath | HasStates
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     records: np.ndarray  # sorted by name
 
     @classmethod
-    def of(cls, inputs: Iterable[AnyPath]) -> Self:
+    def of(cls, inputs: Iterable[Watched]) -> Self:
         records = np.fromiter((record for _, record in _scan(inputs)), RECORD)
         return cls(np.unique(records))
 
@@ -39,7 +52,7 @@ class Fingerprint:
     def to_bytes(self) -> bytes:
         return self.records.tobytes()
 
-    def changes(self, inputs: Iterable[AnyPath], excused: Iterable[str] = ()) -> str:
+    def changes(self, inputs: Iterable[Watched], excused: Iterable[str] = ()) -> str:
         """How the input differs now, in words. Nothing, if only the `excused` objects do."""
         names, excused = np.ascontiguousarray(self.records["name"]), set(excused)
         accounted = np.isin(names, np.array([_hash(name.encode()) for name in excused], "<u8"))
@@ -66,12 +79,18 @@ class Fingerprint:
         return "; ".join(found)
 
 
-def _scan(inputs: Iterable[AnyPath]) -> Iterator[tuple[str, tuple[int, int]]]:
-    remaining = iter(inputs)
+def _scan(inputs: Iterable[Watched]) -> Iterator[tuple[str, tuple[int, int]]]:
+    for name, state in _all_states(list(inputs)):
+        yield name, (_hash(name.encode(errors="replace")), _hash(state))
+
+
+def _all_states(inputs: list[Watched]) -> Iterator[tuple[str, bytes]]:
+    for held in (x for x in inputs if not isinstance(x, AnyPath)):
+        yield from held.states()
+    remaining = (x for x in inputs if isinstance(x, AnyPath))
     while paths := list(itertools.islice(remaining, BATCH)):  # a lake has many thousands
         for path, file in zip(paths, objects.each(objects.describe, paths), strict=True):
-            for name, state in _states(path, file):
-                yield name, (_hash(name.encode(errors="replace")), _hash(state))
+            yield from _states(path, file)
 
 
 def _states(path: AnyPath, file: objects.Entry | None) -> Iterator[tuple[str, bytes]]:
@@ -99,7 +118,7 @@ def _hash(data: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
 
 
-def request_for(source: AnyPath, settings: Settings, model: str | None, **options: Any) -> Request:
+def request_for(source: object, settings: Settings, model: str | None, **options: Any) -> Request:
     """`model` is the hash of one that was given. A job may go on on another device."""
     # An option that an earlier release lacked makes no other job of this one, while it has the
     # value that it gets when nobody gives it: its default, or that of a model from before it.

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import dask
+import dask.threaded
 from dask.utils import parse_timedelta
 from distributed import Client, Security, default_client
 from distributed.utils import silence_logging_cmgr
@@ -76,6 +78,13 @@ class Cluster:
             # Closing while it looks for a dead scheduler would log three tracebacks.
             with silence_logging_cmgr(logging.CRITICAL):
                 client.close()
+
+    def compute(self, collections: list[Any], here: bool = False) -> list[Any]:
+        """Dask's own collections. In threads they need no local cluster, and with `here` none."""
+        if here or self.is_local:
+            return list(dask.compute(*collections, scheduler=dask.threaded.get))
+        with self.connect() as client:
+            return list(dask.compute(*collections, scheduler=client))
 
     def _join(self, reporter: Reporter) -> Client:
         address = self.scheduler or dask.config.get("scheduler-address", None)

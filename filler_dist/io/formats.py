@@ -10,16 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from filler_dist.checkpoint.identity import Watched
 from filler_dist.encoding.masks import check_same_coordinates, find_masks
 from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError, StorageError, listing
 from filler_dist.io.base import Format, Opening, suffix_of
+from filler_dist.io.held import Given, InputObject
 from filler_dist.io.netcdf import NetCdf
 from filler_dist.io.tables import Delimited, Parquet, TableFormat, is_unfinished_folder
 from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
 from filler_dist.storage import globs, objects, web
-from filler_dist.storage.paths import AnyPath, PathLike, PathResolver, is_url
+from filler_dist.storage.paths import AnyPath, PathResolver, is_url
 from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, can_list, is_store
 
 ZARR, TEXT = Zarr(), Delimited()
@@ -64,9 +66,12 @@ def format_of(path: AnyPath) -> Format:
     return found
 
 
-def open_input(files: list[AnyPath], mask_files: list[AnyPath], opening: Opening) -> Source:
+def open_input(
+    given: list[AnyPath] | InputObject, mask_files: list[AnyPath], opening: Opening
+) -> Source:
     """`mask_files` hold a mask that is kept elsewhere."""
-    source, mask = _open(files, opening), opening.settings.keep_missing
+    source = given.open(opening) if isinstance(given, InputObject) else _open(given, opening)
+    mask = opening.settings.keep_missing
     if source.is_table:
         return source
     if mask_files and mask and not source.find(mask):
@@ -128,13 +133,15 @@ def _with_mask(source: Source, other: Source, mask: str) -> Source:
 
 
 class Inputs(NamedTuple):
-    """The store or files that IN means, and those of a mask that is kept elsewhere."""
+    """The store, files or object that IN means, and those of a mask that is kept elsewhere."""
 
     files: list[AnyPath]
     mask: list[AnyPath]
     # For each file, the folders between IN and it. They may name a table's partitions.
     folders: tuple[tuple[str, ...], ...] = ()
     is_folder: bool = False  # or a pattern
+    origin: AnyPath | None = None  # IN itself
+    held: InputObject | None = None  # in place of that, and of files
 
     @property
     def names(self) -> list[str]:
@@ -143,28 +150,41 @@ class Inputs(NamedTuple):
 
     def is_small_table(self) -> bool:
         """Whether one process is done with it sooner than a cluster would have started."""
-        if len(self.files) > SMALL_FILES or not table_format(self.files[0]):
+        if not 0 < len(self.files) <= SMALL_FILES or not table_format(self.files[0]):
             return False
         found = objects.each(objects.describe, self.files)
         return sum(file.size if file else math.inf for file in found) <= SMALL_BYTES
 
     @property
-    def all(self) -> list[AnyPath]:
-        return self.files + self.mask
+    def all(self) -> list[Watched]:
+        """What a fingerprint is taken of."""
+        return [*([self.held] if self.held else self.files), *self.mask]
+
+    @property
+    def places(self) -> list[AnyPath]:
+        """Where nothing may be written."""
+        return (self.held.places if self.held else self.files) + self.mask
+
+    @property
+    def guarded(self) -> list[AnyPath]:
+        """The same with IN itself, which may be a folder or a pattern."""
+        return [self.origin, *self.places] if self.origin else self.places
 
 
-def find_inputs(source: PathLike, keep_missing: str | None, resolve: PathResolver) -> Inputs:
+def find_inputs(source: Given, keep_missing: str | None, resolve: PathResolver) -> Inputs:
     """`keep_missing` may be FILE:VARIABLE."""
-    files = locate(origin := resolve(source, "in"))
-    depth = len(globs.split(origin)[0].parts)
-    folders = tuple(tuple(file.parts[depth:-1]) for file in files)
     holder = (keep_missing or "").rpartition(":")[0]
     # A variable's own name may have a colon.
     is_file = holder and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
     mask = locate(resolve(holder, "in")) if is_file else []
-    return Inputs(files, mask, folders, is_folder=files != [origin])
+    if isinstance(source, InputObject):
+        return Inputs([], mask, held=source)
+    files = locate(origin := resolve(source, "in"))
+    depth = len(globs.split(origin)[0].parts)
+    folders = tuple(tuple(file.parts[depth:-1]) for file in files)
+    return Inputs(files, mask, folders, files != [origin], origin)
 
 
 def locate(path: AnyPath) -> list[AnyPath]:

@@ -12,6 +12,7 @@ from filler_dist.io import model_file
 from filler_dist.io.base import suffix_of
 from filler_dist.io.crosscheck import Discrepancies
 from filler_dist.io.formats import TEXT, Inputs, find_inputs, open_input
+from filler_dist.io.held import Given
 from filler_dist.io.tables import for_output, receipt_of
 from filler_dist.io.zarr.writer import lost_chunks
 from filler_dist.jobs.run import Connection, Run
@@ -42,7 +43,7 @@ def run_status(run: Run, target: PathLike) -> Status:
     return Status.of(str(target), holder, jobs, finished.summary if finished else None)
 
 
-def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Verification:
+def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verification:
     from filler_dist.jobs.crosscheck import check_for  # xarray would cost every job 70 MB
 
     objects.check_reach(path := run.resolve(target, "out"))
@@ -82,7 +83,7 @@ def run_verify(run: Run, source: PathLike, target: PathLike, given: Any) -> Veri
             model = model or fit_model(work, trains=False)
             findings = verify(work, model, output, dropped)
         if model and not flaws and not findings.faults:  # or it would only repeat them
-            paths = run.resolve(source, "in"), inputs.files, sink.path, written
+            paths = inputs.origin, inputs.files, sink.path, written
             others = check_for(data)(work, model, output, *paths, run.text.decimal, dropped).run()
     flaws += others.faults
     return Verification.of(str(source), str(target), findings, flaws, others.unchecked, run.seconds)
@@ -112,7 +113,7 @@ def _open_output(
     opening = connection.opening(
         written, replace(settings, keep_missing=None, categorical=()), is_text
     )
-    if suffix_of(inputs.files[0]) != suffix_of(written.files[0]):
+    if data.is_table and suffix_of(inputs.files[0]) != suffix_of(written.files[0]):
         opening = replace(opening, text=replace(opening.text, delimiter=None))
     if data.is_table:
         opening = for_output(data, opening)

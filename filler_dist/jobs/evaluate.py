@@ -1,9 +1,8 @@
 """An evaluation: of a path on a cluster, or of data that the caller holds."""
 
-import os
 from typing import Any
 
-from upath import UPath
+import xarray as xr
 
 from filler_dist.cluster.clients import Cluster
 from filler_dist.errors import InputError
@@ -12,6 +11,7 @@ from filler_dist.evaluation.design import Design
 from filler_dist.evaluation.groups import compare
 from filler_dist.evaluation.page import Page
 from filler_dist.evaluation.summary import Evaluation
+from filler_dist.io import held
 from filler_dist.io.containers.dispatch import validated
 from filler_dist.jobs.in_memory import open_object
 from filler_dist.jobs.run import Run
@@ -28,26 +28,29 @@ def run_evaluate(
     settings: Settings,
     report: PathLike | None,
 ) -> Evaluation:
-    page, is_path = None, isinstance(data, str | os.PathLike | UPath)
+    page, given = None, run.take(data) if held.is_input(data) else None
     if report is not None:
-        taken = [run.resolve(data, "in"), *run.locate(data, settings).all] if is_path else []
+        taken = run.locate(given, settings).guarded if given else []
         page = Page.at(run.resolve(report, "out"), taken)
     if design.draws and not any(candidate.has_draws for candidate in candidates.values()):
         raise InputError("Only guided gives draws. Add it, or leave out --draws.")
     demanding = most_demanding(candidates, settings)
     work: Workload
-    if is_path:
-        with run.workload(run.locate(data, demanding), demanding) as work:
+    # Only a sample is read, for which a Dataset needs no cluster unless it is given one.
+    if isinstance(data, xr.Dataset | xr.DataArray) and run.cluster == Cluster():
+        given = None
+    if given:
+        with run.workload(run.locate(given, demanding), demanding) as work:
             found = compare(work, candidates, design, settings)
     elif run.cluster == Cluster():
         work = open_object(validated(data), demanding, run.reporter)
         found = compare(work, candidates, design, settings)
     else:
         raise InputError(
-            "Only a path is evaluated on a cluster; lazy data is read by Dask's active "
-            "scheduler. Leave out client, scheduler, workers and memory_limit."
+            "Only a path, an xarray object or a Zarr store is evaluated on a cluster. "
+            "Leave out client, scheduler, workers and memory_limit."
         )
-    name = str(data) if is_path else f"{type(data).__name__} in memory"
+    name = str(given) if given else f"{type(data).__name__} in memory"
     evaluation = Evaluation(name, *found, work.arrangement.copied, run.seconds)
     if page:
         page.write(evaluation)

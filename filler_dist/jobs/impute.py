@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from filler_dist import __version__
-from filler_dist.checkpoint.identity import request_for
+from filler_dist.checkpoint.identity import Fingerprint, request_for
 from filler_dist.checkpoint.journal import MODEL
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, UnclearTime
@@ -14,6 +14,7 @@ from filler_dist.evaluation.page import Page
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
 from filler_dist.io.formats import Inputs, open_input
+from filler_dist.io.held import Given
 from filler_dist.jobs.run import Run
 from filler_dist.jobs.sinks import check_can_be_written, sink_for
 from filler_dist.jobs.sinks.base import DataSink, Finished, FinishedFill, Job, Sink
@@ -44,7 +45,7 @@ LENT = "filler_lent"  # in the provenance of a job whose model held more than th
 
 def run_impute(
     run: Run,
-    source: PathLike,
+    source: Given,
     target: PathLike,
     options: dict[str, Any],
     model: Any,
@@ -56,8 +57,8 @@ def run_impute(
     given = None if model is None else run.model(model, path)
     settings = given.settings.for_model(options) if given else Settings.of(options)
     sink = sink_for(path, inputs := run.locate(source, settings), **shape)
-    spec = _specify(run, source, inputs, sink, settings, overwrite, given, shape)
-    taken = [run.resolve(source, "in"), *inputs.all, sink.path]
+    spec = _specify(run, inputs, sink, settings, overwrite, given, shape)
+    taken = [*inputs.guarded, sink.path]
     page = Page.at(run.resolve(report, "out"), taken) if report else None
 
     with open_job(spec, run.reporter) as job:
@@ -83,11 +84,11 @@ def run_impute(
 
 
 def run_fit(
-    run: Run, source: PathLike, target: PathLike, settings: Settings, overwrite: bool
+    run: Run, source: Given, target: PathLike, settings: Settings, overwrite: bool
 ) -> FitSummary:
     sink = FileSink(run.resolve(target, "model"))
     inputs = run.locate(source, settings)
-    spec = _specify(run, source, inputs, sink, settings, overwrite, None, {})
+    spec = _specify(run, inputs, sink, settings, overwrite, None, {})
     with open_job(spec, run.reporter) as job:
         if isinstance(job, Finished):
             return FitSummary.of(job.summary, source, target, run.seconds)
@@ -101,7 +102,7 @@ def run_fit(
     return FitSummary.of(summary, source, target, run.seconds, len(work.executor.workers.info))
 
 
-def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
+def run_inspect(run: Run, source: Given, settings: Settings) -> Inspection:
     settings, obstacles = replace(settings, device="cpu"), []
     inputs = run.locate(source, settings)
     with run.scratch() as scratch, run.connection(inputs, settings, scratch) as connection:
@@ -135,7 +136,6 @@ def run_inspect(run: Run, source: PathLike, settings: Settings) -> Inspection:
 
 def _specify(
     run: Run,
-    source: PathLike,
     inputs: Inputs,
     sink: Sink,
     settings: Settings,
@@ -143,11 +143,13 @@ def _specify(
     given: Model | None,
     shape: dict[str, bool],
 ) -> JobSpec:
-    origin, digest = run.resolve(source, "in"), given.digest if given else None
+    origin, digest = inputs.held or inputs.origin, given.digest if given else None
     request = request_for(origin, settings, digest, **shape, **asdict(run.text))
-    check_apart(sink.path, [origin, *inputs.all])
+    check_apart(sink.path, inputs.guarded)
     if run.scratch_folder:
-        check_apart(run.scratch_folder / PREFIX, inputs.all)
+        check_apart(run.scratch_folder / PREFIX, inputs.places)
+    if inputs.held:  # before any work, or a change during the work could go unseen
+        Fingerprint.of([inputs.held])
     return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder)
 
 

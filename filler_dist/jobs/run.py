@@ -13,9 +13,10 @@ from filler_dist.cluster.in_process import InProcess
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import Distributed
-from filler_dist.io import model_file
+from filler_dist.io import held, model_file
 from filler_dist.io.base import Opening, TextOptions
 from filler_dist.io.formats import Inputs, find_inputs, open_input
+from filler_dist.io.held import Given
 from filler_dist.jobs.migration import migrate
 from filler_dist.jobs.sinks.base import DataSink, Sink
 from filler_dist.jobs.state import JobState
@@ -26,7 +27,7 @@ from filler_dist.pipeline.draws import check_layouts_draw
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage.guards import check_apart
-from filler_dist.storage.paths import AnyPath, PathLike, PathResolver
+from filler_dist.storage.paths import AnyPath, PathResolver
 from filler_dist.storage.scratch import Scratch
 
 
@@ -57,7 +58,11 @@ class Run:
     def seconds(self) -> float:
         return round(time.monotonic() - self.started, 2)
 
-    def locate(self, source: PathLike, settings: Settings) -> Inputs:
+    def take(self, source: Any) -> Given:
+        """IN as a path, or as an object that a job can open."""
+        return held.take(source, self.cluster.compute)
+
+    def locate(self, source: Given, settings: Settings) -> Inputs:
         return find_inputs(source, settings.keep_missing, self.resolve)
 
     def model(self, given: Any, target: AnyPath | None = None) -> Model:
@@ -148,7 +153,7 @@ class Connection:
         opening = self.opening(inputs, settings, model.text_columns if model else {})
         if isinstance(sink, DataSink):
             opening = replace(opening, target=sink.format, is_folder=sink.is_folder)
-        return open_input(inputs.files, inputs.mask, opening)
+        return open_input(inputs.held or inputs.files, inputs.mask, opening)
 
     def plan(
         self, source: Source, arrangement: Arrangement, settings: Settings

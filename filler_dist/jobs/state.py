@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filler_dist.checkpoint import locking
-from filler_dist.checkpoint.identity import Fingerprint, differences
+from filler_dist.checkpoint.identity import Fingerprint, Watched, differences
 from filler_dist.checkpoint.journal import Journal, Request, stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
@@ -33,7 +33,7 @@ class JobSpec:
 
     sink: Sink
     request: Request
-    inputs: list[AnyPath]
+    inputs: list[Watched]
     overwrite: bool
     scratch: AnyPath | None
 
@@ -125,6 +125,8 @@ class JobState:
     def check_input(self) -> Fingerprint:
         """Refuse to finish from an input that changed under the job."""
         fingerprint = self._fingerprint.result()
+        for held in (x for x in self.spec.inputs if not isinstance(x, AnyPath)):
+            held.look_again()
         if changes := fingerprint.changes(self.spec.inputs):
             raise JobError(
                 f"The input changed while the job ran ({changes}), so the output stays "

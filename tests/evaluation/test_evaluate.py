@@ -299,7 +299,7 @@ class Idle(BaseEstimator):
         (curve(), {"rates": [0.2, 30]}, "between 0 and 1, not 30"),
         (curve(), {"rates": np.nan}, "between 0 and 1"),
         (curve(), {"sample_size": 100}, "8 rows at least"),
-        (curve(), {"workers": 2}, "Only a path is evaluated on a cluster"),
+        (curve(), {"workers": 2}, "Only a path, .* is evaluated on a cluster"),
         (curve(), {"uncertainty": True}, "Only guided gives"),
         (curve(2), {}, "an evaluation needs"),
         (np.full((30, 2), np.nan), {}, "an evaluation needs"),

@@ -1,6 +1,7 @@
 """xarray objects and plain arrays as sources, and back."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask.array as da
@@ -34,24 +35,28 @@ def as_dataset(data: Any) -> xr.Dataset:
 
 def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
     """`text` names the variables of text that are categories."""
-    given = {str(name): _unmasked(array) for name, array in dataset.variables.items()}
+    given = {str(name): unmasked(array) for name, array in dataset.variables.items()}
     coordinates = set(map(str, dataset.coords))
     variables = [
-        Variable(
-            name,
-            tuple(map(str, array.dims)),
-            array.shape,
-            array.dtype if isinstance(array.dtype, np.dtype) else np.dtype(object),
-            _attrs(array),
-            role="coordinate" if name in coordinates else NUMBER,
-            default_fill=_default_fill(array),
-            user_type=_enum(array),
-        )
+        replace(describe(name, array), role="coordinate" if name in coordinates else NUMBER)
         for name, array in given.items()
     ]
     arrays = {name: x.data if x.chunks else x.to_numpy() for name, x in given.items()}
     source = Source(assign_roles(variables, {"": dataset.attrs}), arrays)
     return with_categories(source, text)
+
+
+def describe(name: str, array: xr.Variable) -> Variable:
+    """As its decoded values are."""
+    return Variable(
+        name,
+        tuple(map(str, array.dims)),
+        array.shape,
+        array.dtype if isinstance(array.dtype, np.dtype) else np.dtype(object),
+        _attrs(array),
+        default_fill=_default_fill(array),
+        user_type=_enum(array),
+    )
 
 
 def restore(data: Any, outputs: Iterable[OutputVar], arrays: Mapping[Any, Any]) -> Any:
@@ -114,7 +119,7 @@ def _name(array: xr.DataArray) -> Any:
     return UNNAMED if array.name is None or array.name in array.coords else array.name
 
 
-def _unmasked(array: xr.Variable) -> xr.Variable:
+def unmasked(array: xr.Variable) -> xr.Variable:
     """xarray puts NaN in the masked cells of a NumPy array, but not in those of a Dask array."""
     if not (array.chunks and np.ma.isMaskedArray(da.utils.meta_from_array(array.data))):
         return array

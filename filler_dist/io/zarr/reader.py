@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.core.sync import sync
 from zarr.errors import GroupNotFoundError, ZarrUserWarning
-from zarr.storage import ZipStore
+from zarr.storage import StorePath, ZipStore
 
 from filler_dist.blocks.plan import ChunkGrid, Shape, grow
 from filler_dist.display.progress import Reporter
@@ -39,15 +40,17 @@ def quiet_zarr() -> Iterator[None]:
         yield
 
 
-def open_store(path: AnyPath) -> Source:
+def open_store(place: AnyPath | StorePath, name: str = "") -> Source:
+    """A store that is an object has a `name` for messages."""
+    path = name or place
     try:
         with quiet_zarr():
-            root = _open_root(path)
+            root = _open_root(place)
             if isinstance(root, zarr.Array):
                 nodes: dict[str, Any] = {UNNAMED: root}
             else:
                 nodes = {"": root, **dict(sorted(root.members(max_depth=None)))}
-    except GroupNotFoundError as error:
+    except (GroupNotFoundError, FileNotFoundError) as error:
         raise InputError(
             f"{path} is not a Zarr store: it has none of {', '.join(ROOT_FILES)}. "
             "Give the store's top folder."
@@ -60,16 +63,21 @@ def open_store(path: AnyPath) -> Source:
         name: dict(node.attrs) for name, node in nodes.items() if name not in arrays
     }
     if not arrays:
-        fix = "Check that it was written in full" if can_list(path) else "Consolidate its metadata"
+        fix = "Check that it was written in full" if _lists(place) else "Consolidate its metadata"
         raise InputError(f"{path} holds no arrays. {fix}.")
     lengths: dict[str, int] = {}
     largest_first = sorted(arrays, key=lambda name: -arrays[name].size)
     described = {name: _describe(name, arrays[name], lengths) for name in largest_first}
     variables = assign_roles([described[name] for name in arrays], groups)
-    return Source(variables, arrays, groups, sentinels=(_sentinel(path, root),))
+    sentinels = () if isinstance(place, StorePath) else (_sentinel(place, root),)
+    return Source(variables, arrays, groups, sentinels=sentinels)
 
 
-def _open_root(path: AnyPath) -> zarr.Array | zarr.Group:
+def _lists(place: AnyPath | StorePath) -> bool:
+    return place.store.supports_listing if isinstance(place, StorePath) else can_list(place)
+
+
+def _open_root(path: AnyPath | StorePath) -> zarr.Array | zarr.Group:
     if isinstance(path, Path) and path.is_file():
         with zipfile.ZipFile(path) as archive:  # `zip -r` keeps the folder's own name
             roots = [name.rpartition("/") for name in archive.namelist()]
@@ -78,7 +86,14 @@ def _open_root(path: AnyPath) -> zarr.Array | zarr.Group:
         )
         return zarr.open(ZipStore(path, mode="r"), mode="r", path=inner, use_consolidated=False)
     # Consolidated metadata may be stale, but is all that a web server has to name the arrays.
-    return zarr.open(PathStore(path), mode="r", use_consolidated=False if can_list(path) else None)
+    consolidated = False if _lists(path) else None
+    if not isinstance(path, StorePath):
+        return zarr.open(PathStore(path), mode="r", use_consolidated=consolidated)
+    # `zarr.open` wants a read-only copy of the store, which not every kind can make.
+    try:
+        return zarr.Array(sync(zarr.AsyncArray.open(path, None)))
+    except (FileNotFoundError, ValueError):
+        return zarr.Group(sync(zarr.AsyncGroup.open(path, None, consolidated)))
 
 
 def _sentinel(path: AnyPath, root: zarr.Array | zarr.Group) -> AnyPath:
@@ -149,18 +164,25 @@ def with_templates(source: Source) -> Source:
     return replace(source, templates=source.templates | added)
 
 
+def staged_array(path: AnyPath, like: zarr.Array) -> zarr.Array:
+    """An empty one. With every chunk written, none is doubted as unwritten."""
+    with quiet_zarr():
+        return zarr.create_array(
+            PathStore(path, writable=True),
+            shape=like.shape,
+            chunks=like.chunks,
+            dtype=like.metadata.dtype,
+            config={"write_empty_chunks": True},
+        )
+
+
 def stage_arrays(source: Source, folder: AnyPath, reporter: Reporter) -> Source:
     """Copy a file that only the client has into Zarr arrays that the workers can read."""
     templates = {name: source.template(name) for name in source.variables}
     total, done, arrays = sum(variable.size for variable in source.variables.values()), 0, {}
-    with reporter.stage("Stage", "cells") as advance, quiet_zarr():
+    with reporter.stage("Stage", "cells") as advance:
         for number, (name, like) in enumerate(templates.items()):
-            arrays[name] = zarr.create_array(
-                PathStore(folder / str(number), writable=True),
-                shape=like.shape,
-                chunks=like.chunks,
-                dtype=like.metadata.dtype,
-            )
+            arrays[name] = staged_array(folder / str(number), like)
             for index in ChunkGrid(like.shape, like.chunks):
                 arrays[name][index] = values = np.asarray(source.arrays[name][index])
                 advance(done := done + values.size, total)

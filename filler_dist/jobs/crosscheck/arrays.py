@@ -15,7 +15,7 @@ class ArrayCheck(CrossCheck):
     def run(self) -> Discrepancies:
         try:
             files = list(map(self._at_hand, self.files))
-            ours = arrays.joined(list(map(open_arrays, files)))
+            ours = arrays.joined(list(map(open_arrays, files)) or [self._held()])
             theirs = open_arrays(target := self._at_hand(self.target))
         except Exception as error:  # each library has errors of its own
             return Discrepancies.on_refusal(ALL, error)
@@ -24,6 +24,15 @@ class ArrayCheck(CrossCheck):
         task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours}, self._draws)
         count = sum(1 for _ in self._regions(ours))
         return self._run(task, self._regions(ours), count, [*files, target])
+
+    def _held(self) -> ArrayPieces:
+        """An object has no second reader. The output is still read as xarray decodes it."""
+        source, pieces = self.work.source, {}
+        for name, x in source.variables.items():
+            unit, corner = source.template(name).chunks, (0,) * len(x.dims)
+            fill = x.fill_value or x.default_fill
+            pieces[name] = ArrayPiece(source.arrays[name], x.dims, x.attrs, unit, fill, corner)
+        return pieces
 
     def _regions(self, ours: dict[str, list[ArrayPiece]]) -> Iterator[tuple[str, int, Index]]:
         most = min(tuning().block_cells, self.work.executor.budget.task_bytes / (8 * COPY_COPIES))

@@ -29,7 +29,7 @@ class CrossCheck(ABC):
     work: Workload[Distributed]
     model: Model
     output: Source  # as the job's own reader has it
-    given: AnyPath  # IN as the user gave it
+    given: Any  # IN as the user gave it; None for an object, which has no files
     files: list[AnyPath]
     target: AnyPath
     written: Inputs  # its files

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from filler_dist.checkpoint.identity import Fingerprint
+from filler_dist.checkpoint.identity import Fingerprint, Watched
 from filler_dist.checkpoint.journal import Request
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.base import Format
@@ -31,7 +31,7 @@ class Finished:
 
     summary: dict[str, Any]
     # In words, how a request and an input differ from the job's. Nothing, if they do not.
-    differences: Callable[[Request, list[AnyPath]], str]
+    differences: Callable[[Request, list[Watched]], str]
 
 
 class FinishedFill(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filler_dist.checkpoint.identity import Fingerprint
+from filler_dist.checkpoint.identity import Fingerprint, Watched
 from filler_dist.checkpoint.journal import Request
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import StorageError, check_format
@@ -43,7 +43,7 @@ class FileSink(Sink):
 
     @staticmethod
     def finished_with(provenance: dict[str, Any]) -> Finished:
-        def compare(request: Request, inputs: list[AnyPath]) -> str:
+        def compare(request: Request, inputs: list[Watched]) -> str:
             is_same = provenance.get("filler_job") == _digest(request, Fingerprint.of(inputs))
             return "" if is_same else "the options or the input differ"
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import zarr
 
 from filler_dist.blocks.passes import ArraySpec
-from filler_dist.checkpoint.identity import Fingerprint, differences
+from filler_dist.checkpoint.identity import Fingerprint, Watched, differences
 from filler_dist.checkpoint.journal import Request, read_versioned
 from filler_dist.display.progress import log_stage
 from filler_dist.io import model_file
@@ -64,7 +64,7 @@ class StoreSink(DataSink):
         if not manifest["complete"] or not any(objects.describe(self.path / n) for n in ROOT_FILES):
             return None
 
-        def compare(request: Request, inputs: list[AnyPath]) -> str:
+        def compare(request: Request, inputs: list[Watched]) -> str:
             saved = Fingerprint.from_bytes(objects.read(self.folder / "fingerprint") or b"")
             return differences(manifest["request"], request, lambda: saved.changes(inputs))
 
