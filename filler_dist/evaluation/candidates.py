@@ -222,7 +222,7 @@ class OwnMethod(Candidate):
         if not self.learns:
             return CELL_MEANS
         if abilities.fills_tiles and self.settings.tile != 0:
-            return replace(self, in_tiles=True)
+            return replace(self, settings=with_intervals(self.settings), in_tiles=True)
         width = len(sample.layout.parts) * math.prod(whole.shape) // len(whole.times)
         if width > abilities.max_width:
             raise LeftOut(f"it takes whole steps as rows, of at most {abilities.max_width:,} cells")
@@ -374,7 +374,7 @@ def _with_method(settings: Settings, method: str) -> Settings:
 
 
 def with_intervals(settings: Settings) -> Settings:
-    """Series get them unasked, since a plot of a filled gap misleads without."""
+    """Series and grids get them unasked, since a plot of a filled gap misleads without."""
     return replace(settings, uncertainty=settings.abilities.has_std)
 
 

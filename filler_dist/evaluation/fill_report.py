@@ -36,8 +36,9 @@ from filler_dist.evaluation.series_sample import SeriesSample
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
+from filler_dist.outputs.extras import Std
 from filler_dist.results.views import FitReport
-from filler_dist.source import Source
+from filler_dist.source import Region, Source, Variable
 from filler_dist.stats.sampling import RESERVED_PART, row_keys
 
 ENOUGH_ROWS = 100  # that the job's model did not train on, for it to be scored itself
@@ -71,6 +72,10 @@ CUBE_GIVEN = (
     "too low."
 )
 REFILLED = "The output holds z-scores, so the real gaps were filled again, from the sample alone."
+NO_STD = (
+    "The output has no std, so that of the real gaps comes from the job's model on the sample "
+    "alone, and is blank at a place that the sample never observes. --uncertainty would write it."
+)
 PARTLY = (
     "The job's model filled the real gaps again, from the sample alone. The job read beyond its "
     "stretches, so the output can differ a little."
@@ -91,6 +96,13 @@ class JobModel(NamedTuple):
     @property
     def design(self) -> Design:
         return Design(seed=self.group.settings.seed, draws=0)
+
+    def with_intervals(self) -> "JobModel":
+        if not self.fit.is_trained:
+            return self
+        return self._replace(
+            model=replace(self.model, settings=with_intervals(self.model.settings))
+        )
 
 
 def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
@@ -120,8 +132,7 @@ def in_rows(job: JobModel, sample: EvaluationSample) -> GroupResult:
 def in_stretches(job: JobModel, sample: SeriesSample) -> GroupResult:
     """The same in series, where only rows outside --fit-rows are unseen."""
     settings, fit = job.group.settings, job.fit
-    if fit.is_trained:
-        job = job._replace(model=replace(job.model, settings=with_intervals(job.model.settings)))
+    job = job.with_intervals()
     candidate: Candidate = Fixed(OwnFill(sample, job.model))
     if not fit.is_trained:
         candidate, protocol = OwnMethod(replace(BY_MEANS, method=fit.method)), LINE
@@ -138,6 +149,7 @@ def in_stretches(job: JobModel, sample: SeriesSample) -> GroupResult:
 def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
     """The same on a cube, where only steps outside --fit-rows are unseen."""
     settings, fit = job.group.settings, job.fit
+    job = job.with_intervals()
     candidate: Candidate = Fixed(OwnFill(sample, job.model))
     if not fit.is_trained:
         candidate, protocol = CELL_MEANS, ""
@@ -150,7 +162,10 @@ def in_cells(job: JobModel, sample: GridSample) -> GroupResult:
     holdout = SingleCells(sample, _with_baselines(job, candidate), job.design)
     if settings.standardize:
         return _report(job, holdout, protocol, _refilled(job, sample), REFILLED)
-    return _report(job, holdout, protocol, _written(job, sample))
+    written = _written(job, sample)
+    if written.std is not None or not job.model.settings.uncertainty:
+        return _report(job, holdout, protocol, written)
+    return _report(job, holdout, protocol, written._replace(std=_refilled(job, sample).std), NO_STD)
 
 
 def _report(
@@ -209,4 +224,14 @@ def _written(job: JobModel, sample: GridSample) -> Answer:
     layout = replace(group.layout, parts=tuple(replace(p, keep=None) for p in group.layout.parts))
     blocks = layout.blocks(group.plan, {v.name: output.arrays[v.name] for v in layout.inputs})
     pieces = group.executor.sample(blocks, partial(SubCubes.of, layout), sample.regions).result()
-    return Answer(np.concatenate([x.values for x in pieces]).reshape(sample.values.shape))
+    values = np.concatenate([x.values for x in pieces]).reshape(sample.values.shape)
+    stds = [Std(layout, part).variable for part in layout.parts if Std.applies(layout, part)]
+    if len(stds) < len(layout.parts):
+        return Answer(values)
+
+    def read(std: Variable, region: Region) -> np.ndarray:
+        cells = np.asarray(output.arrays[std.name][std.index(region)])
+        order = [std.dims.index(dim) for dim in sample.whole.sizes]
+        return cells.transpose(order).reshape(-1, sample.images[0].columns.size)
+
+    return Answer(values, np.block([[read(x, region) for x in stds] for region in sample.regions]))

@@ -14,6 +14,7 @@ from filler_dist.display.text import count
 from filler_dist.encoding.columns import Columns
 from filler_dist.errors import InputError
 from filler_dist.evaluation.charts import Chart
+from filler_dist.evaluation.dates import StepDates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_written
 from filler_dist.evaluation.interpolation import interpolate_plane
 from filler_dist.evaluation.sample import DEFAULT_CELLS, EvaluationSample, check_size
@@ -164,10 +165,12 @@ class GridSample(EvaluationSample):
         images, rows = _as_images(layout, cube), values.reshape(layers * steps, -1)
         kept = np.concatenate([piece.kept for piece in pieces]).reshape(rows.shape)
         in_play = _fillable(images, cube, rows) & ~kept
+        positions = np.concatenate([np.tile(block.axes[0], len(block.layers)) for block in blocks])
+        lead, dim = layout.parts[0].variable, whole.step_dim
         return cls(
             images,
             rows,
-            np.concatenate([np.tile(block.axes[0], len(block.layers)) for block in blocks]),
+            positions,
             in_play & np.isnan(rows),
             in_play & ~np.isnan(rows),
             np.tile(cube.counted, layers),
@@ -177,7 +180,8 @@ class GridSample(EvaluationSample):
             cube,
             whole,
             [piece.region for piece in pieces],
-            Chart.of(source, layout.parts[0].variable, whole.plane),
+            Chart.of(source, lead, whole.plane),
+            dates=StepDates.of(source, lead, dim, settings, positions) if dim else None,
         )
 
     def stacked(self, rows: np.ndarray) -> np.ndarray:
@@ -192,6 +196,10 @@ class GridSample(EvaluationSample):
     @property
     def has_maps(self) -> bool:
         return True
+
+    @property
+    def wraps(self) -> bool:
+        return bool(self.cube.period)
 
     @property
     def total_rows(self) -> int:
@@ -218,9 +226,10 @@ class GridSample(EvaluationSample):
         return f"{count(layers, 'sub-cube')} with {size}, from a grid of {extent}"
 
     def title(self, row: int) -> str:
-        corner, step_dim = self._corners[self.runs[row]], self.whole.step_dim
-        when = [f"{step_dim}[{self.positions[row]}]"] if step_dim else []
-        return ", ".join(when + [f"{dim}[{corner[dim]}]" for dim in self.whole.layer_dims])
+        return ", ".join([super().title(row)] * bool(self.dates) + self._layer(row))
+
+    def place(self, part: Part, row: int, column: int) -> str:
+        return ", ".join([super().place(part, row, column), *self._layer(row)])
 
     @property
     def areas(self) -> list[np.ndarray]:
@@ -254,7 +263,7 @@ class GridSample(EvaluationSample):
 
     def as_rows(self) -> EvaluationSample:
         """For a method that takes each step as a row."""
-        return EvaluationSample(*(getattr(self, x.name) for x in fields(EvaluationSample)))
+        return EvaluationSample(**{x.name: getattr(self, x.name) for x in fields(EvaluationSample)})
 
     def along_time(self, gappy: np.ndarray, index: np.ndarray) -> Answer:
         line = self.interpolate(gappy, index, np.tile(self.cube.times, self.cube.shape[0]))
@@ -289,6 +298,9 @@ class GridSample(EvaluationSample):
             for inner in (self.whole.block(region).inner for region in self.regions)
             for layer in itertools.product(*(inner[dim] for dim in dims))
         ]
+
+    def _layer(self, row: int) -> list[str]:
+        return [f"{dim}[{self._corners[self.runs[row]][dim]}]" for dim in self.whole.layer_dims]
 
     def _moved_gaps(self, rng: np.random.Generator) -> np.ndarray:
         """To other steps. Those that last through all the steps go to other places."""

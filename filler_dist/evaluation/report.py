@@ -3,23 +3,25 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
 
 from filler_dist import __version__
 from filler_dist.display.html import templates_of
 from filler_dist.display.text import printable
 from filler_dist.evaluation import plots, summary
+from filler_dist.evaluation.depth import DEPTH_NAMES
 from filler_dist.evaluation.results import BASELINE, GroupResult
-from filler_dist.evaluation.summary import Evaluation
+from filler_dist.evaluation.summary import MOST_MAPPED, Evaluation
+from filler_dist.layouts.base import Part
 from filler_dist.results.summary import Summary
 
 # Text stays text, for the browser to draw in whichever font has its characters.
 STYLE = {"svg.fonttype": "none", "svg.hashsalt": "filler", "font.size": 9}
-MOST_MAPPED = 12  # variables
 
 _environment = templates_of("filler_dist.evaluation")
 
@@ -101,7 +103,7 @@ def _series(group: GroupResult) -> Iterator[Illustration]:
 
 
 def _maps(group: GroupResult, setting: str) -> Iterator[Illustration]:
-    real, parts = group.plot_data.real, group.plot_data.sample.images
+    parts = group.plot_data.sample.images
     more = f" Of {len(parts):,} variables, {MOST_MAPPED} have maps." * (len(parts) > MOST_MAPPED)
     for part in parts[:MOST_MAPPED]:
         name = printable(part.variable.name)
@@ -111,10 +113,48 @@ def _maps(group: GroupResult, setting: str) -> Iterator[Illustration]:
         )
         figure = plots.maps(group, part.variable.name)
         yield _figure(f"{name}: true, gappy and filled", caption, figure)
-        if real and real.cells[:, part.span].any():
-            caption = "The input, and what the job made of it."
-            figure = plots.real_maps(group, part.variable.name)
-            yield _figure(f"{name}: the real gaps", caption, figure)
+        for title, caption, plot in _of_variable(group, part, setting):
+            yield _figure(f"{name}: {title}", caption, plot(group, part.variable.name))
+
+
+def _of_variable(
+    group: GroupResult, part: Part, setting: str
+) -> Iterator[tuple[str, str, Callable[[GroupResult, str], Figure]]]:
+    """The titles, captions and plots that follow its first maps."""
+    real, name, marks = group.plot_data.real, part.variable.name, group.lead.scores[BASELINE]
+    has_std, has_steps = summary.has_score(group.lead, "coverage"), group.plot_data.sample.has_steps
+    if summary.by_depth(group, name):
+        caption = "The depth is the distance from an observed cell of the same step."
+        yield (
+            "error by depth into the gap",
+            caption + _real_depths(group, part),
+            plots.error_by_depth,
+        )
+    if has_std and name in (marks.by_depth or {}):
+        caption = f"Steps with {setting}. Where the std is large, errors should be too."
+        yield "the std of the fills", caption, plots.std_maps
+    if name in (marks.by_date or {}):
+        caption = f"With {setting}. A date with few scored cells says little."
+        yield "error by date", caption, plots.error_by_date
+        caption = f"With {setting}. The pixels were chosen without regard to their errors."
+        yield "some pixels in time", caption, plots.pixels
+    if real and real.cells[:, part.span].any():
+        caption = "The input, and what the job made of it."
+        caption += " The std is white where a cell was observed." * bool(real.std)
+        yield "the real gaps", caption, plots.real_maps
+        if has_steps:
+            yield "the real gaps in time", "Some pixels, with the job's fills.", plots.real_pixels
+
+
+def _real_depths(group: GroupResult, part: Part) -> str:
+    """Which of the errors matter."""
+    sample = group.plot_data.sample
+    if not (gaps := sample.to_fill[:, part.span]).any():
+        return ""
+    depths = sample.depths(part, np.arange(len(gaps)), sample.to_fill)[gaps]
+    shares = zip(DEPTH_NAMES, np.bincount(depths) / len(depths), strict=False)
+    texts = (f"{summary.percent(share)} ({name})" for name, share in shares if share)
+    return f" The sample's real gaps, by depth: {', '.join(texts)}."
 
 
 def _figure(title: str, caption: str, figure: Figure) -> Illustration:

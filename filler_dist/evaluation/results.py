@@ -31,9 +31,12 @@ class Score:
     coverage: float | None  # of the method's 90% intervals
     columns: dict[str, dict[str, float]]  # in their own units; an image is one
     downstream: Outcome | None
-    by_length: dict[str, "LengthScore"] | None = None  # in series, by the length of the gap
+    by_length: dict[str, "BandScore"] | None = None  # in series, by the length of the gap
     single: "Fidelity | None" = None  # of this fill; images and cubes have none
     draws: "Fidelity | None" = None  # of the method's draws
+    # On maps, for each variable and in its own units.
+    by_depth: dict[str, "Bands"] | None = None
+    by_date: dict[str, "Bands"] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,15 @@ class Fidelity:
 
 
 @dataclass(frozen=True)
-class LengthScore:
-    """`Score`'s, in the gaps of one length. Real gaps that hidden cells join count towards it."""
+class BandScore:
+    """`Score`'s, at one length of gap, depth or date. Real gaps count towards the first two."""
 
     cells: int
     error: float
     coverage: float | None
+
+
+Bands = dict[str, BandScore]
 
 
 @dataclass(frozen=True)

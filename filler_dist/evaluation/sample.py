@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import ClassVar, NamedTuple, Self, cast
 
@@ -16,7 +16,9 @@ from filler_dist.encoding.categorical import spelling
 from filler_dist.errors import InputError
 from filler_dist.evaluation import patterns
 from filler_dist.evaluation.charts import Chart
+from filler_dist.evaluation.dates import StepDates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows
+from filler_dist.evaluation.depth import depth_bands
 from filler_dist.evaluation.interpolation import interpolate
 from filler_dist.layouts.base import Layout, Part, PlannedGroup
 from filler_dist.layouts.rows import RowLayout
@@ -114,6 +116,7 @@ class EvaluationSample:
     labels: np.ndarray  # (n,) as text; empty without --label
     covariates: np.ndarray  # (n, f) the cells of any dates and keys
     runs: np.ndarray  # (n,) ascending; rows of one number follow each other in the data
+    dates: StepDates | None = field(default=None, kw_only=True)  # where a row is a step of a map
 
     noun: ClassVar[str] = "row"
     pairs: ClassVar[str] = "rows"  # what Wilcoxon's test compares two methods in
@@ -136,7 +139,12 @@ class EvaluationSample:
         whole = SampledRows(*(field[order] for field in whole))
         # No region alone could tell which columns are never observed.
         whole.to_fill[:, np.isnan(whole.values).all(axis=0)] = False
-        return cls(layout, *whole, starts.cumsum() - 1)
+        sample = cls(layout, *whole, starts.cumsum() - 1)
+        if len(dims) > 1 or not sample.has_maps:
+            return sample
+        lead = sample.images[0].variable
+        dates = StepDates.of(group.source, lead, dims[0], settings, sample.positions)
+        return replace(sample, dates=dates)
 
     @cached_property
     def images(self) -> list[Part]:
@@ -146,6 +154,15 @@ class EvaluationSample:
     @property
     def has_maps(self) -> bool:
         return any(self.chart_at(part, 0).is_map for part in self.images)
+
+    @property
+    def has_steps(self) -> bool:
+        return self.dates is not None and len(np.unique(self.dates.names)) > 1
+
+    @property
+    def wraps(self) -> bool:
+        """Whether its maps go around the globe."""
+        return False
 
     @property
     def total_rows(self) -> int:
@@ -213,11 +230,18 @@ class EvaluationSample:
 
     def title(self, row: int) -> str:
         """Where one of the sample's rows is in the data."""
-        return f"row {self.positions[row]:,}"
+        return str(self.dates.names[row]) if self.dates else f"row {self.positions[row]:,}"
 
     def tick(self, row: int) -> list[str]:
         """The same in lines, for an axis."""
-        return [f"{self.positions[row]:,}"]
+        return self.dates.names[row].split(" ", 1) if self.dates else [f"{self.positions[row]:,}"]
+
+    def place(self, part: Part, row: int, column: int) -> str:
+        """Where a pixel of a row is."""
+        chart = self.chart_at(part, row)
+        cell = np.unravel_index(column - part.span.start, part.columns.shape)
+        axes = zip((chart.down, chart.across), chart.axes, strict=True)
+        return ", ".join(f"{axis.name} {axis.places[cell[n]]:.7g}" for axis, n in axes)
 
     @property
     def axis_title(self) -> str:
@@ -227,6 +251,13 @@ class EvaluationSample:
     def gap_lengths(self, gappy: np.ndarray, cells: np.ndarray) -> np.ndarray | None:
         """(n, d) in series, the place in `LENGTH_NAMES` of the gap that each of `cells` is in."""
         return None
+
+    def depths(self, part: Part, index: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+        """For one variable in the rows at `index`, each cell's place in `DEPTH_NAMES`."""
+        is_left = ~np.isnan(self.values[index, part.span]) & ~hidden[:, part.span]
+        plane = [1 + axis for axis in self.chart_at(part, 0).axes]
+        maps = np.moveaxis(is_left.reshape(-1, *part.columns.shape), plane, (-2, -1))
+        return np.moveaxis(depth_bands(maps, self.wraps), (-2, -1), plane).reshape(is_left.shape)
 
     @property
     def areas(self) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """Scores of a fill against the truth. Arrays are (n, ...) rows; `hidden` marks the scored cells."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,9 +9,18 @@ import numpy as np
 from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
+from filler_dist.evaluation.depth import DEPTH_NAMES
 from filler_dist.evaluation.fidelity_card import FidelityCard
 from filler_dist.evaluation.patterns import plane
-from filler_dist.evaluation.results import Comparison, Fills, LengthScore, Outcome, Score, Trial
+from filler_dist.evaluation.results import (
+    Bands,
+    BandScore,
+    Comparison,
+    Fills,
+    Outcome,
+    Score,
+    Trial,
+)
 from filler_dist.evaluation.sample import EvaluationSample, is_image
 from filler_dist.layouts.base import Part
 from filler_dist.methods.series.neighbours import LENGTH_NAMES
@@ -124,12 +134,37 @@ def columns_of(sample: EvaluationSample) -> list[Column]:
     return columns
 
 
+def units_of(part: Part) -> str:
+    """Nothing for a ratio, whose unit CF spells 1."""
+    units = part.variable.attrs.get("units")
+    return units.strip() if isinstance(units, str) and units.strip() != "1" else ""
+
+
+def in_bands(
+    names: Sequence[str], bands: np.ndarray, squares: np.ndarray, covered: np.ndarray
+) -> Bands:
+    """From each scored cell's place in `names`. `covered` is NaN where it has no interval."""
+    counts, totals, hits, tries = (
+        np.bincount(bands, weights, len(names))
+        for weights in (None, squares, covered == 1, ~np.isnan(covered))
+    )
+    return {
+        names[n]: BandScore(
+            int(counts[n]),
+            float(np.sqrt(totals[n] / counts[n])),
+            float(hits[n] / tries[n]) if tries[n] else None,
+        )
+        for n in np.flatnonzero(counts).tolist()
+    }
+
+
 class Scorecard:
     def __init__(self, sample: EvaluationSample) -> None:
         self.sample, self.columns, layout = sample, columns_of(sample), sample.layout
         # One variable's pixels share a unit. Other columns are only comparable once standardised.
         has_unit = len(layout.parts) == 1 and bool(sample.images)
-        self.unit = "in the data's units" if has_unit else "standard deviations"
+        own = units_of(layout.parts[0]) or "in the data's units"
+        self.unit = own if has_unit else "standard deviations"
         self.spread = np.ones(layout.width) if has_unit else sample.spreads
         self.range = sample.schema.bounds[1] - sample.schema.bounds[0]
 
@@ -149,6 +184,8 @@ class Scorecard:
             squares = np.where(is_category, misses != 0, misses / spread) ** 2
             by_row[name] = np.sqrt(np.bincount(pair, squares)[counts > 0] / counts[counts > 0])
             marks[name] = self._score(name, squares, truth, fills, downstream.get(name))
+        if self.sample.has_maps:
+            marks = self._on_maps(marks, truth, fills)
 
         ranking = Trial(pattern, rate, 0, marks, []).ranking
         tests = []
@@ -191,12 +228,10 @@ class Scorecard:
                 columns[name] = {kind.__name__: float(kind(*arrays)) for kind in kinds}
                 columns[name]["cells"] = count
         psnr, ssim = self._of_images(truth, filled, cells)
-        by_length = {}
-        for number, name in enumerate(() if fills.lengths is None else LENGTH_NAMES):
-            if count := int((chosen := cells & (fills.lengths == number)).sum()):
-                error = float(np.sqrt(squares[chosen[cells]].mean()))
-                coverage = _finite_mean(masked_mean(covered, has_interval & chosen))
-                by_length[name] = LengthScore(count, error, coverage)
+        by_length = None
+        if fills.lengths is not None:
+            hits = np.where(has_interval, covered, np.nan)[cells]
+            by_length = in_bands(LENGTH_NAMES, fills.lengths[cells], squares, hits)
         return Score(
             float(np.sqrt(squares.mean())),
             _finite_mean(rmse(*scaled)),
@@ -207,8 +242,34 @@ class Scorecard:
             _finite_mean(masked_mean(covered, has_interval)),
             columns,
             downstream,
-            by_length or None,
+            by_length,
         )
+
+    def _on_maps(
+        self, marks: dict[str, Score], truth: np.ndarray, fills: Fills
+    ) -> dict[str, Score]:
+        """With the errors by depth and by date."""
+        sample = self.sample
+        by_depth, by_date = ({name: dict[str, Bands]() for name in marks} for _ in range(2))
+        for part in sample.images:
+            cells, variable = fills.cells[:, part.span], part.variable.name
+            if not cells.any() or sample.layout.categorical[part.span].any():
+                continue
+            depths = sample.depths(part, fills.index, fills.hidden)[cells]
+            for name, filled in fills.rows.items():
+                misses = _misses(truth[:, part.span][cells], filled[:, part.span][cells])
+                std = fills.std[name][:, part.span][cells] if name in fills.std else np.nan
+                found = misses**2, np.where(np.isnan(std), np.nan, np.abs(misses) <= Z * std)
+                by_depth[name][variable] = in_bands(DEPTH_NAMES, depths, *found)
+                if sample.dates and sample.has_steps:
+                    steps = sample.positions[fills.index]
+                    _, first, numbers = np.unique(steps, return_index=True, return_inverse=True)
+                    dates, own = sample.dates.names[fills.index[first]], cells.nonzero()[0]
+                    by_date[name][variable] = in_bands(dates.tolist(), numbers[own], *found)
+        return {
+            name: replace(score, by_depth=by_depth[name] or None, by_date=by_date[name] or None)
+            for name, score in marks.items()
+        }
 
     def _of_images(
         self, truth: np.ndarray, filled: np.ndarray, cells: np.ndarray

@@ -8,8 +8,8 @@ import numpy as np
 
 from filler_dist.display.text import count, figure
 from filler_dist.encoding.columns import Columns
-from filler_dist.encoding.times.cells import DATE
 from filler_dist.evaluation import patterns, stretches
+from filler_dist.evaluation.dates import are_dates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_written
 from filler_dist.evaluation.sample import EvaluationSample, count_rows
 from filler_dist.layouts.base import PlannedGroup
@@ -25,7 +25,7 @@ from filler_dist.settings import NONE, Settings
 ROWS, CELLS = 50_000, 2**18
 OWN_SHARE = 0.2  # of the observed cells, at most. More would leave the series unlike itself.
 SPAN, FEWEST_SPANS = 24, 200  # the rows in one of Wilcoxon's pairs, unless that makes too few
-DATED = np.array(["0002", "9998"], "M8[s]").astype(float)  # the times that a plot can show
+
 HOUR = 3600
 
 
@@ -160,13 +160,7 @@ class SeriesSample(EvaluationSample):
 
     @cached_property
     def _is_dated(self) -> bool:
-        """Durations and times of day are seconds too."""
-        cells, times = self.layout.timing.clock.cells, self.keys[:, 1]
-        durations = [
-            x.variable.dtype.kind == "m" or (x.units and not x.variable.is_time) for x in cells
-        ]
-        has_date = any(x.part in (DATE, "year") for x in cells) and not all(durations)
-        return has_date and bool(DATED[0] < times.min() and times.max() < DATED[1])
+        return are_dates(self.layout.timing.clock, self.keys[:, 1])
 
     @cached_property
     def _is_cut(self) -> np.ndarray:

@@ -14,19 +14,21 @@ from filler_dist.errors import listing
 from filler_dist.evaluation.candidates import LINEAR, SPATIAL
 from filler_dist.evaluation.results import (
     BASELINE,
+    Bands,
     Comparison,
     Fidelity,
     GroupResult,
-    LengthScore,
     Outcome,
     Trial,
 )
+from filler_dist.evaluation.scores import units_of
 from filler_dist.results.views import series_text
 
 SHOWN_ROWS = 30  # of a table in the terminal
 LEVEL = 0.05  # of Wilcoxon's test
 FEWEST_PAIRS = 6  # with fewer, it cannot get below that level
 RARE_LENGTH = 0.02  # the share of cells below which only --json has a length of gap
+MOST_MAPPED = 12  # variables
 SCORES = {
     "rmse": "RMSE",
     "mae": "MAE",
@@ -36,6 +38,8 @@ SCORES = {
     "coverage": "in the 90% interval",
 }
 FIDELITY = "crps", "variance_kept", "correlation_error"
+
+Breakdown = list[tuple[Trial, dict[str, Bands]]]  # for some trials, each method's scores in bands
 
 
 @dataclass(frozen=True)
@@ -244,7 +248,13 @@ def tables(group: GroupResult) -> Iterator[HtmlTable]:
             lines.append([trial.pattern, percent(trial.rate), f"{trial.cells:,}", *errors])
         yield _table(f"Error in each trial ({group.unit})", lines)
     if lead.scores[BASELINE].by_length:
-        yield _table(f"Error by the length of the gap ({group.unit})", _lengths(group))
+        yield _table(
+            f"Error by the length of the gap ({group.unit})", _bands(group, "gap", by_length(group))
+        )
+    for part in images[:MOST_MAPPED]:
+        if depths := by_depth(group, name := part.variable.name):
+            title = f"Error of {name} by depth into the gap ({units_of(part) or 'RMSE'})"
+            yield _table(title, _bands(group, "depth", depths))
     if len(lead.scores[BASELINE].columns) > 1 or not images:
         noun = "variable" if images else "column"
         yield _table(f"Each {noun} with {setting}, in its own units", _columns(lead, noun))
@@ -282,22 +292,37 @@ def has_score(trial: Trial, key: str) -> bool:
     return any(getattr(score, key) is not None for score in trial.scores.values())
 
 
-def by_length(trial: Trial, method: str) -> dict[str, LengthScore]:
-    """Without the lengths that the trial hit only by chance."""
-    marks = trial.scores[method].by_length or {}
-    return {name: x for name, x in marks.items() if x.cells >= RARE_LENGTH * trial.cells}
+def by_length(group: GroupResult) -> Breakdown:
+    """Without the lengths that a trial hit only by chance."""
+
+    def common(marks: Bands, trial: Trial) -> Bands:
+        return {name: x for name, x in marks.items() if x.cells >= RARE_LENGTH * trial.cells}
+
+    return [
+        (trial, {name: common(x.by_length or {}, trial) for name, x in trial.scores.items()})
+        for trial in group.shown
+    ]
 
 
-def _lengths(group: GroupResult) -> list[list[str]]:
+def by_depth(group: GroupResult, variable: str) -> Breakdown:
+    """Of the trials that scored this variable."""
+    return [
+        (trial, {name: x.by_depth[variable] for name, x in trial.scores.items() if x.by_depth})
+        for trial in group.shown
+        if variable in (trial.scores[BASELINE].by_depth or {})
+    ]
+
+
+def _bands(group: GroupResult, noun: str, breakdown: Breakdown) -> list[list[str]]:
     names, scores = group.lead.ranking, group.lead.scores
     with_intervals = [name for name in names if scores[name].coverage is not None]
     coverages = (f"in {name}'s 90% interval" for name in with_intervals)
-    lines = [["pattern", "hidden", "gap", "cells", *names, *coverages]]
-    for trial in group.shown:
-        for length, known in by_length(trial, BASELINE).items():
-            marks = {name: by_length(trial, name)[length] for name in names}
+    lines = [["pattern", "hidden", noun, "cells", *names, *coverages]]
+    for trial, bands in breakdown:
+        for band, known in bands[BASELINE].items():
+            marks = {name: bands[name][band] for name in names}
             values = [marks[x].error for x in names] + [marks[x].coverage for x in with_intervals]
-            which = trial.pattern, percent(trial.rate), length, f"{known.cells:,}"
+            which = trial.pattern, percent(trial.rate), band, f"{known.cells:,}"
             lines.append([*which, *map(_number, values)])
     return lines
 

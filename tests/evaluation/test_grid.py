@@ -253,7 +253,9 @@ def test_a_jobs_report_shows_what_it_wrote_and_says_what_was_scored(
     sample, real, written = group.plot_data.sample, group.plot_data.real, xr.open_zarr(out)["sst"]
     pieces = np.stack([written.isel(region) for region in sample.regions])
     np.testing.assert_equal(real.rows["guided"], pieces.reshape(sample.values.shape)[real.index])
-    assert len(plots.real_maps(group).axes) == 7
+    assert len(plots.real_maps(group).axes) == 3 * 3 + 2  # with the std, and two scales
+    assert (real.std["guided"][sample.to_fill[real.index]] > 0).all()
+    assert "The output has no std" in group.notes[0]
 
     write(other := tmp_path / "other.zarr", labelled(values[:6]))
     impute(other, tmp_path / "again.zarr", model=out, report=report)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -21,7 +22,7 @@ LONGEST_NAME = 28
 OWN_COLOURS = {"guided": "#0072b2", "filler": "#d55e00", "linear": "#009e73", "mean": "#777777"}
 OTHER_COLOURS = ("#cc79a7", "#e69f00", "#56b4e9", "#000000", "#b8ab18")
 GAP, STAYS, OBSERVED = "#e69f00", "#e4e7eb", "#c9d1da"
-LAND, QUIET = "#b4b0a8", "#566371"
+LAND, QUIET, INK = "#b4b0a8", "#566371", "#1d2733"
 
 
 class Plot(Figure):
@@ -55,6 +56,11 @@ def short(name: object, longest: int = LONGEST_NAME) -> str:
 
 def open_frame(axes: Axes) -> None:
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def date_axis(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def legend(figure: Figure, handles: dict[str, Any], ncols: int = 6, **options: Any) -> None:

@@ -35,15 +35,19 @@ def error_by_length(result: Result) -> Figure:
     group = canvas.group_of(result)
     if not group.lead.scores[BASELINE].by_length:
         raise InputError("Only series have gaps with a length. Evaluate with a time.")
+    return by_band(group, summary.by_length(group), f"error\n({group.unit})")
+
+
+def by_band(group: GroupResult, breakdown: summary.Breakdown, label: str) -> Figure:
     keys = ["error", "coverage"][: 1 + summary.has_score(group.lead, "coverage")]
-    trials, lines = group.shown, {}
-    height, width = 1.4 + 1.6 * len(keys), min(canvas.WIDTH, 2.5 + 3 * len(trials))
+    lines = {}
+    height, width = 1.4 + 1.6 * len(keys), min(canvas.WIDTH, 2.5 + 3.5 * len(breakdown))
     shape = {"sharex": "col", "sharey": "row", "height_ratios": [2, 1][: len(keys)]}
-    figure, grid = canvas.panels(len(keys), len(trials), height, width, **shape)
-    for trial, column in zip(trials, grid.T, strict=True):
+    figure, grid = canvas.panels(len(keys), len(breakdown), height, width, **shape)
+    for (trial, bands), column in zip(breakdown, grid.T, strict=True):
         for axes, key in zip(column, keys, strict=True):
             for name, colour in canvas.colours(group).items():
-                marks = summary.by_length(trial, name)
+                marks = bands[name]
                 values = [getattr(mark, key) for mark in marks.values()]
                 (lines[name],) = axes.plot(values, "o-", color=colour, ms=4, label=name)
             axes.set_xlim(-0.4, len(marks) - 0.6)
@@ -52,7 +56,7 @@ def error_by_length(result: Result) -> Figure:
         ticks = ("{}\n{}\n{:,} cells".format(*x.rsplit(" ", 1), y.cells) for x, y in marks.items())
         column[-1].set_xticks(range(len(marks)), ticks, size="small")
         column[0].set_title(summary.gaps(trial.pattern, trial.rate), size="medium")
-    grid[0, 0].set(ylabel=f"error\n({group.unit})", ylim=(0, None))
+    grid[0, 0].set(ylabel=label, ylim=(0, None))
     for axes in grid[1:].flat:
         axes.axhline(0.9, color="black", ls="--", lw=1)
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))

@@ -16,8 +16,9 @@ from filler_dist.evaluation import summary
 from filler_dist.evaluation.charts import Axis, Chart
 from filler_dist.evaluation.plots import canvas
 from filler_dist.evaluation.plots.canvas import Result
-from filler_dist.evaluation.results import Fills, GroupResult
+from filler_dist.evaluation.results import Fills, GroupResult, Trial
 from filler_dist.evaluation.sample import EvaluationSample
+from filler_dist.evaluation.scores import units_of
 from filler_dist.layouts.base import Part
 
 MOST_VARIABLES, REAL_ROWS = 3, 4
@@ -28,6 +29,7 @@ METHODS_SHOWN, REAL_STEPS = 2, 3
 # Without its palest end, which is too like a gap.
 VALUES = ListedColormap(colormaps["YlGnBu_r"](np.linspace(0, 0.8, 256)))
 ERRORS = colormaps["RdBu_r"]
+STDS = ListedColormap(colormaps["RdPu"](np.linspace(0.1, 1, 256)))
 MARKS = {"never filled, such as land": canvas.LAND, "gap": "#ffffff", "hidden": canvas.GAP}
 LAND, GAP, HIDDEN = MARKS
 
@@ -143,7 +145,7 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
     By default, of the first variable, in the trial that the verdict rests on.
     """
     group = canvas.group_of(result)
-    sample, part = group.plot_data.sample, _part(group, variable)
+    sample, part = group.plot_data.sample, part_of(group, variable)
     trials = {t.pattern: t for t in group.trials if (t.pattern, t.rate) in group.plot_data.hidden}
     if not (trial := trials.get(pattern or group.lead.pattern)):
         raise InputError(f"Choose from the patterns that were tried: {listing(trials)}.")
@@ -154,13 +156,13 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
     hidden = fills.hidden[at]
     marks = {LAND: np.isnan(truth), GAP: sample.to_fill[row], HIDDEN: hidden}
 
-    used = group.plot_data.real.rows if group.plot_data.real else {}
-    names = list(dict.fromkeys([*used, *trial.ranking]))[:METHODS_SHOWN]
+    names = methods_shown(group, trial)[:METHODS_SHOWN]
     misses = {name: np.where(cells, fills.rows[name][at] - truth, np.nan) for name in names}
     limit = scale_of(np.abs([miss[part.span] for miss in misses.values()]), 0.02).vmax or 1
-    values = ScalarMappable(scale_of(truth[part.span]), VALUES)
+    compared = np.array([truth, *(fills.rows[name][at] for name in names)])
+    values = ScalarMappable(scale_of(compared[:, part.span]), VALUES)
     errors = ScalarMappable(Normalize(-limit, limit), ERRORS)
-    pairs = [
+    pairs: list[tuple[Panel, ...]] = [
         (
             Panel(_title("true", sample, row), row, truth, values, marks),
             Panel("gappy", row, np.where(hidden, np.nan, truth), values, marks),
@@ -171,23 +173,57 @@ def maps(result: Result, variable: str | None = None, pattern: str | None = None
         title = canvas.short(name)
         filled = Panel(f"filled by {title}", row, fills.rows[name][at], values, marks)
         pairs.append((filled, Panel(f"{title}'s error", row, miss, errors, land)))
-    scales = {_quantity(part): values, _quantity(part, "fill less truth"): errors}
+    scales = {quantity(part): values, quantity(part, "fill less truth"): errors}
     return _maps(sample, part, pairs, scales)
 
 
+def std_maps(result: Result, variable: str | None = None) -> Figure:
+    """In some steps, the std of the hidden cells' fills beside the size of their errors."""
+    group = canvas.group_of(result)
+    sample, part, lead = group.plot_data.sample, part_of(group, variable), group.lead
+    fills = group.plot_data.hidden[lead.pattern, lead.rate]
+    if not (name := next((x for x in methods_shown(group, lead) if x in fills.std), None)):
+        raise InputError("No method of this evaluation gave a std. Try guided, with --uncertainty.")
+    shown, pairs = _typical(fills, part, REAL_STEPS), list[tuple[Panel, ...]]()
+    truth, cells = sample.values[index := fills.index[shown]], fills.cells[shown]
+    misses = sample.schema.angles.near(fills.rows[name][shown], truth) - truth
+    stds, sizes = np.where(cells, [fills.std[name][shown], np.abs(misses)], np.nan)
+    limit = scale_of(np.hstack([stds[:, part.span], sizes[:, part.span]]), 0.02).vmax or 1
+    scale = ScalarMappable(Normalize(0, limit), STDS)
+    for row, true, std, size in zip(index.tolist(), truth, stds, sizes, strict=True):
+        land = {LAND: np.isnan(true) & ~sample.to_fill[row]}
+        expected = Panel(_title(f"{canvas.short(name)}'s std", sample, row), row, std, scale, land)
+        pairs.append((expected, Panel("size of its error", row, size, scale, land)))
+    return _maps(sample, part, pairs, {quantity(part, "std, and size of the error"): scale})
+
+
 def real_maps(result: Result, variable: str | None = None) -> Figure:
-    """Steps with gaps of their own, before and after a job filled them."""
+    """Steps with gaps of their own, before and after a job filled them, and any std."""
     group = canvas.group_of(result)
     if not (fills := group.plot_data.real):
         raise InputError("Only the report of an impute job has real gaps filled.")
-    sample, part, (filled,) = group.plot_data.sample, _part(group, variable), fills.rows.values()
-    shown, pairs = _typical(fills, part, REAL_STEPS), []
+    sample, part, (filled,) = group.plot_data.sample, part_of(group, variable), fills.rows.values()
+    shown, pairs = _typical(fills, part, REAL_STEPS), list[tuple[Panel, ...]]()
     values = ScalarMappable(scale_of(filled[shown, part.span]), VALUES)
+    scales = {quantity(part): values}
     for at, row in zip(shown, fills.index[shown].tolist(), strict=True):
         marks = {LAND: np.isnan(filled[at]), GAP: fills.cells[at]}
         before = Panel(_title("before", sample, row), row, sample.values[row], values, marks)
         pairs.append((before, Panel("after", row, filled[at], values, marks)))
-    return _maps(sample, part, pairs, {_quantity(part): values})
+    for std in fills.std.values():
+        stds = np.where(fills.cells[shown], std[shown], np.nan)
+        scales[quantity(part, "std")] = scale = ScalarMappable(scale_of(stds[:, part.span]), STDS)
+        pairs = [
+            (before, after, Panel("std", after.row, own, scale, {LAND: np.isnan(after.cells)}))
+            for (before, after), own in zip(pairs, stds, strict=True)
+        ]
+    return _maps(sample, part, pairs, scales)
+
+
+def methods_shown(group: GroupResult, trial: Trial) -> list[str]:
+    """A job's own method, and then the best."""
+    used = group.plot_data.real.rows if group.plot_data.real else {}
+    return list(dict.fromkeys([*used, *trial.ranking]))
 
 
 def show(axes: Axes, chart: Chart, image: np.ndarray, **options: Any) -> Any:
@@ -218,7 +254,7 @@ def _ticks(axis: Axis, order: slice) -> tuple[np.ndarray, list[str]]:
     return np.interp(values, places[rising], rising), [f"{value:.9g}" for value in values]
 
 
-def _part(group: GroupResult, variable: str | None) -> Part:
+def part_of(group: GroupResult, variable: str | None) -> Part:
     parts = {part.variable.name: part for part in group.plot_data.sample.images}
     if not (part := parts.get(variable or next(iter(parts), ""))):
         raise InputError(f"Maps need a variable whose rows are images or grids: {listing(parts)}.")
@@ -235,20 +271,20 @@ def _title(what: str, sample: EvaluationSample, row: int) -> str:
     return f"{what}, at {canvas.short(where, 44)}" if (where := sample.title(row)) else what
 
 
-def _quantity(part: Part, name: str | None = None) -> str:
-    name, units = canvas.short(name or part.variable.name), part.variable.attrs.get("units")
-    return f"{name} ({canvas.short(units)})" if isinstance(units, str) and units else name
+def quantity(part: Part, name: str | None = None) -> str:
+    name, units = canvas.short(name or part.variable.name), units_of(part)
+    return f"{name} ({canvas.short(units)})" if units else name
 
 
 def _maps(
     sample: EvaluationSample,
     part: Part,
-    pairs: list[tuple[Panel, Panel]],
+    pairs: list[tuple[Panel, ...]],
     scales: dict[str, ScalarMappable],
 ) -> Figure:
     chart = sample.chart_at(part, pairs[0][0].row)
-    is_wide = (aspect := aspect_of(chart)) < WIDE or len(pairs) == 1
-    down, across = (len(pairs), 2) if is_wide else (2, len(pairs))
+    is_wide = (aspect := aspect_of(chart)) < WIDE or len(pairs) == 1 or len(pairs[0]) > 2
+    down, across = (len(pairs), len(pairs[0]))[:: 1 if is_wide else -1]
     side = min(canvas.WIDTH / across - 0.45, 4 / aspect)
     height, width = down * (side * aspect + 0.45) + 1.1, max(6, across * (side + 0.45) + 0.2)
     figure, grid = canvas.panels(down, across, height, width)
@@ -259,12 +295,15 @@ def _maps(
             image = sample.picture(part, row, cells)[..., 0]
             colours = scale.to_rgba(image)[..., :3]
             colours[np.isnan(image)] = to_rgb(MARKS[GAP])
-            for name, marked in marks.items():
-                where = np.isnan(image) & sample.picture(part, row, marked)[..., 0]
-                colours[where] = to_rgb(MARKS[name])
+            unmarked = np.isnan(image)
+            for name, marked in reversed(marks.items()):
+                where = unmarked & sample.picture(part, row, marked)[..., 0]
+                colours[where], unmarked = to_rgb(MARKS[name]), unmarked & ~where
                 seen |= {name} if where.any() else set()
             show(axes, sample.chart_at(part, row), colours)
             axes.set_title(title, size="medium")
+    for axes in grid[:, 1:].flat if len(sample.areas) == 1 else ():
+        axes.tick_params(labelleft=False)
     label = {"color": canvas.QUIET, "size": "small"}
     grid[-1, 0].set_xlabel(canvas.short(chart.across.name), **label)
     grid[-1, 0].set_ylabel(canvas.short(chart.down.name), **label)
@@ -272,7 +311,8 @@ def _maps(
     for (name, scale), axes in zip(scales.items(), beneath, strict=True):
         length = 0.8 * width * axes.shape[1] / across
         options = {"location": "bottom", "shrink": 0.8, "aspect": length / 0.13, "pad": 0.01}
-        figure.colorbar(scale, ax=axes, label=name, extend="both", **options)
+        ends = "max" if scale.cmap is STDS and not scale.norm.vmin else "both"
+        figure.colorbar(scale, ax=axes, label=name, extend=ends, **options)
     if keys := {n: Patch(fc=c, ec=canvas.QUIET, lw=0.5) for n, c in MARKS.items() if n in seen}:
         canvas.legend(figure, keys)
     return canvas.finished(figure)

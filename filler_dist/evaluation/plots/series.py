@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from filler_dist.errors import InputError, listing
 from filler_dist.evaluation.candidates import LINEAR
 from filler_dist.evaluation.plots import canvas
-from filler_dist.evaluation.plots.canvas import Result
+from filler_dist.evaluation.plots.canvas import INK, Result
 from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
 from filler_dist.evaluation.scores import columns_of
 from filler_dist.evaluation.series_sample import SeriesSample
@@ -26,7 +25,6 @@ LONGEST = 400  # rows of a gap. More would leave its surroundings no room.
 FEWEST_POINTS = 3
 WEIGHED = 200  # gaps of each length, among which one is chosen
 ABSENT = 1.5  # times the usual spacing of rows, beyond which a line breaks
-INK = "#1d2733"
 
 
 class ShownGap(NamedTuple):
@@ -190,8 +188,7 @@ def _label(axes: Axes, sample: SeriesSample, gap: ShownGap) -> None:
     axes.set_title(", ".join(map(canvas.short, names)), size="medium", loc="left")
     axes.set_title(LENGTH_NAMES[gap.length], size="small", loc="right", color=canvas.QUIET)
     if sample.times(gap.around).dtype.kind == "M":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        canvas.date_axis(axes)
     else:
         axes.set_xlabel(canvas.short(sample.time_title, 44))
     part = next(part for part in sample.layout.parts if gap.column < part.span.stop)
