@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 SWITCHES = (
     "overwrite|uncertainty|indicator|drop-discarded|refit|causal|(?:no-)?(?:standardize|header)"
-    "|(?:no-)?donors|no-draws"
+    "|(?:no-)?donors|no-draws|append"
 )
 TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label|time|group"
 TAKE_OTHERS = (

@@ -34,6 +34,7 @@ def impute(
     *,
     model: "PathLike | Imputer | None" = None,
     overwrite: bool = False,
+    append: bool = False,
     draws: int | None = None,
     indicator: bool = False,
     drop_discarded: bool = False,
@@ -92,7 +93,9 @@ def impute(
             "`evaluate` takes --draws, and scores them."
         )
     shape = {"indicator": indicator, "drop_discarded": drop_discarded}
-    return run_impute(run, run.take(source), target, options, model, overwrite, report, **shape)
+    return run_impute(
+        run, run.take(source), target, options, model, overwrite, append, report, **shape
+    )
 
 
 @described(FIT)

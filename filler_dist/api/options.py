@@ -90,6 +90,8 @@ memory_limit SIZE: For each local worker, such as 4GB.
 scratch DIR: A folder for staged copies that workers reach. Default: in the output.
 [Output]
 overwrite: Replace an output that filler wrote.
+append: Fill only what IN has gained along time or rows since a Zarr output was finished, with that
+    output's model and options. Without an output, fill it all.
 uncertainty: Add `<name>_std`, each fill's standard deviation. For guided.
 draws N: Write this many plausible completions, for multiple imputation. Arrays gain a dimension
     `draw`, and tables a column. For guided.

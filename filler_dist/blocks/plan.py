@@ -1,8 +1,9 @@
 """Cutting data into regions and blocks, from shapes, storage units and a memory budget. No I/O."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from dask.utils import format_bytes
@@ -23,16 +24,20 @@ class ChunkGrid:
 
     shape: Shape
     chunks: Shape
+    part: Index | None = None  # only these cells are covered, so its outer regions are cut short
 
     @property
     def counts(self) -> Shape:
         return tuple(-(-n // step) for n, step in zip(self.shape, self.chunks, strict=True))
 
     def __len__(self) -> int:
-        return math.prod(self.counts)
+        return math.prod(map(len, self._cuts(self.part)) if self.part else self.counts)
 
     def __iter__(self) -> Iterator[Index]:
         """One region at a time: itertools.product would first list those along each axis."""
+        if self.part:
+            yield from itertools.product(*self._cuts(self.part))
+            return
         if not self.shape:
             yield ()
             return
@@ -40,6 +45,12 @@ class ChunkGrid:
         for outer in ChunkGrid(tuple(shape), tuple(chunks)) if length else ():
             for start in range(0, length, step):
                 yield *outer, slice(start, min(start + step, length))
+
+    def _cuts(self, part: Index) -> Iterator[list[slice]]:
+        for span, length, step in zip(part, self.shape, self.chunks, strict=True):
+            first, stop, _ = span.indices(length)
+            starts = range(first - first % step, stop, step) if first < stop else ()
+            yield [slice(max(start, first), min(start + step, stop)) for start in starts]
 
     def evened(self) -> "ChunkGrid":
         """As many regions, of nearly one size, so that threads that take one each end together."""
@@ -84,6 +95,7 @@ class Plan:
     block_bytes: int
     # Where whole storage units make too large a block, the job works on copies in these chunks.
     staged_chunks: dict[str, Shape] | None = None
+    part: Region = field(default_factory=dict)  # the regions cover only this. It is never stored.
 
     @property
     def task_bytes(self) -> int:
@@ -95,7 +107,8 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         grid = {"shape": self.grid.shape, "steps": self.grid.chunks}
-        return asdict(self) | {"grid": grid}
+        sizes = {"block_bytes": self.block_bytes, "staged_chunks": self.staged_chunks}
+        return {"dims": self.dims, "grid": grid} | sizes
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
@@ -103,8 +116,22 @@ class Plan:
         staged = {name: tuple(steps) for name, steps in (saved["staged_chunks"] or {}).items()}
         return cls(tuple(saved["dims"]), grid, saved["block_bytes"], staged or None)
 
+    def between(self, dim: str, start: int, stop: int | None = None) -> Self:
+        return replace(self, part={dim: slice(start, stop)})
+
+    @property
+    def rows(self) -> int:
+        """That its regions cover."""
+        axes = zip(self.dims, self.grid.shape, strict=True)
+        return math.prod(len(range(n)[self.part.get(dim, slice(None))]) for dim, n in axes)
+
+    @property
+    def covered(self) -> ChunkGrid:
+        index = tuple(self.part.get(dim, slice(None)) for dim in self.dims)
+        return replace(self.grid, part=index) if self.part else self.grid
+
     def regions(self) -> Iterator[Region]:
-        return (dict(zip(self.dims, index, strict=True)) for index in self.grid)
+        return (dict(zip(self.dims, index, strict=True)) for index in self.covered)
 
 
 def plan_copy(variable: Variable, read: Shape, written: Shape, budget: Budget) -> ChunkGrid:

@@ -21,6 +21,7 @@ from filler_dist.storage.zarr_store import METADATA_FILES, can_list
 RECORD = np.dtype([("name", "<u8"), ("state", "<u8")])
 BATCH = 4096
 MOST_NAMED = 3
+INPUT_CHANGED = "the input has changed"
 
 
 class HasStates(Protocol):
@@ -51,6 +52,15 @@ class Fingerprint:
 
     def to_bytes(self) -> bytes:
         return self.records.tobytes()
+
+    def differing(self, inputs: Iterable[Watched]) -> list[str] | None:
+        """The objects that are new or have changed. None if some are gone, as no name is kept."""
+        found = dict(_scan(inputs))
+        now = np.fromiter(found.values(), RECORD, len(found))
+        if not np.isin(self.records["name"], now["name"]).all():
+            return None
+        is_same = np.isin(now.view("V16"), self.records.view("V16"))
+        return list(itertools.compress(found, ~is_same))
 
     def changes(self, inputs: Iterable[Watched], excused: Iterable[str] = ()) -> str:
         """How the input differs now, in words. Nothing, if only the `excused` objects do."""
@@ -143,7 +153,7 @@ def differences(old: Request, new: Request, input_changes: Callable[[], str]) ->
         if (before := old["options"].get(name)) != (value := new["options"].get(name)):
             found.append(f"{flag(name)} was {_shown(before)} and is now {_shown(value)}")
     if not found and (changes := input_changes()):
-        found.append(f"the input has changed ({changes})")
+        found.append(f"{INPUT_CHANGED} ({changes})")
     return "; ".join(found)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,7 +12,7 @@ import zarr
 
 from filler_dist.blocks.executor import Create, Executor
 from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later, Pass, Ready, Work
-from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Plan, Shape, plan_copy
+from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Index, Plan, Shape, plan_copy
 from filler_dist.checkpoint.journal import Journal, Stage, fit_name
 from filler_dist.cluster.in_process import InProcess
 from filler_dist.cluster.payloads import most_blocks
@@ -84,16 +85,17 @@ class Distributed(Executor):
         assert create
         plan, label = task.blocks.plan, f"filled-{task.label}"
         final = {spec.variable.name: create(spec) for spec in specs}
-        detours = [spec for spec in specs if plan.staged_chunks and not spec.chunks]
+        detours = [x for x in specs if _needs_detour(plan, x, final[x.variable.name])]
+        parts = {x.variable.name: x.variable.index(plan.part) for x in specs if plan.part}
         first = final | self._create_staged(label, plan, detours)
         runs = Runs.of(task.blocks, is_aligned=True)
         stage = Stage(self.journal, task.kind, task.label, len(runs), task.turn)
         work = BlockTask.of(task, [(spec, first[spec.variable.name]) for spec in specs])
-        lost = partial(lost_chunks, first)
+        lost = partial(lost_chunks, first, parts)
         total = self._write(stage, work, lambda: zip(runs), _Needs.of(task), lost)
         if task.check:
             task.check(total)
-        self.copy(label, detours, first, final)
+        self.copy(label, detours, first, final, parts)
         return {spec.key: final[spec.variable.name] for spec in specs}, Ready(total)
 
     def write_pieces(self, task: Pass, fragments: Fragments, lost: Lost) -> Any:
@@ -106,8 +108,15 @@ class Distributed(Executor):
             task.check(total)
         return total
 
-    def copy(self, label: str, specs: Sequence[ArraySpec], inputs: Arrays, outputs: Arrays) -> None:
-        """Arrays go by their variables' names."""
+    def copy(
+        self,
+        label: str,
+        specs: Sequence[ArraySpec],
+        inputs: Arrays,
+        outputs: Arrays,
+        parts: Mapping[str, Index] | None = None,
+    ) -> None:
+        """Arrays go by their variables' names. Of those in `parts`, only that much is copied."""
         if not (variables := {spec.variable.name: spec.variable for spec in specs}):
             return
         if table_of(inputs[name] for name in variables):
@@ -124,6 +133,7 @@ class Distributed(Executor):
         steps = self.decide(f"copy-{label}", lambda: dict(plan()))
         # In the order that the journal has, since it numbers the regions.
         grids = {name: ChunkGrid(variables[name].shape, tuple(x)) for name, x in steps.items()}
+        grids |= {name: replace(grids[name], part=parts[name]) for name in grids if parts}
         size = max(math.prod(steps[name]) * v.dtype.itemsize for name, v in variables.items())
         outputs = {name: outputs[name] for name in grids}
         self._write(
@@ -131,7 +141,7 @@ class Distributed(Executor):
             CopyTask({name: inputs[name] for name in grids}, outputs),
             lambda: ((name, index) for name, grid in grids.items() for index in grid),
             _Needs(size * COPY_COPIES, batch=most_blocks(0)),
-            partial(lost_chunks, outputs),
+            partial(lost_chunks, outputs, parts),
         )
 
     def _copy_columns(
@@ -184,7 +194,8 @@ class Distributed(Executor):
         return copies
 
     def staged(self, label: str, plan: Plan, specs: Sequence[ArraySpec], arrays: Arrays) -> Arrays:
-        if table_of(arrays.values()):  # it is read in batches of any size
+        # A table is read in batches of any size, and a part is not worth a copy of the whole.
+        if table_of(arrays.values()) or plan.part:
             return arrays
         if specs := [x for x in specs if x.like in (plan.staged_chunks or ()) and not x.chunks]:
             self.reporter.say("The chunks are too large for the workers: staging a copy.")
@@ -224,10 +235,13 @@ class Distributed(Executor):
         self._is_checked = True
 
     def _create_staged(self, label: str, plan: Plan, specs: Sequence[ArraySpec]) -> Arrays:
-        if not (specs and (chunks := plan.staged_chunks)):
+        if not specs:
             return {}
         create = ZarrWriter(self.space.folder(label)).like(self.source)
-        return {x.variable.name: create(x._replace(chunks=chunks[x.like])) for x in specs}
+        chunks = plan.staged_chunks or {}
+        return {
+            x.variable.name: create(x._replace(chunks=x.chunks or chunks[x.like])) for x in specs
+        }
 
     def _write(
         self, stage: Stage, work: Work, items: MakeItems, needs: "_Needs", find_lost: Lost
@@ -283,6 +297,11 @@ class _Needs(NamedTuple):
     def of(cls, task: Pass) -> "_Needs":
         batch = 1 if task.result_columns is None else most_blocks(task.result_columns)
         return cls(task.blocks.plan.task_bytes, task.uses_torch, batch)
+
+
+def _needs_detour(plan: Plan, spec: ArraySpec, target: Any) -> bool:
+    """Whether blocks would share its chunks. An array that grows keeps an earlier plan's."""
+    return tuple(spec.chunks) != target.chunks if spec.chunks else bool(plan.staged_chunks)
 
 
 def after_preflight(preflight: Preflight, work: Callable[[Any], Any], item: Any) -> Any:

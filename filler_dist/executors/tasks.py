@@ -38,7 +38,7 @@ class Runs:
         return cls(blocks.plan, sorted(starts | {rows}))
 
     def __len__(self) -> int:
-        return len(self.cuts) - 1 if self.cuts else len(self.plan.grid)
+        return len(self.cuts) - 1 if self.cuts else len(self.plan.covered)
 
     def __iter__(self) -> Iterator[Sequence[Region]]:
         if not self.cuts:

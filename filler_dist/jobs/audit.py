@@ -15,9 +15,10 @@ from filler_dist.io.formats import TEXT, Inputs, find_inputs, open_input
 from filler_dist.io.held import Given
 from filler_dist.io.tables import for_output, receipt_of
 from filler_dist.io.zarr.writer import lost_chunks
+from filler_dist.jobs.appending.ledger import with_pasts
 from filler_dist.jobs.run import Connection, Run
 from filler_dist.jobs.sinks import sink_for
-from filler_dist.jobs.sinks.base import Sink
+from filler_dist.jobs.sinks.base import GrowingSink, Sink
 from filler_dist.jobs.sinks.files import FileSink
 from filler_dist.jobs.sinks.folders import FolderSink
 from filler_dist.layouts.arrange import arrange_as_recorded
@@ -74,6 +75,8 @@ def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verific
         work = connection.plan(
             data, arrange_as_recorded(data, settings, model, fits, is_given), settings
         )
+        if model and isinstance(sink, GrowingSink) and (own := sink.ledger()) and own.is_frozen:
+            work = with_pasts(work, own.pasts, model)
         dropped, findings, others = find_dropped(work, output), Findings(), Discrepancies()
         flaws = find_flaws(work, output, dropped)
         if sink.is_in_place and can_list(sink.path) and (lost := lost_chunks(output.arrays)):

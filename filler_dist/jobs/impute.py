@@ -13,13 +13,25 @@ from filler_dist.errors import InputError, UnclearTime
 from filler_dist.evaluation.page import Page
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
-from filler_dist.io.formats import Inputs, open_input
+from filler_dist.io.formats import Inputs, open_input, table_format
 from filler_dist.io.held import Given
+from filler_dist.jobs.appending.borrowing import with_borrowed
+from filler_dist.jobs.appending.job import Append, growing, settings_for
+from filler_dist.jobs.appending.ledger import Ledger
 from filler_dist.jobs.run import Run
 from filler_dist.jobs.sinks import check_can_be_written, sink_for
-from filler_dist.jobs.sinks.base import DataSink, Finished, FinishedFill, Job, Sink
+from filler_dist.jobs.sinks.base import (
+    Counts,
+    DataSink,
+    Earlier,
+    Finished,
+    FinishedFill,
+    GrowingSink,
+    Job,
+    Sink,
+)
 from filler_dist.jobs.sinks.files import FileSink
-from filler_dist.jobs.state import JobSpec, JobState, open_job
+from filler_dist.jobs.state import APPEND, JobSpec, JobState, open_job
 from filler_dist.layouts.arrange import Arrangement, arrange
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import MEAN
@@ -36,6 +48,7 @@ from filler_dist.results.summary import (
     describe_model,
 )
 from filler_dist.settings import Settings
+from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathLike
 from filler_dist.storage.scratch import PREFIX
@@ -50,29 +63,41 @@ def run_impute(
     options: dict[str, Any],
     model: Any,
     overwrite: bool,
+    append: bool,
     report: PathLike | None,
     **shape: bool,
 ) -> Summary:
     check_can_be_written(path := run.resolve(target, "out"))
     given = None if model is None else run.model(model, path)
-    settings = given.settings.for_model(options) if given else Settings.of(options)
+    if earlier := append and _to_extend(path, overwrite):
+        settings = settings_for(earlier, options, given, path)
+    else:
+        settings = given.settings.for_model(options) if given else Settings.of(options)
     sink = sink_for(path, inputs := run.locate(source, settings), **shape)
     spec = _specify(run, inputs, sink, settings, overwrite, given, shape)
+    if append:
+        spec = _growing(spec, inputs, earlier or None)
     taken = [*inputs.guarded, sink.path]
     page = Page.at(run.resolve(report, "out"), taken) if report else None
 
     with open_job(spec, run.reporter) as job:
-        if isinstance(job, JobState):
+        if isinstance(job, Finished):
+            fields, workers = job.summary, 0
+        elif spec.extends:
+            fields, workers = _append(run, job, inputs, settings)
+        else:
             with run.workload(inputs, settings, given, job) as work:
+                if given:
+                    work = with_borrowed(work, given, _lender(run, model, path), job.journal)
                 fitted = _obtain_model(work, job, given)
-                fields = _fill_and_commit(work, job, sink, fitted, bool(given))
+                fields = _fill_and_commit(work, job, inputs, fitted, bool(given))
                 workers = len(work.executor.workers.info)
                 summary = Summary.of(fields, source, target, run.seconds, workers)
                 if page:
                     _report(page, run, work, fitted, summary, bool(given), sink.path)
             return summary
 
-    summary = Summary.of(job.summary, source, target, run.seconds)
+    summary = Summary.of(fields, source, target, run.seconds, workers)
     if page:
         kept = given or _kept_model(sink, summary.model_sha256)
         # What the job's model had of single rows is gone, and only a second fit gives it back.
@@ -153,6 +178,52 @@ def _specify(
     return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder)
 
 
+def _to_extend(path: AnyPath, overwrite: bool) -> Earlier | None:
+    sink = growing(sink_for(path, None))
+    objects.check_reach(path)
+    return None if overwrite else sink.earlier()
+
+
+def _growing(spec: JobSpec, inputs: Inputs, earlier: Earlier | None) -> JobSpec:
+    if inputs.files and table_format(inputs.files[0]):
+        raise InputError(
+            "--append takes arrays, and the input is a table. Fill each new part of it on its own, "
+            "with one --model."
+        )
+    if not earlier:
+        return replace(spec, will_grow=True)
+    options = earlier.request["options"] | {APPEND: True}
+    request = earlier.request | {"input": spec.request["input"], "options": options}
+    return replace(spec, request=request, will_grow=True)
+
+
+def _append(
+    run: Run, job: JobState, inputs: Inputs, settings: Settings
+) -> tuple[dict[str, Any], int]:
+    """Returns the summary's fields, and the number of workers if there was anything to add."""
+    sink = growing(job.spec.sink)
+    earlier = sink.earlier()  # again, now that no other job can change it
+    if not earlier or earlier.request["options"] != job.spec.output_request["options"]:
+        raise InputError(f"{sink.path} has just been replaced. Run the command again.")
+    if job.fingerprint.to_bytes() == earlier.fingerprint.to_bytes():
+        return earlier.summary, 0
+    job.append = append = Append.to(sink, earlier, inputs)
+    with run.workload(inputs, settings, append.model, job) as whole:
+        if not (work := append.narrowed(whole)).grown:
+            return earlier.summary, 0
+        model = _obtain_model(work, job, append.model)
+        fields = _fill_and_commit(work, job, inputs, model, is_given=True)
+        return fields, len(work.executor.workers.info)
+
+
+def _lender(run: Run, model: Any, target: AnyPath) -> GrowingSink | None:
+    """The output that was given as the model, unless this job replaces it."""
+    if hasattr(model, "fitted_model") or objects.describe(path := run.resolve(model, "model")):
+        return None
+    sink = sink_for(path, None)
+    return sink if isinstance(sink, GrowingSink) and str(path) != str(target) else None
+
+
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
     """The job's model, saved where the workers load it."""
     journal = job.journal
@@ -162,24 +233,46 @@ def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
             scan(group).result().screening.check_beside(group.layout, known)
     if journal.has(MODEL):
         return given or model_file.load(journal.folder / MODEL)
-    model = given or fit_model(work, only_for_gaps=True)
+    model = given or fit_model(work, only_for_gaps=True, will_grow=job.spec.will_grow)
     journal.write(MODEL, model_file.dumps(model))
     return model
 
 
 def _fill_and_commit(
-    work: Job, job: JobState, sink: DataSink, model: Model, is_given: bool
+    work: Job, job: JobState, inputs: Inputs, model: Model, is_given: bool
 ) -> dict[str, Any]:
     """Returns the summary's fields."""
+    sink, append = job.spec.sink, job.append
+    assert isinstance(sink, DataSink)
     fetch = partial(model_file.load_once, job.journal.folder / MODEL, model.decoder)
     counts, draft = sink.write(job, work, model, fetch)
+    ledger = None
+    if isinstance(sink, GrowingSink) and not work.source.is_table:
+        always_trains, before = is_given or job.spec.will_grow, append.ledger if append else None
+        ledger = Ledger.of(work, model, counts, inputs.mask, before, always_trains)
     fingerprint = job.check_input()
+    if append:
+        append.check_fills(counts)
+        summary = append.earlier.summary | {"appended": append.describe(work)}
+        provenance = append.earlier.provenance
+    else:
+        summary, provenance = _describe(work, sink, model, counts, is_given)
+    summary |= describe_fill(work.groups, counts)
+    summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
+    log_stage("Commit")
+    result = FinishedFill(work, model.kept, draft, fingerprint, summary, provenance, ledger)
+    sink.commit(job, result)
+    return summary
+
+
+def _describe(
+    work: Job, sink: DataSink, model: Model, counts: Counts, is_given: bool
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What an append leaves as it is: of the summary, and the provenance."""
     kept = model.kept
     summary = describe_model(work.arrangement, model) | {"model_sha256": kept.digest}
-    summary |= describe_fill(work.arrangement.layouts, counts)
     summary |= describe_completions(work.arrangement.layouts, model, work.settings, counts)
-    summary["format"] = sink.format.name
-    summary["devices"] = describe_devices(() if is_given else model.fits, counts.values())
+    summary |= {"format": sink.format.name, "borrowed": any(x.past for x in work.groups)}
     provenance = {  # flat text and numbers, so that the output can go on to NetCDF
         "filler_format": OUTPUT_FORMAT,
         "filler_version": __version__,
@@ -190,9 +283,7 @@ def _fill_and_commit(
         "filler_model_sha256": kept.digest,
         "filler_fits": json.dumps(summary["fits"]),
     } | ({} if kept is model else {LENT: 1})
-    log_stage("Commit")
-    sink.commit(job, FinishedFill(work, kept, draft, fingerprint, summary, provenance))
-    return summary
+    return summary, provenance
 
 
 def _kept_model(sink: DataSink, digest: str) -> Model | None:

@@ -115,6 +115,8 @@ class Run:
             self.connection(inputs, settings, scratch, job.journal if job else None) as connection,
         ):
             source = connection.open(inputs, settings, model, job.spec.sink if job else None)
+            if job and job.append:
+                source = job.append.admit(source)
             laid_out = arrange_like(source, settings, model) if model else arrange(source, settings)
             if job:
                 job.expect(source, laid_out, settings)

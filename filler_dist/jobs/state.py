@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filler_dist.checkpoint import locking
-from filler_dist.checkpoint.identity import Fingerprint, Watched, differences
+from filler_dist.checkpoint.identity import INPUT_CHANGED, Fingerprint, Watched, differences
 from filler_dist.checkpoint.journal import Journal, Request, stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
-from filler_dist.jobs.sinks.base import DataSink, Finished, Sink
+from filler_dist.jobs.appending.job import Append
+from filler_dist.jobs.sinks.base import DataSink, Finished, GrowingSink, Sink
 from filler_dist.layouts.arrange import Arrangement
 from filler_dist.outputs import check_draw_is_free, check_names_are_free, outputs_of, possible_names
 from filler_dist.settings import Settings
@@ -25,6 +26,7 @@ from filler_dist.storage.scratch import PREFIX, Scratch
 
 # A journal's own objects. It has BEGUN once its job has started to replace what was at OUT.
 FINGERPRINT, DAMAGED, BEGUN = "fingerprint", "damaged", "begun"
+APPEND = "append"  # among the options of a journal's request, if its job adds to a finished output
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,17 @@ class JobSpec:
     inputs: list[Watched]
     overwrite: bool
     scratch: AnyPath | None
+    will_grow: bool = False  # --append, also where there is no output yet
+
+    @property
+    def extends(self) -> bool:
+        return APPEND in self.request["options"]
+
+    @property
+    def output_request(self) -> Request:
+        """An output is that of one job, however often it has been appended to."""
+        options = {name: x for name, x in self.request["options"].items() if name != APPEND}
+        return self.request | {"options": options}
 
 
 @contextmanager
@@ -75,6 +88,7 @@ class JobState:
         self.scratch = Scratch(_scratch_root(spec, self.journal), lasting=True)
         self._fingerprint: Future[Fingerprint] = Future()
         self.nodes: set[str] = set()  # a store's arrays and groups, once the input is open
+        self.append: Append | None = None  # where the spec `extends` an output
         self.is_committed = False
         self._open, self._closing = True, threading.Lock()
         if self.is_resumed and not self.journal.recall(DAMAGED):
@@ -83,13 +97,17 @@ class JobState:
             threading.Thread(target=self._take_fingerprint, daemon=True).start()
 
     @property
+    def fingerprint(self) -> Fingerprint:
+        return self._fingerprint.result()
+
+    @property
     def has_begun(self) -> bool:
         return self.journal.has(BEGUN)
 
     @property
     def replaces_work(self) -> bool:
         """Whether `begin` would destroy an output, or another job's part of one."""
-        if self.has_begun or not self.spec.sink.is_in_place:
+        if self.has_begun or self.append or not self.spec.sink.is_in_place:
             return False
         return bool(self.spec.sink.finished() or self._others())
 
@@ -124,14 +142,14 @@ class JobState:
 
     def check_input(self) -> Fingerprint:
         """Refuse to finish from an input that changed under the job."""
-        fingerprint = self._fingerprint.result()
+        fingerprint = self.fingerprint
         for held in (x for x in self.spec.inputs if not isinstance(x, AnyPath)):
             held.look_again()
         if changes := fingerprint.changes(self.spec.inputs):
-            raise JobError(
-                f"The input changed while the job ran ({changes}), so the output stays "
-                "unfinished. Pass --overwrite to start over."
-            )
+            outcome = "the output stays unfinished. Pass --overwrite to start over"
+            if self.spec.will_grow:
+                outcome = "nothing was published. Run it again once the input is written"
+            raise JobError(f"The input changed while the job ran ({changes}), so {outcome}.")
         return fingerprint
 
     def export_folder(self) -> Path:
@@ -178,8 +196,14 @@ class JobState:
 
 
 def _find(spec: JobSpec, lease: Lease, reporter: Reporter) -> JobState | Finished:
-    journals = _worth_keeping(spec, lease)
-    obstacles = [_obstacle(spec, journal) for journal in journals]
+    spec.sink.recover(lease)
+    journals, obstacles = [], []
+    for journal in _worth_keeping(spec, lease):
+        if (obstacle := _obstacle(spec, journal)) and _is_outgrown(spec, journal):
+            _remove(spec, journal)
+        else:
+            journals.append(journal)
+            obstacles.append(obstacle)
     mine = journals[obstacles.index("")] if "" in obstacles else None
     begun = [journal for journal in journals if journal.has(BEGUN)]
     if not begun and (finished := _already_done(spec)):
@@ -191,7 +215,7 @@ def _find(spec: JobSpec, lease: Lease, reporter: Reporter) -> JobState | Finishe
             f"{spec.sink.path} holds an unfinished job that cannot go on: "
             f"{next(filter(None, obstacles))}. Undo that, or pass --overwrite to start over."
         )
-    if mine not in begun:
+    if mine not in begun and not spec.extends:
         spec.sink.finished()  # refuses what is not ours at all
         spec.sink.check_ours()
     if mine:
@@ -215,12 +239,15 @@ def _worth_keeping(spec: JobSpec, lease: Lease) -> list[Journal]:
 
 def _already_done(spec: JobSpec) -> Finished | None:
     finished = spec.sink.finished()
-    if finished is None or spec.overwrite:
+    if finished is None or spec.overwrite or spec.extends:
         return None
     if reason := finished.differences(spec.request, spec.inputs):
+        may_have_grown = isinstance(spec.sink, GrowingSink) and reason.startswith(INPUT_CHANGED)
         raise InputError(
             f"{spec.sink.path} exists, from another job: {reason}. "
             "Choose another path, or pass --overwrite."
+            + " If the input has only grown, pass --append."
+            * may_have_grown
         )
     return finished
 
@@ -232,6 +259,12 @@ def _obstacle(spec: JobSpec, journal: Journal) -> str:
         return _saved_fingerprint(journal).changes(spec.inputs, journal.recall(DAMAGED) or ())
 
     return differences(journal.request, spec.request, input_changes)
+
+
+def _is_outgrown(spec: JobSpec, journal: Journal) -> bool:
+    """A daily job that was stopped finds a longer input the next day, and must start over."""
+    is_same = not differences(journal.request, spec.request, str)
+    return spec.will_grow and (is_same or APPEND in journal.request["options"])
 
 
 def _holds_work(journal: Journal) -> bool:

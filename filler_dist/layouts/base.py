@@ -20,7 +20,9 @@ from filler_dist.encoding.columns import Columns
 from filler_dist.encoding.conventions import is_time_name
 from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.masks import Mask
+from filler_dist.encoding.times import Clock
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.past import Growth, Past
 from filler_dist.layouts.stacks import STACKED_ROWS, Stacking
 from filler_dist.methods.base import Field, Training
 from filler_dist.model.fit import Fit
@@ -146,6 +148,29 @@ class Layout(ABC):
     @abstractmethod
     def context(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
         """What a fill reads, halos included, and what estimates each block."""
+
+    def remember(self, group: "PlannedGroup", fit: Fit) -> Past | None:
+        """After a fill: what it knew of the whole record, for a later one to go on from."""
+        return None
+
+    def refill_start(self, group: "PlannedGroup", fit: Fit, growth: Growth) -> int:
+        """From where along the dimension that grew the fills are written, or written again."""
+        return 0
+
+    def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
+        """What gives each position along a dimension a time of its own."""
+        return None
+
+    def scaling(self, group: "PlannedGroup", fit: Fit) -> tuple[Blocks, Later["MakeImputer"]]:
+        """As `context`, for an imputer that is asked for nothing but `standard`."""
+        return self.context(group, fit)
+
+    def borrow(self, group: "PlannedGroup", fit: Fit, past: Past | None) -> Past | None:
+        """Under a saved model: the `past` of the output that it came from, if this input needs it.
+
+        Refuses an input that is too short to be filled otherwise.
+        """
+        return None
 
     @property
     def has_images(self) -> bool:
@@ -364,6 +389,9 @@ class PlannedGroup:
     offered: Executor
     intact: frozenset[int] | None = None  # as in `ColumnStats`, once this run has scanned it
     draw: int | None = None  # as in `Fitted`
+    past: Past | None = None  # as `Layout.remember` gave it after an earlier fill
+    growth: Growth | None = None  # since then
+    is_settled: bool = False  # others have grown and it has not, so its fills stand
 
     @property
     def pass_label(self) -> str:

@@ -17,6 +17,7 @@ from filler_dist.encoding.categorical import spelling
 from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.masks import Mask, fitting_mask
 from filler_dist.encoding.roles import MAX_CATEGORIES
+from filler_dist.encoding.times import Clock, find_clocks
 from filler_dist.errors import InputError
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import (
@@ -32,6 +33,7 @@ from filler_dist.layouts.base import (
 from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.label import LabelReader
+from filler_dist.layouts.past import Growth
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
 from filler_dist.methods.base import StdPredictor, Training
@@ -241,6 +243,20 @@ class RowLayout(Layout):
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
         return group.blocks, Ready(RowImputer)
+
+    def scaling(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
+        return RowLayout.context(self, group, fit)
+
+    def refill_start(self, group: PlannedGroup, fit: Fit, growth: Growth) -> int:
+        return 0 if growth.dim == self.time_dim else growth.before
+
+    def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
+        """Only a coordinate names its rows. Any other time may be shared by chance."""
+        lead = self.parts[0].variable
+        if settings.time or not (own := source.coordinate(lead, dim)):
+            return None
+        clocks = find_clocks(source, lead, (), settings.missing)
+        return next((x for x in clocks if [v.name for v in x.variables] == [own.name]), None)
 
     def reasons_to_leave(self, rows: Rows, unseen: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """`unseen` marks the columns that the fit never observed."""

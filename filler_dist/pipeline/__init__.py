@@ -1,5 +1,6 @@
 """Scan, fit, fill and verify, each written once, for any method, layout, executor and output."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
@@ -9,6 +10,7 @@ from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.unwritten import UnwrittenChunks
 from filler_dist.layouts.arrange import Arrangement, settle
 from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.past import Growth
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
 from filler_dist.settings import Settings
@@ -24,6 +26,7 @@ class Workload(Generic[E]):
     settings: Settings
     executor: E
     groups: list[PlannedGroup]
+    grown: Mapping[str, Growth] | None = None  # by variable. Then only what is new is written.
 
     @classmethod
     def plan(cls, source: Source, arrangement: Arrangement, settings: Settings, on: Any) -> Self:

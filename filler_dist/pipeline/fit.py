@@ -34,19 +34,28 @@ def scan(group: PlannedGroup, sample_size: int = 0) -> Later[ColumnStats]:
 
 
 def fit_model(
-    work: Workload, trains: bool = True, only_for_gaps: bool = False, own: OwnDecoder | None = None
+    work: Workload,
+    trains: bool = True,
+    only_for_gaps: bool = False,
+    own: OwnDecoder | None = None,
+    will_grow: bool = False,
 ) -> Model:
-    """Unless it `trains`, it has only statistics. With `only_for_gaps`, so has data without any."""
+    """Unless it `trains`, it has only statistics.
+
+    With `only_for_gaps`, so has data without any, unless it `will_grow`.
+    """
     learns = trains and work.settings.abilities.learns
 
     def fit(group: PlannedGroup) -> Model:
-        return Model(work.settings, (_fit(group, learns, only_for_gaps, own),))
+        return Model(work.settings, (_fit(group, learns, only_for_gaps, own, will_grow),))
 
     fits = (work.executor.keep(group.number, partial(fit, group)).fits[0] for group in work.groups)
     return Model(work.settings, tuple(fits), work.source.table_columns, own and own.decoder)
 
 
-def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder | None) -> Fit:
+def _fit(
+    group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder | None, will_grow: bool
+) -> Fit:
     layout, settings, executor = group.layout, group.settings, group.executor
     if settings.donors:
         check_can_lend(layout)
@@ -62,7 +71,8 @@ def _fit(group: PlannedGroup, learns: bool, only_for_gaps: bool, own: OwnDecoder
     draws = is_kept if settings.draws is None else bool(settings.draws)
     draws = draws and settings.abilities.has_draws and layout.can_draw
     wishes = Training(own=own, donors=donors and not settings.draws, draws=draws and start.has_rows)
-    if not (learns and (start.can_learn or wishes.draws) and (is_kept or start.has_work)):
+    is_wanted = is_kept or will_grow or start.has_work
+    if not (learns and (start.can_learn or wishes.draws) and is_wanted):
         return start.fit
     sample = layout.sample(group, found, start.fit, size)
     del found  # its rows would double the client's memory for as long as the fit runs

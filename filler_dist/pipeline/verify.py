@@ -105,15 +105,18 @@ def find_flaws(work: Workload, output: Source, dropped: Dropped | None) -> list[
 
 def verify(work: Workload, model: Model, output: Source, dropped: Dropped | None) -> Findings:
     """Which gaps get a value follows from the model. What value it would give does not matter."""
-    fits = (replace(fit, method=MEAN.name, weights=Weights()) for fit in model.fits)
-    model = replace(model, fits=tuple(fits), decoder=None)
-    completions = completions_in(work, output)
+    model, completions = without_weights(model), completions_in(work, output)
     findings = [_verify(work, group, model, completions, dropped) for group in work.groups]
     # A table repeats its copied columns in each draw, and a store has them once.
     copies = [
         _verify_copies(work, x, dropped) for x in (completions if output.is_table else [output])
     ]
     return merge_all([Findings.of_draws(copies), *findings])
+
+
+def without_weights(model: Model) -> Model:
+    fits = (replace(fit, method=MEAN.name, weights=Weights()) for fit in model.fits)
+    return replace(model, fits=tuple(fits), decoder=None)
 
 
 def _verify(

@@ -11,7 +11,7 @@ from filler_dist.display.html import HtmlTable
 from filler_dist.display.text import count, figure
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import Arrangement
-from filler_dist.layouts.base import Layout
+from filler_dist.layouts.base import Layout, PlannedGroup
 from filler_dist.methods import METHODS
 from filler_dist.methods.nn.devices import count_kinds, kind_of
 from filler_dist.model.fit import Fit
@@ -28,6 +28,8 @@ from filler_dist.results.views import (
 )
 from filler_dist.settings import Settings
 from filler_dist.stats.skips import Skip
+
+APPENDED = "dim", "length", "added", "refilled"
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,10 @@ class Summary(FitSummary):
     `variance_lost` has the columns that lose over a tenth of their variance to a single fill, with
     the estimated share, and `can_draw` says whether draws could be had in its place. If the output
     holds a number of `draws`, the counts are of one, and any `label` informed them.
+
+    After an append, the counts are of what it wrote. `appended` then has the `dim` that grew, its
+    `length`, how many positions were `added`, and how many before those were `refilled`. A short
+    input may have `borrowed` the statistics of the output that was its model.
     """
 
     rows: int
@@ -141,6 +147,8 @@ class Summary(FitSummary):
     can_draw: bool = False
     draws: int | None = None
     label: str | None = None
+    appended: dict[str, Any] | None = None
+    borrowed: bool = False
 
     @property
     def cost(self) -> str:
@@ -155,6 +163,13 @@ class Summary(FitSummary):
 
     def _deed(self) -> str:
         target = self.output + (f", as {count(self.draws, 'draw')}" if self.draws else "")
+        if self.appended:
+            dim, length, added, refilled = (self.appended[x] for x in APPENDED)
+            return (
+                f"Appended {added:,} along {dim} to {target}, which now has {length:,}"
+                + f", and refilled the {refilled:,} before" * bool(refilled)
+                + f". Filled {self.filled:,} of {count(self.gaps, 'gap')} there with {self.method}."
+            )
         if not self.gaps:
             verb = "standardized into" if self.standardized else "copied to"
             return f"{self.input} has no gaps, so it was {verb} {target}."
@@ -176,6 +191,7 @@ class Summary(FitSummary):
         yield from found.items()
 
     def _outcome(self) -> Iterator[tuple[str, object]]:
+        yield "Statistics", self.borrowed and "those of the output that was given as the model"
         yield "Variance", self.cost
         if self.draws:
             advice = "Analyse each on its own, and combine the results with filler_dist.pool"
@@ -224,20 +240,20 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
     }
 
 
-def describe_fill(layouts: dict[int, Layout], totals: dict[int, FillCounts]) -> dict[str, Any]:
+def describe_fill(groups: Iterable[PlannedGroup], totals: dict[int, FillCounts]) -> dict[str, Any]:
     """The fields of a summary that follow from the fill."""
-    pairs = [(layouts[number], counts) for number, counts in totals.items()]
-    left = sum((counts.left for _, counts in pairs), Counter[str]())
-    filled = sum(int(counts.filled.sum()) for _, counts in pairs)
-    lead, lead_counts = pairs[0]
+    found = [(x.layout, totals[x.number], x.plan.rows) for x in groups if not x.is_settled]
+    left = sum((counts.left for _, counts, _ in found), Counter[str]())
+    filled = sum(int(counts.filled.sum()) for _, counts, _ in found)
+    lead, lead_counts, _ = found[0]
     return {
         "rows": lead.record_count,
-        "cells": sum(layout.row_count * layout.width for layout, _ in pairs),
+        "cells": sum(rows * layout.width for layout, _, rows in found),
         "gaps": filled + left.total(),
         "filled": filled,
         "left": dict(left),
         "discarded_rows": lead_counts.discarded,
-        "mostly_filled": [name for pair in pairs for name in _mostly_filled(*pair)],
+        "mostly_filled": [name for one in found for name in _mostly_filled(*one)],
         "standardized": lead.standardize,
     }
 
@@ -288,8 +304,8 @@ def _skip_text(blank: list[str], column: str, level: object, rows: int) -> str:
     )
 
 
-def _mostly_filled(layout: Layout, counts: FillCounts) -> list[str]:
-    share = counts.filled / max(1, layout.row_count - counts.discarded)
+def _mostly_filled(layout: Layout, counts: FillCounts, rows: int) -> list[str]:
+    share = counts.filled / max(1, rows - counts.discarded)
     for part in layout.parts:
         if len(part.columns.shape) > 1:  # an image is judged as a whole
             share[part.span] = share[part.span].mean()

@@ -34,7 +34,11 @@ def parameters(name):
 @pytest.mark.parametrize(
     ("name", "shared", "own"),
     [
-        ("impute", SETTINGS | RUN, "source target model overwrite indicator drop_discarded report"),
+        (
+            "impute",
+            SETTINGS | RUN,
+            "source target model overwrite append indicator drop_discarded report",
+        ),
         ("fit", SETTINGS | RUN, "source model overwrite"),
         ("inspect", SETTINGS - {"draws"} | RUN, "source"),
         ("evaluate", SETTINGS | RUN, "data methods patterns rates refit report"),

@@ -97,7 +97,8 @@ def test_a_job_stopped_in_every_stage_redoes_nothing_and_ends_the_same(
     assert contents(out) == contents(tmp_path / "whole")
     assert (summary.filled, summary.model_sha256) == (whole.filled, whole.model_sha256)
     assert {path.name for path in (out / ".filler").iterdir()} == {
-        *("fingerprint", "manifest.json", "model.safetensors")
+        "ledger.npz",
+        *("fingerprint", "manifest.json", "model.safetensors"),
     }
 
 

@@ -66,7 +66,7 @@ def test_a_stopped_job_goes_on_and_its_output_verifies(impute, verify, s3, root,
     assert verify(source, out, **reach).ok
     assert impute(source, out, **reach).already_finished
     left = {entry.name for entry in objects.walk(root / "out.zarr/.filler")}
-    assert left == {"fingerprint", "manifest.json", "model.safetensors"}
+    assert left == {"fingerprint", "ledger.npz", "manifest.json", "model.safetensors"}
 
 
 def test_lost_answers_and_a_busy_server_change_nothing(impute, s3, root, reach):

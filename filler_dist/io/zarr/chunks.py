@@ -108,6 +108,8 @@ def rewrites(
     copies: list[Write] = []
     others: list[Write] = []
     ends = _ends(target, index)
+    if any(start % step for (start, _), step in zip(ends, storage_unit(target), strict=True)):
+        return at_once  # an append, which keeps what its first units already hold
     for numbers, unit in _units(target, index):
         axes = list(zip(unit, ends, strict=True))
         assert all(a <= part.start and part.stop <= b for part, (a, b) in axes)  # it has one writer

@@ -3,7 +3,7 @@
 import math
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
+from zarr.core.buffer import default_buffer_prototype
 from zarr.storage import StorePath
 
 from filler_dist.blocks.executor import Create
 from filler_dist.blocks.passes import ArraySpec
-from filler_dist.blocks.plan import ChunkGrid, Shape
+from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.encoding.numeric import (
     DEFAULT_FILL,
     NAT,
@@ -64,10 +65,16 @@ class ZarrWriter:
         self, key: str, spec: ArraySpec, like: zarr.Array, draws: int | None = None
     ) -> zarr.Array:
         """`like` gives the format and the codecs."""
-        own: dict[str, Any] = {}
-        metadata: Any = create(own, spec, like, draws).metadata
+        return self._opened(key, create({}, spec, like, draws).metadata)
+
+    def _store(self, key: str) -> PathStore:
+        return PathStore(self.path / key, writable=True, lease=self.lease)
+
+    def _opened(self, key: str, metadata: Any) -> zarr.Array:
+        with quiet_zarr():
+            own = metadata.to_buffer_dict(default_buffer_prototype())
         self._metadata |= {f"{key}/{name}": content for name, content in own.items()}
-        store = StorePath(PathStore(self.path / key, writable=True, lease=self.lease))
+        store = StorePath(self._store(key))
         # With every chunk written, a lost one can be told from one that holds the fill value.
         return zarr.Array(zarr.AsyncArray(metadata, store, {"write_empty_chunks": True}))
 
@@ -80,38 +87,46 @@ class ZarrWriter:
             for name in sorted(groups, key=len):
                 create_group(path=name, attributes=as_json(groups[name]))
             zarr.consolidate_metadata(self._metadata, zarr_format=zarr_format)
+        self.write_metadata()
 
+    def write_metadata(self) -> None:
         def write(key: str) -> None:
             put = self.lease.write if self.lease else objects.write
             put(self.path / key, self._metadata[key].to_bytes())
 
-        def turn(key: str) -> tuple[int, bool]:
-            """Inner nodes come first, and a node's attributes before what makes it open."""
-            return -key.count("/"), posixpath.basename(key) in ROOT_FILES
+        for keys in in_turns(self._metadata):
+            objects.each(write, keys)
 
-        for now in sorted(set(map(turn, self._metadata))):
-            objects.each(write, [key for key in self._metadata if turn(key) == now])
+
+def in_turns(metadata: Collection[str]) -> list[list[str]]:
+    """Inner nodes come first, and a node's attributes before what makes it open."""
+
+    def turn(key: str) -> tuple[int, bool]:
+        return -key.count("/"), posixpath.basename(key) in ROOT_FILES
+
+    return [[x for x in metadata if turn(x) == now] for now in sorted(set(map(turn, metadata)))]
 
 
 def _format_of(source: Source) -> Any:
     return source.template(next(iter(source.variables))).metadata.zarr_format
 
 
-def lost_chunks(arrays: dict[str, Any]) -> list[str]:
-    """Which arrays that a `ZarrWriter` wrote lack some of their objects."""
+def lost_chunks(arrays: dict[str, Any], parts: Mapping[str, Index] | None = None) -> list[str]:
+    """Which arrays that a `ZarrWriter` wrote, whole or in `parts`, lack some of their objects."""
 
-    def is_whole(given: zarr.Array | DrawView) -> bool:
+    def is_whole(name: str) -> bool:
+        given, part = arrays[name], parts[name] if parts else None
         if isinstance(given, DrawView):
             array, key = given.array, re.compile(rf"(c[./])?{given.draw}([./]\d+)+")
-            shape = 1, *array.shape[1:]
+            shape, part = (1, *array.shape[1:]), part and (slice(None), *part)
         else:
             array, key, shape = given, CHUNK_KEY, given.shape
         assert isinstance(array.store, PathStore)
         entries = objects.walk(array.store.path / array.path)
         found = sum(bool(key.fullmatch(entry.name)) for entry in entries)
-        return found >= len(ChunkGrid(shape, tuple(max(1, n) for n in storage_unit(array))))
+        return found >= len(ChunkGrid(shape, tuple(max(1, n) for n in storage_unit(array)), part))
 
-    checks = zip(arrays, objects.each(is_whole, arrays.values()), strict=True)
+    checks = zip(arrays, objects.each(is_whole, arrays), strict=True)
     return [name for name, whole in checks if not whole]
 
 

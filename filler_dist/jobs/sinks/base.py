@@ -1,5 +1,6 @@
 """The interface of what is at OUT: whether it is finished, and how a job replaces it."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +11,14 @@ from filler_dist.checkpoint.journal import Request
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.base import Format
 from filler_dist.io.zarr import replacing
+from filler_dist.jobs.appending.ledger import Ledger
 from filler_dist.model.model import Model
+from filler_dist.model.stored import read_settings
 from filler_dist.pipeline import Workload
 from filler_dist.pipeline.draws import check_model_draws
 from filler_dist.pipeline.fill import FillCounts
+from filler_dist.settings import Settings
+from filler_dist.source import Source
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 
@@ -34,6 +39,19 @@ class Finished:
     differences: Callable[[Request, list[Watched]], str]
 
 
+class Earlier(NamedTuple):
+    """A finished output, as an append finds it."""
+
+    request: Request
+    summary: dict[str, Any]
+    provenance: dict[str, Any]
+    fingerprint: Fingerprint
+
+    @property
+    def settings(self) -> Settings:
+        return read_settings(json.loads(self.provenance["filler_settings"]))
+
+
 class FinishedFill(NamedTuple):
     """What a job has to commit."""
 
@@ -43,6 +61,7 @@ class FinishedFill(NamedTuple):
     fingerprint: Fingerprint
     summary: dict[str, Any]
     provenance: dict[str, Any]
+    ledger: Ledger | None  # for a sink that can append
 
 
 @dataclass(frozen=True)
@@ -79,6 +98,9 @@ class Sink(ABC):
     def clear(self, job: "JobState", model: bytes) -> None:  # noqa: B027
         """Make room for what is written in place."""
 
+    def recover(self, lease: Lease) -> None:  # noqa: B027
+        """Finish a commit that a kill has cut short."""
+
     def abandon(self, lease: Lease) -> None:  # noqa: B027
         """Remove what a job that cannot go on has written in place."""
 
@@ -106,3 +128,23 @@ class DataSink(Sink):
 
     @abstractmethod
     def model_path(self) -> AnyPath | None: ...
+
+
+class GrowingSink(DataSink):
+    """One that can be appended to. Its `draft` and `commit` then see `job.append`."""
+
+    @abstractmethod
+    def earlier(self) -> Earlier | None:
+        """None unless it is finished."""
+
+    @abstractmethod
+    def ledger(self) -> Ledger | None: ...
+
+    @abstractmethod
+    def ledger_array(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def model(self) -> Model: ...
+
+    @abstractmethod
+    def open(self) -> Source: ...

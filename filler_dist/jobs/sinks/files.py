@@ -16,8 +16,8 @@ from filler_dist.io.base import OUTPUT_FORMAT, Export, ExportedFormat, FileForma
 from filler_dist.io.zarr import replacing
 from filler_dist.io.zarr.reader import open_store
 from filler_dist.io.zarr.writer import ZarrWriter
+from filler_dist.jobs.sinks.arrays import write_store
 from filler_dist.jobs.sinks.base import Counts, DataSink, Fetch, Finished, FinishedFill, Job, Sink
-from filler_dist.jobs.sinks.store import write_store
 from filler_dist.model.model import Model
 from filler_dist.storage import access, objects
 from filler_dist.storage.guards import check_replaceable

@@ -33,6 +33,7 @@ class Cube:
     has_halo: bool = False  # whether a cell's fill depends on those around it
     fills_unseen: bool = False  # whether cells that were never observed get a value
     reason: str = ""  # why it is not filled as rows
+    first: int = 0  # the steps in `times` before its own, which are another input's
 
     @property
     def plane(self) -> tuple[str, str]:
@@ -71,9 +72,9 @@ class GridBlock(Block):
 
     @property
     def axes(self) -> tuple[range, range, range]:
-        """The region's steps, y and x."""
+        """The region's steps, as places in `Cube.times`, and its y and x."""
         y, x = (self.inner[dim] for dim in self.cube.plane)
-        return self.inner[self.cube.step_dim] if self.cube.step_dim else range(1), y, x
+        return self._steps(self.inner.__getitem__), y, x
 
     @property
     def extent(self) -> tuple[range, range, range]:
@@ -114,9 +115,13 @@ class GridBlock(Block):
 
     def padding(self) -> list[tuple[int, int]]:
         """What `gather` lacks before and after, along the steps, y and x."""
-        found = (self.present(d) if d else range(1) for d in (self.cube.step_dim, *self.cube.plane))
+        found = self._steps(self.present), *map(self.present, self.cube.plane)
         pairs = zip(found, self.extent, strict=True)
         return [(there.start - outer.start, outer.stop - there.stop) for there, outer in pairs]
+
+    def _steps(self, along: Callable[[str], range]) -> range:
+        own = along(self.cube.step_dim) if self.cube.step_dim else range(1)
+        return range(own.start + self.cube.first, own.stop + self.cube.first)
 
     def _wraps(self, dim: str) -> bool:
         return bool(self.cube.period) and dim == self.cube.plane[1]

@@ -12,6 +12,7 @@ from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats
 from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.layouts.grid.long_gaps import LONG, marks_of
+from filler_dist.layouts.grid.sightings import SEEN, seen_by_then
 from filler_dist.layouts.grid.windows import Windows, layer_moments
 from filler_dist.layouts.rows import KEPT
 from filler_dist.methods.base import Loading
@@ -36,9 +37,9 @@ class GridContext:
     windows: Windows | None  # None without a trained model
 
     @classmethod
-    def of(cls, climatology: Climatology, stats: GridStats) -> Self:
+    def of(cls, climatology: Climatology, stats: GridStats, runs_model: bool = True) -> Self:
         stats.check(climatology.layout)
-        windows = Windows.of(climatology, stats) if climatology.tiling else None
+        windows = Windows.of(climatology, stats) if climatology.tiling and runs_model else None
         return cls(climatology, stats.statistics, layer_moments(stats), windows)
 
     def __call__(
@@ -115,7 +116,11 @@ class GridImputer(BlockImputer):
             yield f"in layers {UNSEEN}", self._unseen(self._layers)
         else:
             way = WAYS_TO_FILL if self.block.cube.has_halo else ""
-            yield f"{UNSEEN}, such as land{way}", self._unseen(self._cells)
+            unseen = self._unseen(self._cells)
+            if SEEN in self.gathered:
+                seen = seen_by_then(self.context.climatology, self.block, self.gathered)
+                unseen = unseen & (~seen[:, : self.layout.width] | self._unseen(self._layers))
+            yield f"{UNSEEN}, such as land{way}", unseen
         if LONG in self.gathered:
             marks = self.block.crop([marks_of(self.layout, self.block.cube)], self.gathered)[LONG]
             yield TOO_LONG, marks.reshape(rows.gaps.shape) > 0

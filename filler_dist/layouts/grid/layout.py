@@ -21,16 +21,28 @@ from filler_dist.blocks.passes import (
 )
 from filler_dist.blocks.plan import Budget, ChunkGrid, Plan, Shape
 from filler_dist.encoding.directions import Component, Directions
-from filler_dist.errors import InputError
+from filler_dist.encoding.times import Clock
+from filler_dist.errors import InputError, listing
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import Choice, Layout, MakeImputer, Part, PlannedGroup
-from filler_dist.layouts.grid import choice, long_gaps, steps, windows
+from filler_dist.layouts.grid import choice, long_gaps, sightings, steps, windows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, PartialStats
-from filler_dist.layouts.grid.cube import Cube, GridBlock, deepened, depth, plan_cube
+from filler_dist.layouts.grid.cube import (
+    LEAST_STEPS,
+    NO_HALO,
+    Cube,
+    GridBlock,
+    deepened,
+    depth,
+    plan_cube,
+)
 from filler_dist.layouts.grid.imputer import GridContext
 from filler_dist.layouts.grid.long_gaps import GapLimit
+from filler_dist.layouts.grid.past import CubePast, Dates, grid_of
+from filler_dist.layouts.grid.sightings import SEEN
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.past import Growth, Past
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import circular
 from filler_dist.methods.base import Training
@@ -145,15 +157,102 @@ class GridLayout(Layout):
         return replace(fit, method=method.name, weights=weights, validation=validation)
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
-        climatology, stats, blocks = self._climatology(group, _tiling_of(fit), fit.angles)
-        if self.gap_limit:
+        if group.past:
+            blocks, context = self._from_past(group, self._caught_up(group), fit.is_trained)
+        else:
+            climatology, stats, blocks = self._climatology(group, _tiling_of(fit), fit.angles)
+            context = stats.then(partial(GridContext.of, climatology))
+        if limit := self._gap_limit(group):
             marks = long_gaps.marks_of(self, self.cube)
-            stored = long_gaps.mark(
-                self.gap_limit, self.cube, group, self._chunks(marks, group.plan)
-            )
+            stored = long_gaps.mark(limit, self.cube, group, self._chunks(marks, group.plan))
             variables = [*blocks.variables, marks]
             blocks = replace(blocks, variables=variables, arrays=blocks.arrays | stored)
-        return blocks, stats.then(partial(GridContext.of, climatology))
+        return blocks, context
+
+    def scaling(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
+        assert group.past
+        return self._from_past(group, CubePast.read(group.past), runs_model=False)
+
+    def remember(self, group: PlannedGroup, fit: Fit) -> Past:
+        if group.past:
+            past = self._caught_up(group)
+        else:
+            _, stats, blocks = self._climatology(group, _tiling_of(fit), fit.angles)
+            cells, grid = {CELLS: blocks.arrays[CELLS]}, grid_of(self, self.cube, group.source)
+            past = CubePast.of(self.cube, stats.result(), cells, grid, self._dates(group))
+        if (limit := self._gap_limit(group)) and len(self.cube.times) > 1:
+            past = replace(past, gap_step=limit.step)
+        return past.to_past()
+
+    def refill_start(self, group: PlannedGroup, fit: Fit, growth: Growth) -> int:
+        if growth.dim != self.cube.step_dim:
+            raise InputError(
+                f"{self.parts[0].variable.name} has grown along {growth.dim}, and --append adds "
+                f"only steps of {self.cube.step_dim or 'time'}. Pass --overwrite to fill it anew."
+            )
+        start = max(0, growth.before - self._kept_climatology(group).halo.steps)
+        limit = self._gap_limit(group)
+        return min(start, limit.first_open(growth.before)) if limit else start
+
+    def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
+        return steps.clock_of(self.cube, self.parts[0].variable, source, settings)
+
+    def borrow(self, group: PlannedGroup, fit: Fit, past: Past | None) -> Past | None:
+        if (count := len(self.cube.times)) >= LEAST_STEPS:
+            return None
+        lack = "which a model does not hold"
+        if past and (kept := CubePast.read(past)).counted.sum() > count:
+            grid = grid_of(self, self.cube, group.source)
+            if not (others := [name for name in grid if grid[name] != kept.grid[name]]):
+                climatology = self._kept_climatology(replace(group, past=replace(past, fit=fit)))
+                return kept.lent(climatology, self._dates(group)).to_past()
+            lack = f"and the model's output differs from it in its {listing(others)}"
+        if count == 1 and not self.cube.fills_unseen and self.scan(group, 0).result().gaps.any():
+            alone = ", or --empty-rows fill to fill every gap, land too" * self.cube.has_halo
+            raise InputError(
+                f"{self.parts[0].variable.name} has a single step, so only the statistics of a "
+                f"longer record can tell its clouds from its land, {lack}. Pass --model with the "
+                f"Zarr output of such a record on this grid{alone}."
+            )
+        return None
+
+    def _dates(self, group: PlannedGroup) -> Dates:
+        return Dates.of(self, self.cube, group.source, group.settings)
+
+    def _gap_limit(self, group: PlannedGroup) -> GapLimit | None:
+        """Later steps must not change what a step is, or older gaps would be judged anew."""
+        if not (self.gap_limit and group.past and (step := CubePast.read(group.past).gap_step)):
+            return self.gap_limit
+        lead = self.parts[0].variable
+        return steps.gap_limit(self.cube, lead, group.source, group.settings, step)
+
+    def _kept_climatology(self, group: PlannedGroup) -> Climatology:
+        assert group.past
+        fit = group.past.fit
+        assert fit
+        return Climatology(self._expanded(fit.angles), self.cube, _tiling_of(fit))
+
+    def _caught_up(self, group: PlannedGroup) -> CubePast:
+        """The group's past, with what the input's later steps add to it."""
+        assert group.past
+        past, climatology = CubePast.read(group.past), self._kept_climatology(group)
+        if (known := past.known) == len(self.cube.times):
+            return past
+        past = past.lengthened(climatology, self._dates(group))
+        task = sightings.count_later_steps(past.applied(climatology), group, known, past.arrays)
+        seen, executor = sightings.seen_of(climatology), group.executor
+        spec = ArraySpec(SEEN, seen, SEEN, self._chunks(seen, group.plan))
+        stored, stats = executor.write(task, [spec], executor.scratch(f"seen-{group.number}"))
+        return past.added(stats.result(), stored)
+
+    def _from_past(
+        self, group: PlannedGroup, past: CubePast, runs_model: bool
+    ) -> tuple[Blocks, Later[Any]]:
+        climatology = past.applied(self._kept_climatology(group))
+        variables = climatology.inputs + [sightings.seen_of(climatology)] * (SEEN in past.arrays)
+        at = partial(climatology.cube.block, halo=climatology.halo if runs_model else NO_HALO)
+        blocks = Blocks(group.plan, variables, group.blocks.arrays | past.arrays, at)
+        return blocks, Ready(GridContext.of(climatology, past.stats, runs_model))
 
     def _climatology(
         self, group: PlannedGroup, tiling: Tiling | None, angles: Angles

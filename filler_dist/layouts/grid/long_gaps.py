@@ -25,6 +25,11 @@ BLOCKS = 4  # along the steps, to a region; their marks take the memory of one b
 STRIP_CELLS = 2**18
 
 
+def usual_spacing(times: np.ndarray) -> float | None:
+    spacings = np.abs(np.diff(times))
+    return float(np.median(spacings[spacings > 0])) if spacings.any() else None
+
+
 @dataclass(frozen=True)
 class GapLimit:
     """As if every cell were observed one step before the record, and one step after it."""
@@ -32,15 +37,21 @@ class GapLimit:
     times: np.ndarray  # (steps + 2,) ascending, with those two
     most: float  # from one observation to the next
     reach: int  # the most steps within that time
+    step: float
 
     @classmethod
-    def of(cls, max_gap: MaxGap, times: np.ndarray, has_calendar: bool) -> Self:
-        spacings = np.diff(times)
-        step = float(np.median(spacings[spacings > 0])) if spacings.any() else 1.0
+    def of(
+        cls, max_gap: MaxGap, times: np.ndarray, has_calendar: bool, step: float | None = None
+    ) -> Self:
+        step = step or usual_spacing(times) or 1.0
         times = np.concatenate([[times[0] - step], times, [times[-1] + step]])
         most = max_gap.limit(step, has_calendar) + step
         reach = times.searchsorted(times + most, "right") - np.arange(len(times))
-        return cls(times, most, int(reach.max()))
+        return cls(times, most, int(reach.max()), step)
+
+    def first_open(self, steps: int) -> int:
+        """Of a record's first `steps`, the earliest whose mark later steps can change."""
+        return max(0, int(self.times.searchsorted(self.times[steps] - self.most)) - 1)
 
     def task_bytes(self, cube: Cube, block: Shape, width: int) -> int:
         """What marking takes beyond reading a block. Its bits are copied once as they merge."""

@@ -7,9 +7,10 @@ import numpy as np
 from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.durations import MaxGap
 from filler_dist.encoding.times import Clock, find_clocks
+from filler_dist.encoding.times.cf import TimeUnits
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.grid.cube import Cube
-from filler_dist.layouts.grid.long_gaps import GapLimit
+from filler_dist.layouts.grid.long_gaps import GapLimit, usual_spacing
 from filler_dist.settings import Settings
 from filler_dist.source import Source, Variable
 
@@ -31,11 +32,33 @@ def spaced(cube: Cube, lead: Variable, source: Source, settings: Settings) -> np
     if settings.time in AS_FOUND:
         return Axes(lead, source).times(cube.step_dim)
     times = _read(_clock(cube.step_dim, lead, source, settings), lead, source)
-    spacings = np.abs(np.diff(times))
-    return (times - times[0]) / (np.median(spacings[spacings > 0]) if spacings.any() else 1)
+    return (times - times[0]) / (usual_spacing(times) or 1)
 
 
-def gap_limit(cube: Cube, lead: Variable, source: Source, settings: Settings) -> GapLimit | None:
+def clock_of(cube: Cube, lead: Variable, source: Source, settings: Settings) -> Clock | None:
+    """The one that `spaced` goes by, unless it counts the steps."""
+    is_time = settings.time not in AS_FOUND or cube.step_dim == Axes(lead, source).time
+    clock = _clock(cube.step_dim, lead, source, settings) if cube.step_dim and is_time else None
+    return clock if clock and clock.variables else None
+
+
+def instants(cube: Cube, lead: Variable, source: Source, settings: Settings) -> np.ndarray | None:
+    """The steps' times on their clock, if they all have one. A scene's may be a scalar."""
+    if cube.step_dim is None:
+        scalars = [v for v in source.variables.values() if v.is_time and not v.dims]
+        if len(scalars) != 1 or not (units := TimeUnits.of(scalars[0].attrs)):
+            return None
+        return units.read(np.array([source.arrays[scalars[0].name][()]], float))[0]
+    try:
+        clock = clock_of(cube, lead, source, settings)
+        return _read(clock, lead, source) if clock else None
+    except InputError:  # `spaced` does without
+        return None
+
+
+def gap_limit(
+    cube: Cube, lead: Variable, source: Source, settings: Settings, step: float | None = None
+) -> GapLimit | None:
     if settings.max_gap is None:
         return None
     if cube.step_dim is None:
@@ -51,7 +74,7 @@ def gap_limit(cube: Cube, lead: Variable, source: Source, settings: Settings) ->
             f"--max-gap needs the steps of {lead.name} in order, and {clock.title} is not sorted. "
             "Sort them, or pass --time rows to count steps as they are stored."
         )
-    return GapLimit.of(MaxGap.parse(settings.max_gap), times, clock.has_calendar)
+    return GapLimit.of(MaxGap.parse(settings.max_gap), times, clock.has_calendar, step)
 
 
 def check_options(lead: Variable, reason: str, settings: Settings) -> None:

@@ -13,11 +13,12 @@ import numpy as np
 
 from filler_dist.blocks.passes import Block, Blocks, Later, Pass, Ready
 from filler_dist.blocks.plan import FILL_COPIES, ChunkGrid, Plan
-from filler_dist.blocks.sorting import Zones, sort
+from filler_dist.blocks.sorting import Listing, Zones, sort
 from filler_dist.errors import InputError
 from filler_dist.layouts.base import MakeImputer, PlannedGroup
 from filler_dist.layouts.series.halos import Halos, even_zones, is_monotonic, report_zones
 from filler_dist.layouts.series.imputer import SeriesContext, SeriesImputer
+from filler_dist.layouts.series.past import SeriesPast
 from filler_dist.layouts.series.pieces import NO_LABEL, ROW, FromInput, FromRecords
 from filler_dist.methods.series.readings import KEYS
 from filler_dist.model.model import Fitted
@@ -32,31 +33,47 @@ WORKING_COPIES = 2  # of what a block reads. It is estimated a piece at a time.
 def prepare(
     layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
 ) -> tuple[Blocks, Later[MakeImputer]]:
-    timing, label = layout.timing, NO_LABEL if fitted.draw is None else layout.label_reader
-    reader = FromInput(layout, timing, label)
-    if timing.groups or (zones := _zones_in_order(layout, group)) is None:
-        return _by_sorting(layout, group, fitted, reader)
+    if not (found := in_order(layout, group, fitted)):
+        return _by_sorting(layout, group, fitted, _reader(layout, fitted))
+    halos, context = replace(found[0], members=layout.timing.members), found[1]
+    return replace(group.blocks, at=halos.at, has_halo=True), context.then(attrgetter("imputer"))
+
+
+def in_order(
+    layout: "SeriesLayout", group: PlannedGroup, fitted: Fitted
+) -> tuple[Halos, Later[SeriesContext]] | None:
+    timing = layout.timing
+    if timing.groups or (zones := zones_in_order(layout, group)) is None:
+        return None
+    if group.past:
+        layout = replace(layout, known_until=SeriesPast.read(group.past).until)
     halos = Halos(layout.sizes, timing.clock.dim, zones, timing.grid)
-    context = _with_edges(
-        SeriesContext(layout, fitted, reader, halos.span), group, group.blocks, halos
+    context = SeriesContext(layout, fitted, _reader(layout, fitted), halos.span)
+    return halos, _with_edges(context, group, group.blocks, halos)
+
+
+def _reader(layout: "SeriesLayout", fitted: Fitted) -> FromInput:
+    return FromInput(
+        layout, layout.timing, NO_LABEL if fitted.draw is None else layout.label_reader
     )
-    blocks = replace(group.blocks, at=replace(halos, members=timing.members).at, has_halo=True)
-    return blocks, context.then(attrgetter("imputer"))
 
 
-def _zones_in_order(layout: "SeriesLayout", group: PlannedGroup) -> Zones | None:
+def zones_in_order(layout: "SeriesLayout", group: PlannedGroup) -> Zones | None:
     clock = layout.timing.clock
     if not clock.variables:
         return even_zones(layout.sizes[clock.dim])
     sizes, arrays = {clock.dim: layout.sizes[clock.dim]}, group.blocks.arrays
     grid = ChunkGrid((*sizes.values(),), (group.plan.chunks[clock.dim],))
-    plan = replace(group.plan, dims=(clock.dim,), grid=grid, staged_chunks=None)
+    plan = replace(group.plan, dims=(clock.dim,), grid=grid, staged_chunks=None, part={})
+    if past := group.growth and group.past and SeriesPast.read(group.past):
+        plan = plan.between(clock.dim, past.count)
     blocks = Blocks(plan, clock.variables, arrays, partial(Block.at, sizes))
     task = Pass(
         "times", group.number, blocks, Ready(partial(report_zones, clock)), result_columns=1
     )
     executor = group.executor.suited_to(arrays[v.name] for v in clock.variables)
-    zones = Zones.of(executor.reduce(task).result())
+    found = executor.reduce(task).result()
+    zones = Zones.of(Listing(np.column_stack(past.zones)).merge(found) if past else found)
     if is_monotonic(np.column_stack([zones.firsts[:, 1], zones.lasts[:, 1]]).ravel()):
         return zones
     if layout.station_dims:
@@ -101,15 +118,30 @@ def _with_edges(
 ) -> Later[SeriesContext]:
     """One block along time has all its gaps whole."""
     size, count = blocks.plan.chunks[halos.dim], halos.sizes[halos.dim]
-    if size >= count:
+    start = blocks.plan.part[halos.dim].start if blocks.plan.part else 0
+    if size >= count and not start:
         return Ready(context)
-    rows = max(
-        len(halos.rows_around(range(i, min(i + size, count)))) for i in range(0, count, size)
-    )
+    cuts = ChunkGrid((count,), (size,), (slice(start, None),))
+    rows = max(len(halos.rows_around(range(count)[own])) for (own,) in cuts)
     needed = blocks.plan.block_bytes * (FILL_COPIES - WORKING_COPIES + WORKING_COPIES * rows / size)
     if needed > 2 * (budget := group.executor.budget).task_bytes:
         instead = "pass --group if many rows share their times, or --time none"
         raise budget.refusal(f"A stretch of {rows:,} rows in time", needed, instead)
     blocks = replace(blocks, at=halos.at, free_dims=(), has_halo=True)
     task = Pass("edges", group.number, blocks, Ready(context.report_edges), is_eager=False)
-    return group.executor.reduce(task).then(context.with_edges)
+    found = group.executor.reduce(task)
+    if start:
+        found = found.then(_earlier_edges(task, group, halos.dim, start).merge)
+    return found.then(context.with_edges)
+
+
+def _earlier_edges(task: Pass, group: PlannedGroup, dim: str, start: int) -> Listing:
+    """For an append: those that were kept, and those of the old block in which it begins."""
+    assert group.past
+    past = SeriesPast.read(group.past)
+    edges = Listing(past.edges)
+    if (cut := past.cut_before(start)) < start:
+        blocks = replace(task.blocks, plan=task.blocks.plan.between(dim, cut, start))
+        earlier = replace(task, label=f"{task.label}-earlier", blocks=blocks)
+        edges = edges.merge(group.executor.reduce(earlier).result())
+    return Listing(np.unique(edges.rows, axis=0))

@@ -12,22 +12,26 @@ from filler_dist.blocks.executor import Executor
 from filler_dist.blocks.passes import Block, Blocks, Later, Pass, Ready, merge_all
 from filler_dist.encoding.durations import MaxGap
 from filler_dist.encoding.times import Clock
+from filler_dist.errors import InputError
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import Choice, MakeImputer, PlannedGroup
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.past import Growth, Past
 from filler_dist.layouts.rows import RowImputer, RowLayout
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.series import choice
-from filler_dist.layouts.series.context import prepare
+from filler_dist.layouts.series.context import in_order, prepare, zones_in_order
 from filler_dist.layouts.series.draws import learn_draws
 from filler_dist.layouts.series.looks import Looks
 from filler_dist.layouts.series.lowest import Lowest
+from filler_dist.layouts.series.past import SeriesPast
 from filler_dist.layouts.series.pieces import FromInput
 from filler_dist.layouts.series.survey import Survey
 from filler_dist.layouts.series.timing import Timing
 from filler_dist.layouts.training import with_constraints
 from filler_dist.methods.base import Method, Training
 from filler_dist.methods.series import SeriesMethod
+from filler_dist.methods.series.edges import FIELDS
 from filler_dist.methods.series.estimator import Rules
 from filler_dist.methods.series.levels import without_level_effects
 from filler_dist.methods.series.model import SeriesModel
@@ -55,6 +59,8 @@ class SeriesLayout(RowLayout):
     method: Method
     max_gap: float = math.inf  # in the unit of the times
     clocks: tuple[Clock, ...] = ()  # to choose among, until the survey has
+    # A series that is first observed after this time, in appended rows, is filled from then on.
+    known_until: float = math.inf
 
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
@@ -187,11 +193,55 @@ class SeriesLayout(RowLayout):
         return SeriesModel(self.method, self.timing.form(self.is_panel), self.timing.grid, schema)
 
     def context(self, group: PlannedGroup, fit: Fit) -> tuple[Blocks, Later[MakeImputer]]:
-        has_model = self.estimates_in_time and fit.is_trained
-        if not (has_model or self.leaves_unseen or self.max_gap < math.inf):
+        if not self._needs_order(fit):
             return group.blocks, Ready(RowImputer)
-        fitted = Fitted(Model(group.settings, (fit,)), 0, group.settings, group.draw)
-        return prepare(self.checked(group), group, fitted)
+        return prepare(self.checked(group), group, _fitted(group, fit))
+
+    def remember(self, group: PlannedGroup, fit: Fit) -> Past | None:
+        """Rows that have to be sorted, or that descend, are all filled again by an append."""
+        if not self._needs_order(fit):
+            return None
+        group = replace(group, draw=0 if group.settings.draws else None)
+        if not (found := in_order(self.checked(group), group, _fitted(group, fit))):
+            return None
+        (zones, dim), context = (found[0].zones, found[0].dim), found[1].result()
+        if (last := zones.lasts[-1, 1]) < zones.firsts[0, 1]:
+            return None
+        edges = np.empty((0, FIELDS)) if context.edges is None else context.edges
+        start = group.plan.part[dim].start if group.plan.part else 0
+        until = min(context.layout.known_until, float(last))
+        return SeriesPast(zones, edges, start, group.plan.chunks[dim], until).to_past()
+
+    def refill_start(self, group: PlannedGroup, fit: Fit, growth: Growth) -> int:
+        if not self._needs_order(fit):
+            return growth.before
+        if growth.dim != self.timing.clock.dim:
+            raise InputError(
+                f"{self.parts[0].variable.name} has grown along {growth.dim}, and --append adds "
+                f"only steps of {self.timing.clock.dim}. Pass --overwrite to fill it anew."
+            )
+        if not group.past or zones_in_order(self.checked(group), group) is None:
+            return 0
+        return SeriesPast.read(group.past).refill_start(self.timing.grid, self.max_gap)
+
+    def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
+        clock = self.timing.clock
+        return clock if clock.dim == dim and clock.variables and not self.timing.groups else None
+
+    def borrow(self, group: PlannedGroup, fit: Fit, past: Past | None) -> Past | None:
+        dim = self.timing.clock.dim
+        is_alone = self.sizes[dim] == 1 and self.leaves_unseen
+        if is_alone and self.scan(group, 0).result().gaps.any():
+            raise InputError(
+                f"{self.parts[0].variable.name} has a single step of {dim}, and its gaps are "
+                "filled from their own series. Give the earlier steps too. If an output has those, "
+                "pass --append to fill only the new one."
+            )
+        return None
+
+    def _needs_order(self, fit: Fit) -> bool:
+        has_model = self.estimates_in_time and fit.is_trained
+        return has_model or self.leaves_unseen or self.max_gap < math.inf
 
     def checked(self, group: PlannedGroup) -> Self:
         """With a model's timing made to suit this input."""
@@ -203,7 +253,8 @@ class SeriesLayout(RowLayout):
     def leaves(self, gaps: Neighbours) -> tuple[np.ndarray, np.ndarray]:
         """Which gaps stay: for want of any observation in their series, and for their length."""
         is_too_long = gaps.durations(self.timing.grid.step) > self.max_gap
-        return ~gaps.exist & self.leaves_unseen, is_too_long
+        is_unseen = np.isnan(gaps.times[0]) & ~(gaps.times[1] <= self.known_until)
+        return is_unseen & self.leaves_unseen, is_too_long
 
     @property
     def is_panel(self) -> bool:
@@ -235,6 +286,10 @@ class SeriesLayout(RowLayout):
         if self.timing.counts_rows:
             readings = readings._replace(times=np.arange(len(readings.times), dtype=np.float64))
         return readings._replace(values=readings.values.astype(self.precision))
+
+
+def _fitted(group: PlannedGroup, fit: Fit) -> Fitted:
+    return Fitted(Model(group.settings, (fit,)), 0, group.settings, group.draw)
 
 
 def _constrained(fit: Fit, rows: np.ndarray) -> Fit:

@@ -1,0 +1,1 @@
+"""Filling what an input has gained since its output was finished."""

@@ -1,0 +1,148 @@
+"""What a store keeps of its job beside the model, so that a later one can go on from it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import zarr
+from zarr.codecs import BloscCodec
+
+from filler_dist.blocks import records
+from filler_dist.blocks.passes import ArraySpec
+from filler_dist.blocks.records import Fields, Record
+from filler_dist.checkpoint.identity import Fingerprint
+from filler_dist.encoding.ranges import RANGE_ATTRIBUTES
+from filler_dist.executors.distributed import Distributed
+from filler_dist.io.attributes import as_json
+from filler_dist.io.zarr.writer import ZarrWriter
+from filler_dist.layouts.past import Past
+from filler_dist.model.model import Model
+from filler_dist.pipeline import Workload
+from filler_dist.pipeline.fill import FillCounts
+from filler_dist.source import Arrays, Source, Variable
+from filler_dist.storage.paths import AnyPath
+
+# The attributes that say what a stored value means. Any other may change as the input grows.
+MEANINGS = (
+    *("units", "calendar", "scale_factor", "add_offset", "_Unsigned", "_FillValue"),
+    *("missing_value", "flag_values", "flag_masks", "flag_meanings", *RANGE_ATTRIBUTES),
+)
+CODEC: dict[str, Any] = {"cname": "lz4", "shuffle": "shuffle", "typesize": 4}
+
+
+@dataclass(frozen=True)
+class Ledger(Record):
+    kind = "ledger"
+
+    variables: dict[str, dict[str, Any]]  # the input's, as `outline` gives them
+    mask: str  # as `mask_digest` gives it
+    with_gaps: list[str]  # the variables in which gaps stay
+    untrained: list[int]  # the groups that got no model, since they had nothing to fill
+    # The statistics are not those of the input as a whole: it has grown, or has borrowed them.
+    is_frozen: bool
+    pasts: dict[int, Past]  # by group
+
+    @classmethod
+    def of(
+        cls,
+        work: Workload,
+        model: Model,
+        counts: Mapping[int, FillCounts],
+        mask: list[AnyPath],
+        earlier: Self | None,
+        always_trains: bool,
+    ) -> Self:
+        """After the fill. A group that it left alone keeps what it had."""
+        pasts = {
+            x.number: x.past if x.is_settled else x.layout.remember(x, model.fits[x.number])
+            for x in work.groups
+        }
+        with_gaps = {name for own in counts.values() for name in own.with_gaps}
+        idle = [
+            n for n, own in counts.items() if not (own.filled.any() or model.fits[n].is_trained)
+        ]
+        skips = work.settings.abilities.learns and not always_trains
+        return cls(
+            outlines(work.source),
+            mask_digest(mask),
+            sorted(with_gaps.union(earlier.with_gaps if earlier else ())),
+            earlier.untrained if earlier else idle * skips,
+            any(group.past for group in work.groups),
+            {number: past for number, past in pasts.items() if past},
+        )
+
+    @property
+    def arrays(self) -> Arrays:
+        """Those that are too large for `to_bytes`, by the names that they are kept under."""
+        return {f"{n}{name}": x for n, own in self.pasts.items() for name, x in own.arrays.items()}
+
+    def to_bytes(self) -> bytes:
+        return records.dumps(self)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, open_array: Callable[[str], Any]) -> Self:
+        ledger = records.loads(data)
+        pasts = {
+            n: replace(own, arrays={name: open_array(f"{n}{name}") for name in own.arrays})
+            for n, own in ledger.pasts.items()
+        }
+        return replace(ledger, pasts=pasts)
+
+    def to_record(self) -> tuple[Fields, Fields]:
+        pasts = self.pasts.items()
+        header = {n: {"notes": own.notes, "arrays": [*own.arrays]} for n, own in pasts}
+        values = {f"{n}:{name}": x for n, own in pasts for name, x in own.values.items()}
+        return vars(self) | {"pasts": header}, values
+
+    @classmethod
+    def from_record(cls, header: Fields, arrays: Fields) -> Self:
+        def past(number: str, saved: Fields) -> Past:
+            own = (key for key in arrays if key.startswith(f"{number}:"))
+            values = {key.partition(":")[2]: arrays[key] for key in own}
+            return Past(saved["notes"], values, dict.fromkeys(saved["arrays"]))
+
+        pasts = {int(number): past(number, saved) for number, saved in header["pasts"].items()}
+        return cls(
+            pasts=pasts, **{name: header[name] for name in header.keys() - {"kind", "pasts"}}
+        )
+
+
+def outlines(source: Source) -> dict[str, dict[str, Any]]:
+    return json.loads(json.dumps({name: outline(v) for name, v in source.variables.items()}))
+
+
+def outline(variable: Variable) -> dict[str, Any]:
+    meanings = {name: variable.attrs[name] for name in MEANINGS if name in variable.attrs}
+    if variable.masks_zero or variable.fill_value:
+        meanings["fill_value"] = variable.fill_value
+    form = {"dims": variable.dims, "shape": variable.shape, "dtype": str(variable.dtype)}
+    return form | as_json(meanings)
+
+
+def mask_digest(files: list[AnyPath]) -> str:
+    """Of a mask that is kept elsewhere. The output has no copy to compare it with."""
+    return hashlib.sha256(Fingerprint.of(files).to_bytes()).hexdigest() if files else ""
+
+
+def keep_arrays(
+    ledger: Ledger, kept: Ledger | None, writer: ZarrWriter, executor: Distributed
+) -> None:
+    """Copy its arrays from scratch, but for those that are `kept` already."""
+    old = kept.arrays if kept else {}
+    arrays = {name: x for name, x in ledger.arrays.items() if x is not old.get(name)}
+    like = zarr.create_array({}, shape=(1,), dtype="u1", compressors=BloscCodec(**CODEC))
+    specs = [
+        ArraySpec(
+            name, Variable(name, tuple(map(str, range(x.ndim))), x.shape, x.dtype), name, x.chunks
+        )
+        for name, x in arrays.items()
+    ]
+    executor.copy("ledger", specs, arrays, {x.like: writer.add(x.like, x, like) for x in specs})
+    writer.write_metadata()
+
+
+def with_pasts(work: Workload, pasts: Mapping[int, Past | None], model: Model) -> Workload:
+    own = {n: replace(past, fit=model.fits[n]) for n, past in pasts.items() if past}
+    return replace(work, groups=[replace(x, past=own.get(x.number)) for x in work.groups])
