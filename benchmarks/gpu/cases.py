@@ -59,6 +59,13 @@ def table() -> pd.DataFrame:
     return _with_kinds(rows(3000, 8, np.float64))
 
 
+def repeating_table() -> pd.DataFrame:
+    """Each row has a few near copies, which only donors can use."""
+    rng = np.random.default_rng(0)
+    kinds = rng.normal(size=(500, 8))[rng.integers(500, size=3000)]
+    return _with_kinds(kinds + rng.normal(0, 0.02, kinds.shape))
+
+
 def dated_table() -> pd.DataFrame:
     """With a date and a category of 300 levels, which both inform the other columns."""
     frame = table()
@@ -90,13 +97,14 @@ def _with_kinds(values: np.ndarray) -> pd.DataFrame:
 
 
 CASES = {
-    "`guided`, series": Case(series),
+    "`guided`, series, and draws": Case(series, options={"draws": True}),
     "`guided`, causal panel": Case(panel, options={"group": "site", "causal": True}),
     "`guided`, grid": Case(grid, options={"empty_rows": "fill"}),
     "`guided`, 28 x 28 images": Case(partial(images, 3000)),
     "`guided`, 45 x 40 x 3 images": Case(colour_images),
     "`guided`, 300 columns": Case(partial(rows, 3000, 300)),
-    "`guided`, table with categories": Case(table),
+    "`guided`, table with categories, and draws": Case(table, options={"draws": True}),
+    "`guided`, table with donors": Case(repeating_table, options={"donors": True}),
     "`guided`, a date and 300 levels": Case(dated_table, options={"time": "none"}),
     "`filler`, 28 x 28 images": Case(partial(images, 3000), "filler", 400),
     "`filler`, table with categories": Case(table, "filler", 400),

@@ -76,7 +76,9 @@ def host_memory(device: str) -> Line:
 
 def _agreement(name: str, device: str) -> Line:
     found = agreement.compare(CASES[name], device)
-    beside = f"error {found.error:.4f}; the CPU's fit {found.cpu_error:.4f}"
+    beside = (
+        f"error {found.error:.4f}; the CPU's fit {found.cpu_error:.4f}; trial {found.trial:.1e}"
+    )
     return _verdict(found.difference, beside, found.faults)
 
 

@@ -50,8 +50,9 @@ def lines(folder: Path, local: Path | None, device: str = "cuda") -> Iterator[Li
 
 def _table(device: str) -> Iterator[Line]:
     gappy = hide(cases.rows(FILL_ROWS, 16, np.float64), "random", cases.GAPS)
-    imputer, seconds = timed(Imputer(device=device, progress=False).fit, gappy)
-    yield Line(f"`guided`, fit on {FILL_ROWS:,} x 16", f"{seconds:.1f} s")
+    # Draws are learned on the CPU, whatever the device.
+    imputer, seconds = timed(Imputer(device=device, draws=False, progress=False).fit, gappy)
+    yield Line(f"`guided`, fit on {FILL_ROWS:,} x 16 without draws", f"{seconds:.1f} s")
     yield _rate("`guided`, fill of the same", partial(imputer.transform, gappy), FILL_ROWS)
 
 
