@@ -9,6 +9,7 @@ from typing import Any, Self
 from dask.utils import parse_bytes
 
 from filler_dist.encoding.durations import MaxGap
+from filler_dist.encoding.selection import selections
 from filler_dist.errors import InputError, listing
 from filler_dist.methods import METHODS
 from filler_dist.methods.base import Method
@@ -38,6 +39,8 @@ FIT_OPTIONS = (
     "donors",
 )
 Names = str | int | Iterable[str | int] | None
+Labels = str | Iterable[str] | Mapping[str, Any] | None
+Conditions = str | list[str] | None
 Duration = str | int | timedelta | None
 MissingValues = str | float | Iterable[str | float] | Mapping[Any, Any] | None
 # An option that came after the first release says in its metadata how jobs behaved before it.
@@ -77,6 +80,9 @@ class Settings:
     # False is for a fit that does not even learn to draw.
     draws: int | None = field(default=None, metadata={BEFORE: None})
     donors: bool | None = field(default=None, metadata={BEFORE: False})
+    sel: tuple[str, ...] = field(default=(), metadata={BEFORE: ()})  # each "DIM=LABELS"
+    missing_where: str | None = field(default=None, metadata={BEFORE: None})
+    confirm_mask: bool = field(default=False, metadata={BEFORE: False})
 
     def __post_init__(self) -> None:
         if self.tile and not self.abilities.fills_tiles:
@@ -129,6 +135,9 @@ class Settings:
             given[name] = tuple(dict.fromkeys(getattr(self, name) + given.get(name, ())))
         given.setdefault("device", "auto")
         given.setdefault("draws", None)  # the shape of one output is no property of its model
+        given.setdefault("sel", ())  # nor is the part of the input that it was fitted to
+        if "keep_missing" in given:
+            given.setdefault("confirm_mask", False)
         if given["draws"]:
             given.setdefault("uncertainty", False)
         return replace(self, **given)
@@ -202,7 +211,14 @@ def _value(name: str, value: Any) -> Any:
             return _texts(value)
         case "fit_rows" if isinstance(value, slice) and value.step is None:
             return ":".join("" if end is None else str(end) for end in (value.start, value.stop))
-        case "fit_rows" | "keep_missing" | "label":
+        case "sel":
+            return selections(value)
+        case "keep_missing" | "missing_where" if isinstance(value, list | tuple):
+            texts = [_value(name, one) for one in value]
+            return " or ".join(f"({x})" if texts[1:] else x for x in texts if x) or None
+        case "missing_where" if isinstance(value, str) and value.strip() == NONE:
+            return None
+        case "fit_rows" | "keep_missing" | "missing_where" | "label":
             if not isinstance(value, str | Integral):
                 raise InputError(f"{flag(name)} takes text, not a {type(value).__name__}.")
             return str(value)
@@ -222,7 +238,7 @@ def _value(name: str, value: Any) -> Any:
             text = f"{value.total_seconds():.3f}s" if isinstance(value, timedelta) else str(value)
             MaxGap.parse(text)
             return text
-        case "standardize" | "uncertainty" | "causal" | "donors":
+        case "standardize" | "uncertainty" | "causal" | "donors" | "confirm_mask":
             return bool(value)
     if value not in tuple(CHOICES[name]):
         choices = listing(filter(None, CHOICES[name]))

@@ -20,6 +20,7 @@ MOST_CELLS = 10**13  # in a variable; metadata can declare any number at no cost
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY, CODE = "number", "category", "code"  # a code is a number that names a level
 FILLED_ROLES = NUMBER, CATEGORY, CODE  # any other is a reason not to fill
+FLAGS = "flags"  # the role of flags and masks, which are no measurements
 INDEX = "index"  # the role of what labels a table's rows
 TIME_ZONE = "time_zone"  # the attribute of datetime64 values, which are then in UTC
 
@@ -105,7 +106,9 @@ class Source:
     is_table: bool = False
     # Zarr arrays whose format, chunks and codecs an output takes, where `arrays` are not Zarr.
     templates: dict[str, Any] = field(default_factory=dict)
-    masks: dict[str, Any] = field(default_factory=dict)  # from other files; never copied
+    masks: dict[str, Any] = field(default_factory=dict)  # conditions on other files, by their text
+    # Of each variable that --sel has cut: where it lies in the whole.
+    selection: dict[str, tuple[range, ...]] = field(default_factory=dict)
     origin: Any = None  # what an export to the input's own format needs
     sentinels: tuple[Any, ...] = ()  # files or objects that a worker must see to read it
     index: tuple[str, ...] = ()  # the levels of a frame's index: variables, but not columns

@@ -31,14 +31,15 @@ from filler_dist.outputs.extras import Std
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
-from filler_dist.settings import FIT_OPTIONS, Duration, MissingValues, Names, Settings, parse_count
+from filler_dist.settings import FIT_OPTIONS, Conditions, Duration, MissingValues, Names, Settings, parse_count
 from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
 from filler_dist.storage.paths import PathLike, absolute
 
 # The seed is `random_state` here, and the number of draws is an argument of `sample`.
-SETTINGS = {field.name for field in fields(Settings)} - {"seed", "draws"}
+# The caller picks a part of the data with its own library.
+SETTINGS = {field.name for field in fields(Settings)} - {"seed", "draws", "sel"}
 
 
 @described(LEARNS_DRAWS)
@@ -89,7 +90,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     variables: Names = None
     missing: MissingValues = None
     not_missing: MissingValues = None
-    keep_missing: str | None = None
+    keep_missing: Conditions = None
+    missing_where: Conditions = None
+    confirm_mask: bool = False
     categorical: Names = None
     circular: Names = None
     time: Names = None
@@ -206,7 +209,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         model = model_file.load(absolute(path, storage_options), decoder)
         for fit in model.fits if model.needs_decoder else ():
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
-        saved = {name: x for name, x in asdict(model.settings).items() if x != ()}
+        saved = {name: x for name, x in asdict(model.settings).items() if x != () and name != "sel"}
         saved |= {"random_state": saved.pop("seed"), "device": "auto"}
         saved["draws"] = saved["draws"] is not False
         imputer = cls(**saved, decoder=decoder, add_indicator=model.indicators is not None)

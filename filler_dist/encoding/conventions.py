@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from filler_dist.source import NUMBER, Source, Variable, enclosing
+from filler_dist.source import FLAGS, NUMBER, Source, Variable, enclosing
 
 # Attributes that name other variables, and what they make of them. `ancillary_variables` is not
 # among them: an error or a count of observations is a measurement too.
@@ -25,11 +25,11 @@ KEYED_BY_VARIABLES = ("grid_mapping", "coordinate_interpolation")
 MARKS = {
     "coordinate": {"cf_role", "axis", "_CoordinateAxisType"},
     "index": {"sample_dimension", "instance_dimension", "compress"},
-    "flags": {"flag_values", "flag_masks", "flag_meanings"},
+    FLAGS: {"flag_values", "flag_masks", "flag_meanings"},
 }
 STANDARD_NAMES = {
     r"(grid_)?(latitude|longitude)|projection_[xy]_coordinate": "coordinate",
-    r"(.+ )?status_flag|(\w+_)?quality_flag": "flags",
+    r"(.+ )?status_flag|(\w+_)?quality_flag": FLAGS,
 }
 LATITUDE = {"lat", "latitude", "rlat", "nlat", "northing", "degrees_north", "degree_north"}
 LONGITUDE = {"lon", "longitude", "long", "degrees_east", "degree_east"}
@@ -98,7 +98,7 @@ def _role(variable: Variable) -> str:
     if variable.user_type:
         return variable.user_type.kind
     if variable.dtype.kind == "b" or attrs.get("dtype") == "bool":  # xarray's int8 for a boolean
-        return "flags"
+        return FLAGS
     if not variable.is_numeric:
         return "text" if variable.dtype.kind in "OSTU" else f"{variable.dtype} values"
     return NUMBER if variable.dims else "scalar"
@@ -163,7 +163,7 @@ class Axes:
             own = {dim: n for dim, n in other.sizes.items() if n > 1}
             if len(own) == 2 and own.items() <= sizes.items():
                 name = posixpath.basename(other.name)
-                spanned.setdefault(frozenset(own), set()).update(_terms(name, other))
+                spanned.setdefault(frozenset(own), set()).update(terms_of(name, other))
         feature = self.source.groups.get(self.variable.group, {}).get("featureType", "")
         for dims, terms in spanned.items():
             are_tracks = TRACKS.search(str(feature)) or any(map(PLATFORM.search, dims))
@@ -176,7 +176,7 @@ class Axes:
         return next((dim for dim in self.variable.dims if self._terms(dim) & terms), None)
 
     def _terms(self, dim: str) -> set[str]:
-        return _terms(dim, self.source.coordinate(self.variable, dim))
+        return terms_of(dim, self.source.coordinate(self.variable, dim))
 
     def _values(self, dim: str) -> np.ndarray | None:
         coordinate = self.source.coordinate(self.variable, dim)
@@ -197,6 +197,6 @@ def may_hold_versions(dim: str, sizes: Mapping[str, int]) -> bool:
     return bool(VERSION.search(dim)) or (len(sizes) > 2 and not is_known)
 
 
-def _terms(name: str, coordinate: Variable | None) -> set[str]:
+def terms_of(name: str, coordinate: Variable | None) -> set[str]:
     attrs = coordinate.attrs if coordinate else {}
     return {str(term).lower() for term in (name, *map(attrs.get, TELLING_ATTRIBUTES))}

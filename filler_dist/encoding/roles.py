@@ -20,7 +20,7 @@ FEW_LEVELS = 100  # text with more must show that it is neither prose, nor dates
 MOST_WORDS = 6  # in a level, on average
 LONG_LEVELS, LONGEST_LEVEL = 256, 256  # only so many levels may have more characters than this
 ID_NAME = re.compile(r"(?i:(^|[ _.-])(id|uuid)$)|[a-z](Id|ID)$|^Unnamed: 0$|^__index_level_\d+__$")
-# The words of these names are as `_words` gives them.
+# The words of these names are as `words_of` gives them.
 CODE_NAME = re.compile(
     r"(.* )?(zip[359]?|(zip|post|bar|area)code|plz|postleitzahl|fips|sku|ean|upc|gtin|isbn|naics"
     r"|(?<! of )code)"
@@ -153,7 +153,7 @@ class Profile:
             return "free text" if rarely_repeats else CATEGORY
         if self.time_form in (forms.DAYS, forms.MOMENTS):
             return "date"
-        if PERSON_NAME.fullmatch(_words(name)):
+        if PERSON_NAME.fullmatch(words_of(name)):
             return "id"
         is_prose = np.mean([len(text.split()) for text in self.examples]) > MOST_WORDS
         return "free text" if is_prose else CATEGORY
@@ -252,14 +252,14 @@ def kind_of(column: "pd.Series") -> str:
 def is_key(variable: Variable) -> bool:
     """Whether it is an id that informs the other columns, if it repeats."""
     name = variable.name
-    return variable.role == "id" and bool(KEY_NAME.fullmatch(_words(name)) or _names_code(name))
+    return variable.role == "id" and bool(KEY_NAME.fullmatch(words_of(name)) or _names_code(name))
 
 
 def _names_code(name: str) -> bool:
-    return bool(CODE_NAME.fullmatch(words := _words(name))) and not PERSON_NAME.fullmatch(words)
+    return bool(CODE_NAME.fullmatch(words := words_of(name))) and not PERSON_NAME.fullmatch(words)
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     """`shipZip_Code` is "ship zip code"."""
     return " ".join(re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*|\d+", name)).lower()
 

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from filler_dist.checkpoint.identity import Watched
-from filler_dist.encoding.masks import check_same_coordinates, find_masks
+from filler_dist.encoding.conditions import KEEP_MISSING, Condition
+from filler_dist.encoding.masks import check_same_coordinates
 from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError, StorageError, listing
 from filler_dist.io.base import Format, Opening, suffix_of
 from filler_dist.io.held import Given, InputObject
 from filler_dist.io.netcdf import NetCdf
+from filler_dist.io.selecting import selected, selected_like
 from filler_dist.io.tables import Delimited, Parquet, TableFormat, is_unfinished_folder
 from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
@@ -70,12 +72,13 @@ def open_input(
     given: list[AnyPath] | InputObject, mask_files: list[AnyPath], opening: Opening
 ) -> Source:
     """`mask_files` hold a mask that is kept elsewhere."""
-    source = given.open(opening) if isinstance(given, InputObject) else _open(given, opening)
-    mask = opening.settings.keep_missing
+    whole = given.open(opening) if isinstance(given, InputObject) else _open(given, opening)
+    source, mask = selected(whole, opening.settings.sel), opening.settings.keep_missing
     if source.is_table:
         return source
     if mask_files and mask and not source.find(mask):
-        source = _with_mask(source, _open(mask_files, opening, is_mask=True), mask)
+        other = _open(mask_files, opening, is_mask=True)
+        source = _with_mask(source, selected_like(other, source, whole), mask)
     return with_categories(source, opening.settings.categorical)
 
 
@@ -121,13 +124,15 @@ def _downloaded(paths: list[AnyPath], opening: Opening) -> list[AnyPath]:
 
 
 def _with_mask(source: Source, other: Source, mask: str) -> Source:
-    """Add the mask that FILE:VARIABLE names, under that name."""
-    found = find_masks(mask.rpartition(":")[2], other, "--keep-missing")[0]
-    check_same_coordinates(source, other, found.variable)
+    """Add the condition of FILE:CONDITION, and its variables as FILE:VARIABLE."""
+    file, colon, text = mask.rpartition(":")
+    found, prefix = Condition.of(text.strip(), other, KEEP_MISSING), file + colon
+    for variable in found.variables:
+        check_same_coordinates(source, other, variable)
     return replace(
         source,
-        arrays=source.arrays | {mask: other.arrays[found.variable.name]},
-        masks={mask: replace(found, variable=replace(found.variable, name=mask))},
+        arrays=source.arrays | {prefix + v.name: other.arrays[v.name] for v in found.variables},
+        masks={mask: found.renamed(prefix)},
         sentinels=source.sentinels + other.sentinels,
     )
 
@@ -172,10 +177,11 @@ class Inputs(NamedTuple):
 
 
 def find_inputs(source: Given, keep_missing: str | None, resolve: PathResolver) -> Inputs:
-    """`keep_missing` may be FILE:VARIABLE."""
+    """`keep_missing` may be FILE:CONDITION."""
     holder = (keep_missing or "").rpartition(":")[0]
-    # A variable's own name may have a colon.
-    is_file = holder and (
+    # A variable's own name may have a colon, and so may text in a condition.
+    is_file = holder and not re.search(r"[=<>(,]\s*['\"]|`", holder)
+    is_file = is_file and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
     mask = locate(resolve(holder, "in")) if is_file else []

@@ -26,7 +26,9 @@ from filler_dist.model.model import Model
 from filler_dist.outputs import check_names_are_free
 from filler_dist.outputs.extras import Discarded, Missing
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.blanking import with_blanks
 from filler_dist.pipeline.fill import FillResult
+from filler_dist.pipeline.flags import with_flags
 from filler_dist.results.remaining import Remaining, gaps_left, is_set_aside
 from filler_dist.settings import Settings
 from filler_dist.source import UNNAMED, Source
@@ -46,6 +48,7 @@ def open_object(data: Any, settings: Settings, reporter: Reporter) -> Workload:
         run = Partitions(reporter, pieces, lengths)
     else:
         source = labelled.as_source(labelled.as_dataset(data), settings.categorical)
+    source = with_blanks(with_flags(source, settings, run.map), settings, None)
     return Workload.plan(source, arrange(source, settings), settings, run)
 
 
@@ -89,6 +92,7 @@ class Transformer:
             filled, std = labelled.restore_array(result.arrays, extras.std)
         else:
             source = labelled.as_source(labelled.as_dataset(data), ())
+            source = with_blanks(source, settings, self.model)
             prepared = PreparedFill.of(self.model, settings, extras, source)
             if dask.is_dask_collection(data):
                 prepared.check_draws()
@@ -126,6 +130,9 @@ class Transformer:
         self, array: np.ndarray, settings: Settings, extras: Extras
     ) -> tuple[PreparedFill, FillResult]:
         schema, arrays = _ArraySchema(array.shape, array.dtype), {UNNAMED: array}
+        if settings.missing_where:
+            arrays = with_blanks(schema.source(arrays), settings, self.model).arrays
+            schema = _ArraySchema(array.shape, arrays[UNNAMED].dtype)
         prepared = self._prepared(settings, extras, tuning(), schema)
         if isinstance(prepared, str):
             prepared = PreparedFill.of(self.model, settings, extras, schema.source(arrays))

@@ -12,8 +12,8 @@ import numpy as np
 from filler_dist.blocks.executor import Executor
 from filler_dist.encoding.categorical import CategoricalEncoding, Encoding
 from filler_dist.encoding.columns import Columns, other_columns
+from filler_dist.encoding.conditions import fitting_condition
 from filler_dist.encoding.directions import NONE, Directions
-from filler_dist.encoding.masks import fitting_mask
 from filler_dist.encoding.numeric import (
     VALID_RANGE,
     MissingValueSpec,
@@ -242,8 +242,7 @@ class _Builder:
                 columns = replace(fitted[number], name=variable.name)
             span = slice(start, start := start + columns.size)
             encoding = self._encoding(variable, columns)
-            masks = self.settings.keep_missing
-            keep = fitting_mask(masks, self.source, "--keep-missing", variable.sizes)
+            keep = fitting_condition(self.settings.keep_missing, self.source, variable)
             yield Part(variable, columns, encoding, group.sample_dims, span, order, keep)
 
     def _encoding(self, variable: Variable, columns: Columns) -> Encoding:
@@ -291,6 +290,11 @@ class _Builder:
 
     def check(self, layouts: list[Layout], excused: Settings) -> None:
         """Refuse an option that names nothing, or that no variable can take."""
+        if self.source.is_table and self.settings.missing_where:
+            raise InputError(
+                "--missing-where is for arrays, and this is a table. Name the values that mark "
+                "gaps with --missing, or blank the cells first."
+            )
         self._check_names(layouts, excused)
         self._check_effects(layouts, excused)
         self._check_dimensions(layouts, excused)

@@ -17,6 +17,7 @@ from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later
 from filler_dist.blocks.plan import Budget, Plan, Shape
 from filler_dist.encoding.categorical import Encoding
 from filler_dist.encoding.columns import Columns
+from filler_dist.encoding.conditions import Condition
 from filler_dist.encoding.conventions import is_time_name
 from filler_dist.encoding.directions import Directions
 from filler_dist.encoding.masks import Mask
@@ -45,7 +46,7 @@ class Part:
     sample_dims: tuple[str, ...]
     span: slice
     order: np.ndarray | None = None  # puts the stored columns in a model's order
-    keep: Mask | None = None  # cells that are never filled
+    keep: Condition | None = None  # cells that are never filled
     written_as: Encoding | None = None  # of values that are decoded already, their file's
 
     @cached_property
@@ -272,9 +273,10 @@ class Layout(ABC):
     @cached_property
     def inputs(self) -> list[Variable]:
         """Every variable that a block needs."""
-        readers = [*self.parts, self.label, self.fit_rows, *(part.keep for part in self.parts)]
-        found = {r.variable.name: r.variable for r in readers if isinstance(r, Part | Mask)}
-        return list(found.values())
+        readers = [*self.parts, self.label, self.fit_rows]
+        found = [reader.variable for reader in readers if isinstance(reader, Part | Mask)]
+        found += (v for part in self.parts if part.keep for v in part.keep.variables)
+        return list({variable.name: variable for variable in found}.values())
 
     @cached_property
     def stacking(self) -> Stacking:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from filler_dist.encoding.columns import Columns, counterparts, other_columns
+from filler_dist.encoding.conditions import tested_names
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError, listing
 from filler_dist.settings import Settings
-from filler_dist.source import FILLED_ROLES, MOST_CELLS, Source, Variable
+from filler_dist.source import FILLED_ROLES, FLAGS, MOST_CELLS, Source, Variable
 
 
 class VariableGroup(NamedTuple):
@@ -23,10 +24,11 @@ def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dic
     """The groups, largest first, and why each other variable is only copied."""
     _check_cells(source)
     named = {v.name for name in settings.variables for v in _must_find(source, name, "--var")}
+    tested = tested_names(source, settings.keep_missing, settings.missing_where) - named
     reasons = {
         name: reason
         for name, variable in source.variables.items()
-        if (reason := _reason_to_copy(variable, named, source, settings))
+        if (reason := _reason_to_copy(variable, named, tested, source, settings))
     }
     _check_dims(source, settings.sample_dims)
 
@@ -79,7 +81,7 @@ def match(
 
 
 def _reason_to_copy(
-    variable: Variable, named: set[str], source: Source, settings: Settings
+    variable: Variable, named: set[str], tested: set[str], source: Source, settings: Settings
 ) -> str | None:
     def among(*names: str | None) -> bool:
         return any(v.name == variable.name for name in names if name for v in source.find(name))
@@ -91,6 +93,8 @@ def _reason_to_copy(
     ):
         if among(*names):
             return reason
+    if variable.name in tested and (variable.role == FLAGS or source.is_table):
+        return "in a condition"
     if named and variable.name not in named:
         return "not named by --var" if variable.role in FILLED_ROLES else variable.role
     if variable.name in named or among(*settings.categorical):

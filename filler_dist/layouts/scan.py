@@ -10,7 +10,8 @@ from filler_dist.blocks.records import Fields, Record
 from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.errors import InputError
 from filler_dist.layouts.base import Layout
-from filler_dist.layouts.screening import Screening
+from filler_dist.layouts.screening import Screening, inversion
+from filler_dist.settings import Settings
 from filler_dist.source import Values
 from filler_dist.stats.kernels import column_counts
 from filler_dist.stats.level_counts import LevelCounts
@@ -153,6 +154,10 @@ class ColumnStats(Record):
             Crosstab({c: read(Levels, f"crosstab.{c}") for c in header.get("crosstab", ())}),
             read(Exclusions, "exclusions") if "exclusions.zeros" in arrays else Exclusions(),
         )
+
+    def check_mask(self, layout: Layout, settings: Settings) -> None:
+        """Refuse one that is probably inverted. A model's own was judged by all of its data."""
+        inversion.check_mask(layout, self.screening.counts, settings)
 
     def check(self, layout: Layout) -> None:
         """Refuse what is ambiguous, or leaves nothing to fit."""

@@ -62,7 +62,7 @@ def _fit(
     choose = partial(layout.sample_size, settings, executor.sample_room)
     size = executor.decide(f"sample-{group.number}", choose) if learns else 0
     found = scan(group, size)
-    start = found.then(partial(_start, layout, learns, bool(own))).result()
+    start = found.then(partial(_start, layout, settings, learns, bool(own))).result()
     if not settings.abilities.learns:
         return replace(start.fit, method=settings.method)
     # A model that is kept may be asked for draws later, and must not hold rows unasked.
@@ -86,8 +86,9 @@ class _Start(NamedTuple):
     has_rows: bool  # enough to draw from, as even a lone column may have
 
 
-def _start(layout: Layout, learns: bool, has_decoder: bool, found: ColumnStats) -> _Start:
+def _start(layout: Layout, settings: Settings, learns: bool, has_decoder: bool, found: ColumnStats) -> _Start:
     found.check(layout)
+    found.check_mask(layout, settings)
     fit, can_learn = fit_means(layout, found, learns), layout.can_learn(found, has_decoder)
     return _Start(fit, found.has_work(), can_learn, len(found.reservoir) > 1)
 

@@ -22,7 +22,7 @@ from tests.support.helpers import curve, hide, write_array
 COMMANDS = typer.main.get_command(app).commands
 FUNCTIONS = [name for name in COMMANDS if name != "demo"]
 SETTINGS = {field.name for field in fields(Settings)}
-IMPUTER = SETTINGS - {"seed", "draws"}
+IMPUTER = SETTINGS - {"seed", "draws", "sel"}
 RUN = {field.name for kind in (Cluster, TextOptions) for field in fields(kind)}
 RUN |= {"scratch", "storage_options", "progress"}
 

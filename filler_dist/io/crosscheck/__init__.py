@@ -5,7 +5,7 @@ here calls it, and the rules for gaps are stated a second time, on purpose. They
 which cells a job may change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -22,6 +22,7 @@ class Terms:
     missing: tuple[str, ...] = ()
     not_missing: tuple[str, ...] = ()
     scaled_along: tuple[int, ...] | None = None  # of z-scores: the axes that one mean serves
+    blanked: Callable[[tuple[slice, ...]], np.ndarray] | None = None  # under --missing-where
 
 
 @dataclass(frozen=True)

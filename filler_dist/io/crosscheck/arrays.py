@@ -18,6 +18,7 @@ from zarr.storage import LocalStore, StorePath, ZipStore
 
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape, grow
 from filler_dist.io.crosscheck import Discrepancies, Terms, numbers_in, off_the_line
+from filler_dist.io.selecting import Selected
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import PathStore
 
@@ -110,6 +111,18 @@ def joined(files: list[ArrayPieces]) -> dict[str, list[ArrayPiece]]:
     return {name: list(pieces.values()) for name, pieces in found.items()}
 
 
+def within(name: str, pieces: list[ArrayPiece], spans: tuple[range, ...]) -> list[ArrayPiece]:
+    """What a variable's pieces have of the cells that --sel names."""
+    found = []
+    for piece in pieces:
+        axes = list(zip(spans, piece.corner, piece.shape, strict=True))
+        own = tuple(range(max(x.start - at, 0), min(x.stop - at, n)) for x, at, n in axes)
+        if all(own):
+            corner = tuple(max(at - x.start, 0) for x, at, _ in axes)
+            found.append(replace(piece, array=Selected(name, piece.array, own), corner=corner))
+    return found
+
+
 def whole_shape(pieces: list[ArrayPiece]) -> Shape:
     ends = (np.add(piece.corner, piece.shape).tolist() for piece in pieces)
     return tuple(map(max, zip(*ends, strict=True)))
@@ -192,10 +205,11 @@ def compare(
     spans = zip(index, ours.corner, strict=True)
     there = tuple(slice(span.start + start, span.stop + start) for span, start in spans)
     before, after = ours.read(index), theirs.read(there)
+    blanked = terms.blanked(there) if terms.blanked else np.broadcast_to(False, before.shape)
 
     def slab(inner: Index) -> Discrepancies:
         cells: Any = (*inner, ...)  # a scalar stays an array
-        changed = _changed(ours, before[cells], theirs, after[cells], terms)
+        changed = _changed(ours, before[cells], theirs, after[cells], terms, blanked[cells])
         corner = (outer.start + part.start for outer, part in zip(there, inner, strict=True))
         return Discrepancies.on_cells(name, np.asarray(changed), corner, theirs.lead)
 
@@ -221,12 +235,12 @@ def decode(piece: ArrayPiece, raw: np.ndarray, terms: Terms) -> DecodedCells:
 
 
 def _changed(
-    ours: ArrayPiece, before: np.ndarray, theirs: ArrayPiece, after: np.ndarray, terms: Terms
+    ours: ArrayPiece, before: np.ndarray, theirs: ArrayPiece, after: np.ndarray, terms: Terms, blanked: np.ndarray
 ) -> np.ndarray:
     if before.dtype.kind not in "iuf" or after.dtype.kind not in "iuf":
         return _others_changed(ours, before, after, terms)
     old, new = decode(ours, before, terms), decode(theirs, after, terms)
-    observed = ~(old.masked | _may_be_gaps(ours, before, old, terms))
+    observed = ~(old.masked | blanked | _may_be_gaps(ours, before, old, terms))
     if terms.scaled_along is not None:
         return off_the_line(old.values, new.values, observed, terms.scaled_along)
     if (times := in_units_of(theirs, ours, old.values)) is not old.values:

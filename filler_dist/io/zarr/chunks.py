@@ -2,10 +2,11 @@
 
 import itertools
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -53,6 +54,30 @@ class ShardIndex(NamedTuple):
         index = shard[: self.size] if self.is_first else shard[-self.size :]
         offsets = np.frombuffer(index, "<u8", 2 * math.prod(self.counts))[::2]
         return np.asarray(offsets != NO_CHUNK).reshape(self.counts)
+
+
+@dataclass(frozen=True)
+class View(ABC):
+    """An array whose cells are made from another's as they are read."""
+
+    name: str
+    array: Any
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @abstractmethod
+    def read(self, index: Index) -> np.ndarray:
+        """`index` has a slice for each dimension."""
+
+    def beneath(self, index: Index) -> Index:
+        """Where those cells are in `array`."""
+        return index
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        given = [x for x in (index if isinstance(index, tuple) else [index]) if x is not ...]
+        return self.read((*given, *[slice(None)] * (len(self.shape) - len(given))))
 
 
 def read(name: str, array: Any, index: Index) -> np.ndarray:

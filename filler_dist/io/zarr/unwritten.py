@@ -22,7 +22,7 @@ from zarr.storage import StorePath
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.errors import InputError
-from filler_dist.io.zarr.chunks import ShardIndex, chunk_cells
+from filler_dist.io.zarr.chunks import ShardIndex, View, chunk_cells
 from filler_dist.io.zarr.reader import CHUNK_KEY, storage_unit
 from filler_dist.layouts.base import Part
 from filler_dist.stats.kernels import column_range
@@ -120,12 +120,16 @@ class UnwrittenChunks:
     @classmethod
     def find(cls, part: Part, array: Any) -> Self | None:
         """This reads no values."""
-        rule = part.encoding
+        rule, used = part.encoding, tuple(slice(0, n) for n in part.variable.shape)
+        while isinstance(array, View):
+            array, used = array.array, array.beneath(used)
         if not isinstance(array, zarr.Array) or not isinstance(rule, NumericEncoding):
             return None
         if array.fill_value or _is_settled(rule) or not part.variable.dims:
             return None
         written, unwritten = Presence.of(array)
+        first, last = np.array([(x.start, x.stop - 1) for x in used]).T // array.chunks
+        unwritten = unwritten[((first <= unwritten) & (unwritten <= last)).all(axis=1)]
         if not len(written) or not len(unwritten):
             return None
         wanted = min(max(SAMPLE_CELLS // math.prod(array.chunks), FEWEST_CHUNKS), MOST_CHUNKS)

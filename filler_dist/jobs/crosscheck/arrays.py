@@ -19,6 +19,8 @@ class ArrayCheck(CrossCheck):
             theirs = open_arrays(target := self._at_hand(self.target))
         except Exception as error:  # each library has errors of its own
             return Discrepancies.on_refusal(ALL, error)
+        for name, spans in self.work.source.selection.items() if files else ():
+            ours[name] = arrays.within(name, ours[name], spans)
         if flaws := list(_flaws(ours, theirs, self._draws[0])):
             return Discrepancies(flaws)
         task = _ArrayTask(ours, theirs, {name: self._terms(name) for name in ours}, self._draws)

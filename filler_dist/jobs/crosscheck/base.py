@@ -14,6 +14,7 @@ from filler_dist.io.formats import Inputs, by_suffix
 from filler_dist.io.netcdf import NetCdf
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.blanking import Blanked
 from filler_dist.pipeline.verify import Dropped
 from filler_dist.settings import named_values
 from filler_dist.source import Source
@@ -70,6 +71,8 @@ class CrossCheck(ABC):
                     yield text
 
         terms = Terms((*given(settings.missing, True),), (*given(settings.not_missing, False),))
+        if isinstance(array := source.arrays.get(name), Blanked):
+            terms = replace(terms, blanked=array.cells)
         for number, layout in self.work.arrangement.layouts.items():
             for part in layout.parts:
                 if part.variable.name == name and layout.is_scaled(part):

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from filler_dist.encoding.columns import other_columns
+from filler_dist.encoding.conditions import fitting_condition
 from filler_dist.encoding.conventions import Axes
-from filler_dist.encoding.masks import find_masks, fitting_mask
+from filler_dist.encoding.masks import find_masks
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.grid import steps as stepping
 from filler_dist.layouts.grid.cube import Cube
@@ -130,7 +131,7 @@ def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -
     _check_size(cube, lead)
     stepping.check_options(lead, cube.reason, settings)
     axes = Axes(lead, source)
-    mask = fitting_mask(settings.keep_missing, source, "--keep-missing", cube.sizes)
+    mask = fitting_condition(settings.keep_missing, source, lead)
     is_decided = settings.empty_rows == "fill" or mask is not None
     return replace(
         cube,

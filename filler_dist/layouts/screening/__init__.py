@@ -11,7 +11,7 @@ from filler_dist.encoding.numeric import NumericEncoding, doubted_range
 from filler_dist.encoding.ranges import UNLIMITED
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.base import Layout, Rows
-from filler_dist.layouts.screening import markers, versions
+from filler_dist.layouts.screening import inversion, markers, versions
 from filler_dist.layouts.screening.markers import Counts
 from filler_dist.stats.kernels import column_range
 from filler_dist.stats.statistics import Statistics
@@ -44,6 +44,7 @@ class Screening:
         screen = cls.of(layout, rows.values, known)
         if not layout.is_screened:
             screen.counts.update(_count_rejected(layout, rows) + versions.count_turns(layout, rows))
+            screen.counts.update(inversion.count_kept(layout, rows))
         return screen
 
     def merge(self, other: Self) -> Self:
