@@ -22,6 +22,7 @@ nav:
   - How to:
       - docs/arrays.md
       - docs/grids.md
+      - docs/xarray.md
       - docs/tables.md
       - docs/series.md
       - docs/imputer.md

@@ -31,7 +31,15 @@ from filler_dist.outputs.extras import Std
 from filler_dist.pipeline.fit import fit_model
 from filler_dist.results import views
 from filler_dist.results.summary import describe_model
-from filler_dist.settings import FIT_OPTIONS, Conditions, Duration, MissingValues, Names, Settings, parse_count
+from filler_dist.settings import (
+    FIT_OPTIONS,
+    Conditions,
+    Duration,
+    MissingValues,
+    Names,
+    Settings,
+    parse_count,
+)
 from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists

@@ -24,8 +24,10 @@ def selections(given: Any) -> tuple[str, ...]:
         texts = [f"{dim}={_written(labels)}" for dim, labels in given.items()]
     else:
         several = isinstance(given, Iterable) and not isinstance(given, str)
-        texts = [one for text in (given if several else [given]) for one in NEXT_PAIR.split(str(text))]
-    found = {}
+        texts = [
+            one for text in (given if several else [given]) for one in NEXT_PAIR.split(str(text))
+        ]
+    found: dict[str, str] = {}
     for text in texts:
         dim, _, labels = (part.strip() for part in text.partition("="))
         if not (dim and labels):
@@ -64,7 +66,7 @@ class DimensionLabels:
         name = self.coordinate.name
         if chosen is None:
             raise InputError(
-                f"--sel {name}={text} is neither a label nor a range A:B of labels. {name} {extent}."
+                f"--sel {name}={text} is neither a label nor a range A:B. {name} {extent}."
             )
         if not len(places := np.flatnonzero(chosen)):
             raise InputError(f"--sel {name}={text} selects nothing: {name} {extent}.")
@@ -91,7 +93,7 @@ class DimensionLabels:
             self._check_meridians(text, ends, values, extent)
         if stored.dtype == np.float32:
             with np.errstate(over="ignore"):
-                ends = np.float32(ends).tolist()
+                ends = np.array(ends, np.float32).tolist()
         spacings = np.abs(np.diff(values[is_known]))
         slack = NEAR * spacings.min() if stored.dtype.kind == "f" and len(spacings) else 0
         if not colon and len(spacings):

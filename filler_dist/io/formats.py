@@ -180,8 +180,9 @@ def find_inputs(source: Given, keep_missing: str | None, resolve: PathResolver) 
     """`keep_missing` may be FILE:CONDITION."""
     holder = (keep_missing or "").rpartition(":")[0]
     # A variable's own name may have a colon, and so may text in a condition.
-    is_file = holder and not re.search(r"[=<>(,]\s*['\"]|`", holder)
-    is_file = is_file and (
+    if re.search(r"[=<>(,]\s*['\"]|`", holder):
+        holder = ""
+    is_file = holder and (
         is_url(holder) or Path(holder).suffix or Path(holder).expanduser().exists()
     )
     mask = locate(resolve(holder, "in")) if is_file else []

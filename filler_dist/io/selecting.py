@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask import is_dask_collection
 
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.plan import Index, Shape
@@ -103,7 +104,11 @@ def _cut(source: Source, cuts: dict[str, dict[str, range]]) -> Source:
         if (shape := tuple(map(len, spans))) == whole.shape:
             continue
         variables[name], selection[name] = replace(whole, shape=shape), spans
-        arrays[name], templates[name] = Selected(name, arrays[name], spans), like
+        view = Selected(name, array := arrays[name], spans)
+        if isinstance(array, np.ndarray) or is_dask_collection(array):  # these have their own
+            arrays[name] = array[view.beneath((slice(None),) * len(spans))]
+            continue
+        arrays[name], templates[name] = view, like
         if np.greater(storage_unit(like), shape).any():  # each chunk would be padded to its size
             chunks = tuple(max(1, min(pair)) for pair in zip(like.chunks, shape, strict=True))
             templates[name] = create({}, ArraySpec(name, variables[name], name, chunks), like)

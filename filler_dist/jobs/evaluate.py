@@ -12,6 +12,7 @@ from filler_dist.evaluation.groups import compare
 from filler_dist.evaluation.page import Page
 from filler_dist.evaluation.summary import Evaluation
 from filler_dist.io import held
+from filler_dist.io.containers import labelled
 from filler_dist.io.containers.dispatch import validated
 from filler_dist.jobs.in_memory import open_object
 from filler_dist.jobs.run import Run
@@ -43,7 +44,7 @@ def run_evaluate(
         with run.workload(run.locate(given, demanding), demanding) as work:
             found = compare(work, candidates, design, settings)
     elif run.cluster == Cluster():
-        work = open_object(validated(data), demanding, run.reporter)
+        work = open_object(validated(labelled.left_lazy(data)), demanding, run.reporter)
         found = compare(work, candidates, design, settings)
     else:
         raise InputError(

@@ -19,6 +19,7 @@ from filler_dist.io.containers import dispatch, frames, labelled
 from filler_dist.io.containers.assembly import Assembly, Extras
 from filler_dist.io.containers.base import Frame, FrameSchema
 from filler_dist.io.containers.partitions import PartitionedFrame, map_in_order
+from filler_dist.io.selecting import selected
 from filler_dist.jobs.prepared import NoArrays, PreparedFill, ValuesNeeded
 from filler_dist.layouts.arrange import arrange
 from filler_dist.methods.nn.devices import device_label
@@ -48,7 +49,8 @@ def open_object(data: Any, settings: Settings, reporter: Reporter) -> Workload:
         run = Partitions(reporter, pieces, lengths)
     else:
         source = labelled.as_source(labelled.as_dataset(data), settings.categorical)
-    source = with_blanks(with_flags(source, settings, run.map), settings, None)
+    source = with_flags(selected(source, settings.sel), settings, run.map)
+    source = with_blanks(source, settings, None)
     return Workload.plan(source, arrange(source, settings), settings, run)
 
 

@@ -86,7 +86,9 @@ class _Start(NamedTuple):
     has_rows: bool  # enough to draw from, as even a lone column may have
 
 
-def _start(layout: Layout, settings: Settings, learns: bool, has_decoder: bool, found: ColumnStats) -> _Start:
+def _start(
+    layout: Layout, settings: Settings, learns: bool, has_decoder: bool, found: ColumnStats
+) -> _Start:
     found.check(layout)
     found.check_mask(layout, settings)
     fit, can_learn = fit_means(layout, found, learns), layout.can_learn(found, has_decoder)

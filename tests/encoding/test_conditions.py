@@ -38,8 +38,14 @@ def holds(text):
 @pytest.mark.parametrize(
     ("texts", "expected"),
     [
-        (["q < 4", " q<4 ", "4 > q", "q ≤ 3", "q =< 3.0", "NOT q >= 4", "~(q>3)", "q < fair"], q < 4),
-        (["mask == 0", "mask=0", "mask == False", "mask in [0]", "mask == 0.", "0==mask"], mask == 0),
+        (
+            ["q < 4", " q<4 ", "4 > q", "q ≤ 3", "q =< 3.0", "NOT q >= 4", "~(q>3)", "q < fair"],
+            q < 4,
+        ),
+        (
+            ["mask == 0", "mask=0", "mask == False", "mask in [0]", "mask == 0.", "0==mask"],
+            mask == 0,
+        ),
         (["mask != 1", "mask <> 1", "not mask", "!mask", "mask not in (1,)"], mask != 1),
         (["mask", "mask > 0", "(mask)"], mask == 1),
         (["mask is missing", "mask == NaN", "not mask is not null"], np.isnan(mask)),

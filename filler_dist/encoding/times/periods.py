@@ -8,7 +8,7 @@ import numpy as np
 
 from filler_dist.encoding.masks import numbers_of
 from filler_dist.encoding.times.calendar import DAY
-from filler_dist.encoding.times.cf import EPOCH, TimeUnits
+from filler_dist.encoding.times.cf import EPOCH, TimeUnits, read_dates
 from filler_dist.source import Variable
 
 DATE = re.compile(
@@ -34,6 +34,8 @@ class TimeAxis:
         """Of dates. Counts of months are only numbers, unless all months are equally long."""
         if raw.dtype.kind == "M":
             return cls((raw - np.datetime64(0, "s")) / np.timedelta64(1, "s") + PRECISION)
+        if raw.dtype.kind == "O" and len(raw) and hasattr(raw[0], "calendar"):
+            return cls(read_dates(raw)[0] + PRECISION, raw[0].calendar)
         units = TimeUnits.of(coordinate.attrs) if coordinate.is_time else None
         if not (units and coordinate.is_numeric):
             return None
@@ -85,7 +87,9 @@ class TimeAxis:
             return float(np.datetime64(f"{year:04}-{month:02}", "s").astype(np.int64))
         import cftime  # it comes with netCDF4, as do such calendars
 
-        return float(cftime.date2num(cftime.datetime(year, month, 1, calendar=self.calendar), EPOCH))
+        return float(
+            cftime.date2num(cftime.datetime(year, month, 1, calendar=self.calendar), EPOCH)
+        )
 
     def _text(self, instant: float) -> str:
         date = np.datetime64(int(instant // 1), "s")

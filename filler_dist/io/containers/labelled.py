@@ -33,6 +33,17 @@ def as_dataset(data: Any) -> xr.Dataset:
     return data.to_dataset(name=_name(data))
 
 
+def left_lazy(data: Any) -> Any:
+    """`as_source` would load what xarray reads from a file on demand, unless it is in chunks."""
+    if not isinstance(data, xr.Dataset | xr.DataArray):
+        return data
+    dataset = as_dataset(data).copy()
+    for array in dataset.variables.values():
+        if not (array._in_memory or array.chunks or array.dtype.hasobject):
+            array.data = array.chunk("auto").data
+    return _like(data, dataset)
+
+
 def as_source(dataset: xr.Dataset, text: Sequence[str]) -> Source:
     """`text` names the variables of text that are categories."""
     given = {str(name): unmasked(array) for name, array in dataset.variables.items()}

@@ -235,7 +235,12 @@ def decode(piece: ArrayPiece, raw: np.ndarray, terms: Terms) -> DecodedCells:
 
 
 def _changed(
-    ours: ArrayPiece, before: np.ndarray, theirs: ArrayPiece, after: np.ndarray, terms: Terms, blanked: np.ndarray
+    ours: ArrayPiece,
+    before: np.ndarray,
+    theirs: ArrayPiece,
+    after: np.ndarray,
+    terms: Terms,
+    blanked: np.ndarray,
 ) -> np.ndarray:
     if before.dtype.kind not in "iuf" or after.dtype.kind not in "iuf":
         return _others_changed(ours, before, after, terms)

@@ -10,7 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
-from xarray.conventions import encode_dataset_coordinates
+from xarray.conventions import CF_RELATED_DATA, encode_dataset_coordinates
 
 from filler_dist.blocks.plan import Shape, grow
 from filler_dist.encoding.conventions import assign_roles
@@ -48,11 +48,15 @@ class XarrayInput(InputObject):
         super().__init__(f"the {type(data).__name__}", compute)
         self.groups, self.decoded, self.coordinates = {}, dict[str, Decoded](), set[str]()
         for group, dataset in _groups(data):
-            variables, attrs = encode_dataset_coordinates(dataset)
+            variables, attrs = encode_dataset_coordinates(dataset.copy())
             self.groups[group] = storable(attrs)
             for key, array in variables.items():
                 name = posixpath.join(group, _checked(key))
-                self.decoded[name] = Decoded.of(name, _plain(array))
+                # Such as `bounds` and `grid_mapping`, which xarray may keep in the encoding.
+                array.attrs |= {
+                    x: array.encoding[x] for x in CF_RELATED_DATA if x in array.encoding
+                }
+                self.decoded[name] = Decoded.of(name, _plain(name, array))
                 self.coordinates |= {name} if key in dataset.coords else set()
         if not self.decoded:
             raise InputError(f"{self.name.capitalize()} holds no variables.")
@@ -131,10 +135,15 @@ def _checked(key: Any) -> str:
     return name
 
 
-def _plain(array: xr.Variable) -> xr.Variable:
+def _plain(name: str, array: xr.Variable) -> xr.Variable:
     """With NumPy's types, and without an index."""
     if isinstance(array, xr.IndexVariable) or not isinstance(array.dtype, np.dtype):
         return xr.Variable(array.dims, array.to_numpy(), array.attrs, array.encoding)
+    if array.chunks and not isinstance(array.data, da.Array):
+        raise InputError(
+            f"{name} is a {type(array.data).__name__}, whose values cannot be read here. Write a "
+            "virtual data set to Icechunk or Kerchunk and open that, or give its ManifestStore."
+        )
     if array.chunks and np.isnan(array.size):
         raise InputError("The chunk sizes are unknown. Call the array's compute_chunk_sizes().")
     return unmasked(array)
