@@ -9,9 +9,11 @@ from collections.abc import Iterable, Mapping
 
 SWITCHES = (
     "overwrite|uncertainty|indicator|drop-discarded|refit|causal|(?:no-)?(?:standardize|header)"
-    "|(?:no-)?donors|no-draws|append"
+    "|(?:no-)?donors|no-draws|confirm-mask|append"
 )
-TAKE_NAMES = "var|sample-dims|keep-missing|categorical|circular|ignore|label|time|group"
+TAKE_NAMES = (
+    "var|sample-dims|keep-missing|missing-where|sel|categorical|circular|ignore|label|time|group"
+)
 TAKE_OTHERS = (
     "(?:not-|max-)?missing|empty-rows|encoding|delimiter|decimal|method|search|fit-rows|steps|tile"
     "|sample-size|seed|model|report|pattern|rate|scheduler|workers|memory-limit|device|scratch"

@@ -41,13 +41,18 @@ SHARED = parse("""
 source IN: A Zarr store; or NetCDF, CSV, TSV or Parquet: a file, a folder or a quoted pattern.
     In Python, also any xarray object, or a Zarr store, group or array.
 [Data]
+sel DIM=A:B...: Take only this range of labels, with both ends: time=2020:2021, lat=35: or depth=10.
+    In Python, also a dict of labels and slices.
 variables NAME...: Use and fill only these variables or table columns.
 sample_dims A,B: The dimensions whose positions are rows. Default: the first. An unlabelled array
     has dim_0, dim_1 and so on.
 missing [NAME=]VALUE...: Values that mark a gap, everywhere or in one column. valid_range confirms
     a declared range. In Python, also a dict by column.
 not_missing [NAME=]VALUE...: Values that are data. valid_range sets a declared range aside.
-keep_missing MASK: Never fill where this is true: a variable, FILE:VARIABLE or a CF flag.
+missing_where CONDITION...: Cells of an array count as gaps where this holds, such as "quality < 4".
+keep_missing CONDITION...: Never fill where this holds: "mask == 0", a variable, a CF flag, or
+    FILE:CONDITION.
+confirm_mask: Go on even if the mask leaves nearly every gap unfilled.
 categorical NAME...: Fill these columns with one of their own levels.
 circular NAME|none...: Angles in degrees. Default: found by name; none turns that off.
 ignore NAME...: Neither use nor fill these columns.

@@ -114,7 +114,7 @@ def _open_output(
 ) -> Source:
     is_text = {name: not variable.is_numeric for name, variable in data.variables.items()}
     opening = connection.opening(
-        written, replace(settings, keep_missing=None, categorical=()), is_text
+        written, replace(settings, keep_missing=None, categorical=(), sel=()), is_text
     )
     if data.is_table and suffix_of(inputs.files[0]) != suffix_of(written.files[0]):
         opening = replace(opening, text=replace(opening.text, delimiter=None))

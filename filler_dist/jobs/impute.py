@@ -154,6 +154,7 @@ def run_inspect(run: Run, source: Given, settings: Settings) -> Inspection:
     for group, found in zip(work.groups, scans, strict=True):
         try:
             found.check(group.layout)
+            found.check_mask(group.layout, settings)
         except InputError as obstacle:
             obstacles.append(obstacle.for_command)
     return Inspection.of(str(source), work, scans, obstacles)
@@ -227,10 +228,14 @@ def _lender(run: Run, model: Any, target: AnyPath) -> GrowingSink | None:
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
     """The job's model, saved where the workers load it."""
     journal = job.journal
-    if given and job.replaces_work:  # the old output goes once the input is known to be sound
+    has_new_mask = given and work.settings.keep_missing != given.settings.keep_missing
+    # The old output goes once the input is known to be sound.
+    if given and (job.replaces_work or has_new_mask):
         for group in work.groups:
-            known = given.fits[group.number].statistics
-            scan(group).result().screening.check_beside(group.layout, known)
+            found, known = scan(group).result(), given.fits[group.number].statistics
+            found.screening.check_beside(group.layout, known)
+            if has_new_mask:
+                found.check_mask(group.layout, work.settings)
     if journal.has(MODEL):
         return given or model_file.load(journal.folder / MODEL)
     model = given or fit_model(work, only_for_gaps=True, will_grow=job.spec.will_grow)

@@ -23,7 +23,9 @@ from filler_dist.jobs.state import JobState
 from filler_dist.layouts.arrange import FINDINGS, Arrangement, arrange, arrange_like
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
+from filler_dist.pipeline.blanking import with_blanks
 from filler_dist.pipeline.draws import check_layouts_draw
+from filler_dist.pipeline.flags import with_flags
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage.guards import check_apart
@@ -155,7 +157,11 @@ class Connection:
         opening = self.opening(inputs, settings, model.text_columns if model else {})
         if isinstance(sink, DataSink):
             opening = replace(opening, target=sink.format, is_folder=sink.is_folder)
-        return open_input(inputs.held or inputs.files, inputs.mask, opening)
+        source = open_input(inputs.held or inputs.files, inputs.mask, opening)
+        # A model says what is filled, and so does a job that an earlier release began.
+        if not (model or (self.journal and self.journal.format < FORMAT)):
+            source = with_flags(source, settings, lambda *task: self.executor(source).map(*task))
+        return with_blanks(source, settings, model)
 
     def plan(
         self, source: Source, arrangement: Arrangement, settings: Settings

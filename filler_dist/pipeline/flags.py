@@ -55,7 +55,7 @@ class _PossibleFlag:
 
     def is_flag(self) -> bool:
         """By some of its blocks. Without such a name, it must hold 0 and 1, and nothing else."""
-        if SCORE.fullmatch(_words(self.variable)):
+        if self.is_named and SCORE.fullmatch(_words(self.variable)):
             return True
         name, shape, has_ones = self.variable.name, self.variable.shape, False
         counts = ChunkGrid(shape, self.chunks).counts
@@ -78,11 +78,16 @@ class _PossibleFlag:
 def _suspect(variable: Variable, source: Source) -> _PossibleFlag | None:
     others = [v for v in _numbers(source) if v is not variable and _spans(v, variable)]
     has_units = not NO_UNITS.fullmatch(str(variable.attrs.get("units", "")).strip())
-    if has_units or not others or not 0 < variable.size <= MOST_CELLS:
+    # xarray hands a measurement's units on to a mask that is made from it.
+    is_byte = variable.dtype.itemsize == 1 and "scale_factor" not in variable.attrs
+    if has_units and not (is_byte or "mask" in _words(variable)):
+        return None
+    if not others or not 0 < variable.size <= MOST_CELLS:
         return None
     about = " ".join(str(variable.attrs.get(key, "")) for key in ("long_name", "standard_name"))
     is_ancillary = any(variable.name in _ancillaries(other, source) for other in others)
     is_named = bool(FLAG.fullmatch(_words(variable)) or (is_ancillary and QUALITY.search(about)))
+    is_named &= not has_units
     if not (is_named or Axes(variable, source).plane(plain=True)):
         return None
     array, like = source.arrays[variable.name], source.template(variable.name)

@@ -71,14 +71,26 @@ def test_a_part_with_bad_pixels(kind, impute, verify, tmp_path):
 def test_a_selection_resumes_and_its_model_fills_the_whole(impute, source, out, tmp_path):
     write(source, sea(), zarr_format=2)
     with interrupted("Fill"):
-        impute(source, out, sel=SEL)
-    with pytest.raises(InputError, match="`sel` was lat=36:3, time=2020-01-02:2020-01-07"):
+        impute(source, out, sel={"time": SEL["time"]})
+    with pytest.raises(InputError, match="`sel` was time=2020-01-02:2020-01-07"):
         impute(source, out, sel="time=2020")
-    impute(source, out, sel=["time=2020-01-02:2020-01-07", "lat=36:3"])
-    assert_as_if_prepared(out, sea().sel(SEL))
+    impute(source, out, sel="time=2020-01-02:2020-01-07")
+    assert_as_if_prepared(out, sea().sel(time=SEL["time"]))
     impute(source, whole := tmp_path / "whole.zarr", model=out)
     assert decoded(whole).sst.shape == SHAPE
     assert Imputer.load(out).transform(sea()).sst.shape == SHAPE
+
+
+def test_an_open_end_takes_what_is_appended(impute, verify, source, out):
+    options = {"sel": "time=2020-01-03:", "missing_where": "quality_level < 4", "tile": 16}
+    impute(write(source, sea().isel(time=slice(6))), out, append=True, **options)
+    with warnings.catch_warnings(action="ignore"):
+        sea().isel(time=slice(6, 8)).drop_vars("mask").to_zarr(source, append_dim="time")
+    impute(source, out, append=True)
+    found, part = decoded(out), sea().isel(time=slice(2, 8))
+    is_good = part.sst.notnull() & (part.quality_level >= 4)
+    assert (found.sst_imputed == (~is_good & found.sst.notnull()))[-2:].all()
+    assert verify(source, out).ok
 
 
 def test_a_mask_in_another_file_is_cut_alike(impute, verify, source, out, tmp_path):
@@ -170,10 +182,13 @@ def test_flags_are_told_from_measurements(inspect):
     data["ocean"], data["qc"] = data.mask, (DIMS, levels, {"units": "g/kg"})
     data["grade"] = DIMS, levels, {"long_name": "retrieval confidence"}
     data.sst.attrs["ancillary_variables"] = "grade count"
-    copied = inspect(data, method="mean").copied
-    found = {name for name, reason in copied.items() if reason == "flags"}
-    assert found == {*flags, "quality_level", "mask", "ocean", "grade"}
-    assert "cloud" not in inspect(data, method="mean", variables=["sst", "cloud"]).copied
+
+    def found(**options):
+        variables = inspect(data, method="mean", **options).variables
+        return {x["name"] for x in variables if x["role"] == "flags"}
+
+    assert found() == {*flags, "quality_level", "mask", "ocean", "grade"}
+    assert found() - found(variables=["sst", "cloud"]) == {"cloud"}
 
 
 def test_evaluate_scores_no_flag():
@@ -182,4 +197,6 @@ def test_evaluate_scores_no_flag():
     found = filler_dist.evaluate(data, missing_where="quality_level < 4", **options)
     prepared = data.sst.where(data.quality_level >= 4)
     expected = filler_dist.evaluate(prepared, **options)
-    pd.testing.assert_frame_equal(*(x.table.drop(columns="seconds") for x in (found, expected)))
+    pd.testing.assert_frame_equal(
+        *(x.to_frame().drop(columns="seconds", errors="ignore") for x in (found, expected))
+    )

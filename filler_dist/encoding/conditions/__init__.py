@@ -55,7 +55,7 @@ class Condition:
         operand = self.clause.parts[0]
         if self.clause.verb != "set" or not operand.is_plain:
             return False
-        return self.masks[operand.name].variable.is_numeric and not self.masks[operand.name].is_flag
+        return not (_is_text((mask := self.masks[operand.name]).variable) or mask.is_flag)
 
     def fits(self, sizes: Mapping[str, int]) -> bool:
         return all(mask.fits(sizes) for mask in self.masks.values())
