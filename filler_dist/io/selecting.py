@@ -41,7 +41,9 @@ class Selected(View):
 
 def selected(source: Source, options: Sequence[str]) -> Source:
     """`options` are as `Settings.sel` has them."""
-    if options and source.is_table:
+    if not options:
+        return source
+    if source.is_table:
         raise InputError(
             "--sel picks along the dimensions of Zarr, NetCDF and xarray data, and this is a "
             "table. Give only the files that you want, or filter the rows first."
