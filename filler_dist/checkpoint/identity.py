@@ -55,30 +55,20 @@ class Fingerprint:
 
     def differing(self, inputs: Iterable[Watched]) -> list[str] | None:
         """The objects that are new or have changed. None if some are gone, as no name is kept."""
-        found = dict(_scan(inputs))
-        now = np.fromiter(found.values(), RECORD, len(found))
-        if not np.isin(self.records["name"], now["name"]).all():
-            return None
-        is_same = np.isin(now.view("V16"), self.records.view("V16"))
-        return list(itertools.compress(found, ~is_same))
+        accounted = np.zeros(len(self.records), bool)
+        found = [name for name, _ in self._compare(inputs, accounted)]
+        return found if accounted.all() else None
 
     def changes(self, inputs: Iterable[Watched], excused: Iterable[str] = ()) -> str:
         """How the input differs now, in words. Nothing, if only the `excused` objects do."""
-        names, excused = np.ascontiguousarray(self.records["name"]), set(excused)
+        names, excused = self.records["name"], set(excused)
         accounted = np.isin(names, np.array([_hash(name.encode()) for name in excused], "<u8"))
         named: dict[str, list[str]] = {"changed": [], "new": []}
-        counts, scan = dict.fromkeys(named, 0), _scan(inputs)
-        while batch := list(itertools.islice(scan, BATCH)):
-            now = np.array([record for _, record in batch], RECORD)
-            at = names.searchsorted(now["name"]).clip(max=len(names) - 1)
-            before = self.records[at] if len(names) else np.zeros_like(now)
-            is_known = before["name"] == now["name"]
-            accounted[at[is_known]] = True
-            for number in np.flatnonzero(before != now):
-                if (name := batch[number][0]) not in excused:
-                    kind = "changed" if is_known[number] else "new"
-                    named[kind] = [*named[kind], name][:MOST_NAMED]
-                    counts[kind] += 1
+        counts = dict.fromkeys(named, 0)
+        for name, kind in self._compare(inputs, accounted):
+            if name not in excused:
+                named[kind] = [*named[kind], name][:MOST_NAMED]
+                counts[kind] += 1
         found = []
         for kind in filter(counts.get, named):
             more = counts[kind] - len(named[kind])
@@ -87,6 +77,20 @@ class Fingerprint:
         if gone := int((~accounted).sum()):
             found.append(f"removed: {gone:,} of its objects")
         return "; ".join(found)
+
+    def _compare(
+        self, inputs: Iterable[Watched], accounted: np.ndarray
+    ) -> Iterator[tuple[str, str]]:
+        """Each object that is changed or new. The records that are still there get `accounted`."""
+        names, scan = np.ascontiguousarray(self.records["name"]), _scan(inputs)
+        while batch := list(itertools.islice(scan, BATCH)):
+            now = np.array([record for _, record in batch], RECORD)
+            at = names.searchsorted(now["name"]).clip(max=len(names) - 1)
+            before = self.records[at] if len(names) else np.zeros_like(now)
+            is_known = before["name"] == now["name"]
+            accounted[at[is_known]] = True
+            for number in np.flatnonzero(before != now):
+                yield batch[number][0], "changed" if is_known[number] else "new"
 
 
 def _scan(inputs: Iterable[Watched]) -> Iterator[tuple[str, tuple[int, int]]]:

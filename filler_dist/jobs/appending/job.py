@@ -4,11 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 from filler_dist.checkpoint.identity import differences, request_for
 from filler_dist.checkpoint.journal import Request
 from filler_dist.display.text import count
 from filler_dist.errors import InputError, listing
 from filler_dist.io.formats import Inputs
+from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.extending import chunked_like
 from filler_dist.jobs.appending.growth import check_times, growth_of, refusal
 from filler_dist.jobs.appending.ledger import Ledger, mask_digest, with_pasts
@@ -19,7 +22,7 @@ from filler_dist.layouts.past import Growth
 from filler_dist.model.model import Model
 from filler_dist.pipeline import older
 from filler_dist.settings import Settings
-from filler_dist.source import Source
+from filler_dist.source import Arrays, Source
 
 
 def growing(sink: Sink) -> GrowingSink:
@@ -57,7 +60,9 @@ class Append:
     ledger: Ledger
     model: Model
     output: Source
-    grown: dict[str, Growth] = field(default_factory=dict)  # by variable, once the input is open
+    # Once the input is open:
+    grown: dict[str, Growth] = field(default_factory=dict)  # by variable
+    stored: Arrays = field(default_factory=dict)  # its own, with no time taken from the ledger
 
     @classmethod
     def to(cls, sink: GrowingSink, earlier: Earlier, inputs: Inputs) -> Self:
@@ -81,15 +86,18 @@ class Append:
         for columns in (columns for fit in self.model.fits for columns in fit.columns):
             if (growth := self.grown.get(columns.name)) and growth.dim in columns.dims:
                 raise refusal(path, f"{columns.name} has more columns along {growth.dim}, not rows")
-        return chunked_like(source, self.output)
+        self.stored = source.arrays
+        return self._with_known_times(chunked_like(source, self.output))
 
     def narrowed(self, work: Job) -> Job:
         """To what is new, and what that changes. Refuses an input whose older values differ."""
         work = with_pasts(work, self.ledger.pasts, self.model)
-        since = suspects(work.source, self.inputs, self.earlier.fingerprint, self.grown)
-        found = older.changes(work, self.model, self.output, self.grown, since)
+        source = replace(work.source, arrays=self.stored)
+        since = suspects(source, self.inputs, self.earlier.fingerprint, self.grown)
+        whole = replace(work, source=source)
+        found = older.changes(whole, self.model, self.output, self.grown, since)
         if faults := found.faults:
-            each = (_changed(work.source, name, faults[name], found.first[name]) for name in faults)
+            each = (_changed(source, name, faults[name], found.first[name]) for name in faults)
             raise refusal(self.sink.path, listing(each, most=3))
         groups = [self._narrowed(group) for group in work.groups]
         if self.grown and all(group.is_settled for group in groups):
@@ -108,6 +116,13 @@ class Append:
         plan, (dim, before, now) = next((x.plan, x.growth) for x in work.groups if x.growth)
         start = plan.part[dim].start if plan.part else 0
         return {"dim": dim, "length": now, "added": now - before, "refilled": before - start}
+
+    def _with_known_times(self, source: Source) -> Source:
+        known = {name: x for name, x in self.ledger.times.items() if name in self.grown}
+        new = {x: read(x, source.arrays[x], (slice(len(known[x]), None),)) for x in known}
+        arrays = source.arrays | {x: np.concatenate([known[x], new[x]]) for x in known}
+        templates = source.templates | {name: source.template(name) for name in known}
+        return replace(source, arrays=arrays, templates=templates)
 
     def _narrowed(self, group: PlannedGroup) -> PlannedGroup:
         if not (growth := self.grown.get(group.layout.parts[0].variable.name)):

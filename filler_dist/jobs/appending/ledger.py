@@ -16,12 +16,13 @@ from filler_dist.checkpoint.identity import Fingerprint
 from filler_dist.encoding.ranges import RANGE_ATTRIBUTES
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.attributes import as_json
+from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.writer import ZarrWriter
 from filler_dist.layouts.past import Past
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
 from filler_dist.pipeline.fill import FillCounts
-from filler_dist.source import Arrays, Source, Variable
+from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.storage.paths import AnyPath
 
 # The attributes that say what a stored value means. Any other may change as the input grows.
@@ -29,6 +30,7 @@ MEANINGS = (
     *("units", "calendar", "scale_factor", "add_offset", "_Unsigned", "_FillValue"),
     *("missing_value", "flag_values", "flag_masks", "flag_meanings", *RANGE_ATTRIBUTES),
 )
+MOST_TIMES = 2**15
 CODEC: dict[str, Any] = {"cname": "lz4", "shuffle": "shuffle", "typesize": 4}
 
 
@@ -43,6 +45,8 @@ class Ledger(Record):
     # The statistics are not those of the input as a whole: it has grown, or has borrowed them.
     is_frozen: bool
     pasts: dict[int, Past]  # by group
+    # The time coordinates, as stored. A store that began with one step has an object for each.
+    times: Values
 
     @classmethod
     def of(
@@ -63,6 +67,7 @@ class Ledger(Record):
         idle = [
             n for n, own in counts.items() if not (own.filled.any() or model.fits[n].is_trained)
         ]
+        times = filter(_is_short_time, work.source.variables.values())
         skips = work.settings.abilities.learns and not always_trains
         return cls(
             outlines(work.source),
@@ -71,6 +76,7 @@ class Ledger(Record):
             earlier.untrained if earlier else idle * skips,
             any(group.past for group in work.groups),
             {number: past for number, past in pasts.items() if past},
+            {v.name: read(v.name, work.source.arrays[v.name], (slice(None),)) for v in times},
         )
 
     @property
@@ -94,7 +100,8 @@ class Ledger(Record):
         pasts = self.pasts.items()
         header = {n: {"notes": own.notes, "arrays": [*own.arrays]} for n, own in pasts}
         values = {f"{n}:{name}": x for n, own in pasts for name, x in own.values.items()}
-        return vars(self) | {"pasts": header}, values
+        values |= {f"time:{number}": x for number, x in enumerate(self.times.values())}
+        return vars(self) | {"pasts": header, "times": [*self.times]}, values
 
     @classmethod
     def from_record(cls, header: Fields, arrays: Fields) -> Self:
@@ -104,9 +111,14 @@ class Ledger(Record):
             return Past(saved["notes"], values, dict.fromkeys(saved["arrays"]))
 
         pasts = {int(number): past(number, saved) for number, saved in header["pasts"].items()}
-        return cls(
-            pasts=pasts, **{name: header[name] for name in header.keys() - {"kind", "pasts"}}
-        )
+        times = {name: arrays[f"time:{number}"] for number, name in enumerate(header["times"])}
+        plain = {name: header[name] for name in header.keys() - {"kind", "pasts", "times"}}
+        return cls(**plain, pasts=pasts, times=times)
+
+
+def _is_short_time(variable: Variable) -> bool:
+    is_axis = len(variable.dims) == 1 and variable.size <= MOST_TIMES
+    return is_axis and variable.is_time and variable.dtype.kind in "iufmM"
 
 
 def outlines(source: Source) -> dict[str, dict[str, Any]]:
