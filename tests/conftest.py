@@ -4,6 +4,8 @@ import os
 os.environ["OMP_WAIT_POLICY"] = "passive"
 # Dask's profiler would only take time from them.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+# A worker that a test leaves without S3 credentials must not ask a cloud's metadata address.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 from contextlib import ExitStack
 from functools import partial
