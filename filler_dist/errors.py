@@ -89,6 +89,13 @@ def check_format(path: object, found: int, known: int, what: str = "format") -> 
         )
 
 
+def missing_extra(error: ModuleNotFoundError, extra: str) -> InputError:
+    return InputError(
+        f"This format needs {error.name}. Install filler-dist with its extra: "
+        f'pip install ".[{extra}]" in its folder.'
+    )
+
+
 def listing(names: Iterable[object], most: int = 12) -> str:
     """Join names for a message, and count those past `most`."""
     shown = [str(name) for name in names]

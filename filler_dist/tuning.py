@@ -19,6 +19,7 @@ class Tuning:
     # A task reads this much of a table's file, or a few times less if it also runs a model.
     piece_cells: int = 2**23  # of Parquet
     piece_bytes: int = 2**24  # of text
+    upload_bytes: int = 2**26  # that a task puts into an Icechunk repository
     task_bytes: float | None = None  # in place of what the workers' memory allows
     checkpoint_seconds: float = 2.0  # at least; 0 saves after every block
     grace_seconds: float = 2.0  # for the tasks under way when a job is interrupted, or fails

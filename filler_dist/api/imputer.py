@@ -44,6 +44,7 @@ from filler_dist.source import UNNAMED
 from filler_dist.storage.guards import check_replaceable
 from filler_dist.storage.objects import exists
 from filler_dist.storage.paths import PathLike, absolute
+from filler_dist.storage.repositories import place_of
 
 # The seed is `random_state` here, and the number of draws is an argument of `sample`.
 # The caller picks a part of the data with its own library.
@@ -208,13 +209,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def load(
-        cls, path: PathLike, decoder: Any = None, storage_options: dict[str, Any] | None = None
+        cls, path: Any, decoder: Any = None, storage_options: dict[str, Any] | None = None
     ) -> Self:
-        """Read a model that `save` or `filler fit` wrote, or the one in a Zarr output.
+        """Read a model that `save` or `filler fit` wrote, or that of a Zarr or Icechunk output.
 
         A model fitted with your own decoder needs `decoder`: a module of that architecture.
         """
-        model = model_file.load(absolute(path, storage_options), decoder)
+        model = model_file.load(place_of(path, lambda x: absolute(x, storage_options)), decoder)
         for fit in model.fits if model.needs_decoder else ():
             fit.load(Loading("cpu", "paper", decoder))  # refuses a module of another architecture
         saved = {name: x for name, x in asdict(model.settings).items() if x != () and name != "sel"}

@@ -26,6 +26,7 @@ FORMAT_KEY = "filler_dist_journal"
 MODEL = "model.safetensors"
 
 Request = dict[str, Any]  # what a job was asked to do, as JSON values
+APPEND = "append"  # among a request's options, if its job adds to a finished output
 FOLDER = "stages"
 CHECKPOINT_SHARE = 0.05  # of the time, at most, since a scan's sample is large
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from filler_dist.blocks.executor import Executor
 from filler_dist.display.progress import Reporter
-from filler_dist.errors import InputError
+from filler_dist.errors import missing_extra
 from filler_dist.methods.base import Progress
 from filler_dist.outputs.base import OutputVar
 from filler_dist.settings import Settings
@@ -95,15 +95,16 @@ class Format(ABC):
     def check(self, source: Source, outputs: Sequence[OutputVar]) -> None:  # noqa: B027
         """Before any work, refuse what an output in this format could not hold."""
 
+    def adapt(self, source: Source) -> Source:
+        """An input, as it has to be described for an output in this format."""
+        return source
+
     def require(self) -> None:
         try:
             for library in self.libraries:
                 import_module(library)
         except ModuleNotFoundError as error:
-            raise InputError(
-                f"This format needs {error.name}. Install filler-dist with its extra: "
-                f'pip install ".[{self.extra}]" in its folder.'
-            ) from error
+            raise missing_extra(error, self.extra) from error
 
 
 class FileFormat(Format):

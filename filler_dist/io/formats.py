@@ -17,6 +17,7 @@ from filler_dist.encoding.roles import with_categories
 from filler_dist.errors import InputError, StorageError, listing
 from filler_dist.io.base import Format, Opening, suffix_of
 from filler_dist.io.held import Given, InputObject
+from filler_dist.io.icechunk import Icechunk
 from filler_dist.io.netcdf import NetCdf
 from filler_dist.io.selecting import selected, selected_like
 from filler_dist.io.tables import Delimited, Parquet, TableFormat, is_unfinished_folder
@@ -24,10 +25,11 @@ from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
 from filler_dist.storage import globs, objects, web
 from filler_dist.storage.paths import AnyPath, PathResolver, is_url
+from filler_dist.storage.repositories import is_repository
 from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, can_list, is_store
 
-ZARR, TEXT = Zarr(), Delimited()
-FORMATS: list[Format] = [ZARR, NetCdf(), TEXT, Parquet()]
+ZARR, ICECHUNK, TEXT = Zarr(), Icechunk(), Delimited()
+FORMATS: list[Format] = [ZARR, ICECHUNK, NetCdf(), TEXT, Parquet()]
 SMALL_FILES, SMALL_BYTES = 64, 2**23
 # As in Spark, but for a partition such as _date=2020.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
@@ -54,7 +56,7 @@ def format_of(path: AnyPath) -> Format:
     if not isinstance(path, Path) and (table := table_format(path)):
         return table if objects.describe(path) else ZARR
     if not isinstance(path, Path) or path.is_dir():
-        return ZARR
+        return ICECHUNK if can_list(path) and is_repository(path) else ZARR
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             only, *others = archive.namelist() or [""]
@@ -87,7 +89,7 @@ def _open(paths: list[AnyPath], opening: Opening, is_mask: bool = False) -> Sour
     # A lake has many thousands of files, so one stands for all that have its suffix.
     examples = {"".join(file.suffixes[-2:]) if by_suffix(file) else file: file for file in files}
     kind, *others = dict.fromkeys(map(format_of, examples.values()))
-    if others or (kind is ZARR and len(files) > 1):
+    if others or (isinstance(kind, Zarr) and len(files) > 1):
         raise InputError(
             f"The input is several things: {listing((path.name for path in files), most=5)}. "
             "Give one Zarr store, or files of one format."
@@ -208,6 +210,8 @@ def locate(path: AnyPath) -> list[AnyPath]:
         raise InputError(f"There is nothing at {path} that is a file or a store. Check the URL.")
     if objects.exists(path / JOB_FOLDER) or is_unfinished_folder(path):
         raise InputError(f"{path} is an unfinished output. Run the command that began it again.")
+    if is_repository(path):
+        return [path]
     if not (found := _inside(path) if objects.exists(path) else globs.matches(path)):
         raise InputError(f"There is nothing at {path}. Check the path.")
     _check_has_no_log(found)

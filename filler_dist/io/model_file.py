@@ -1,7 +1,11 @@
 """The model file: safetensors, with a JSON header, a format version and a checksum."""
 
 import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -9,10 +13,12 @@ from safetensors import SafetensorError, safe_open
 
 from filler_dist.errors import InputError, check_format
 from filler_dist.io.formats import by_suffix
+from filler_dist.io.icechunk import records
 from filler_dist.model.model import Model
 from filler_dist.model.stored import digest
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.repositories import Place, Ref
 from filler_dist.storage.zarr_store import JOB_MODEL
 
 FORMAT = 2
@@ -34,23 +40,42 @@ def save(model: Model, path: AnyPath) -> None:
     objects.write(path, dumps(model))
 
 
-def read(path: AnyPath, decoder: Any = None) -> Model:
-    """Read a model file, or the model in a Zarr output."""
+def read(path: Place, decoder: Any = None) -> Model:
+    """Read a model file, or the model in a Zarr or Icechunk output."""
+    with _file_at(path) as local:
+        return _read(path, local, decoder)
+
+
+@contextmanager
+def _file_at(path: Place) -> Iterator[Path]:
+    if isinstance(path, Ref):
+        path.existing()
+        if (data := records.read(path, JOB_MODEL)) is None:
+            raise InputError(f"{path} is no output of filler, so it holds no model.")
+        with tempfile.TemporaryDirectory(prefix="filler-") as folder:
+            (file := Path(folder, "model")).write_bytes(data)
+            yield file
+        return
     objects.check_reach(path)
     found = next((file for file in (path, path / JOB_MODEL) if objects.describe(file)), None)
     if found is None:
         raise InputError(f"There is no model file at {path}. `filler fit IN MODEL` makes one.")
+    with objects.local_copy(found) as local:
+        yield local
+
+
+def _read(path: Place, local: Path, decoder: Any) -> Model:
     damaged = InputError(f"{path} is damaged, or is no filler model. Copy or fit it again.")
     try:
-        with objects.local_copy(found) as local, safe_open(local, "numpy") as file:
+        with safe_open(local, "numpy") as file:
             metadata = file.metadata() or {}
             version = int(metadata[FORMAT_KEY])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         header = json.loads(metadata["header"]) if version <= FORMAT else {}
     except (SafetensorError, KeyError, ValueError) as error:
-        if by_suffix(path):
+        if not isinstance(path, Ref) and by_suffix(path):
             raise InputError(
-                f"{path} is data. Of all outputs, only a Zarr store holds its model. "
+                f"{path} is data. Of all outputs, only Zarr and Icechunk hold their model. "
                 f"Use `filler fit IN MODEL`, or any {beside(path).name} that lies beside it."
             ) from error
         raise damaged from error
@@ -60,7 +85,7 @@ def read(path: AnyPath, decoder: Any = None) -> Model:
     return Model.from_plain(header, tensors, decoder)
 
 
-def load(path: AnyPath, decoder: Any = None) -> Model:
+def load(path: Place, decoder: Any = None) -> Model:
     """Read a model that is ready to fill."""
     model = read(path, decoder)
     if model.needs_decoder != (decoder is not None):

@@ -13,12 +13,13 @@ from filler_dist.io.base import suffix_of
 from filler_dist.io.crosscheck import Discrepancies
 from filler_dist.io.formats import TEXT, Inputs, find_inputs, open_input
 from filler_dist.io.held import Given
+from filler_dist.io.held.snapshots import SnapshotInput
 from filler_dist.io.tables import for_output, receipt_of
 from filler_dist.io.zarr.writer import lost_chunks
 from filler_dist.jobs.appending.ledger import with_pasts
 from filler_dist.jobs.run import Connection, Run
 from filler_dist.jobs.sinks import sink_for
-from filler_dist.jobs.sinks.base import GrowingSink, Sink
+from filler_dist.jobs.sinks.base import DataSink, GrowingSink, Sink
 from filler_dist.jobs.sinks.files import FileSink
 from filler_dist.jobs.sinks.folders import FolderSink
 from filler_dist.layouts.arrange import arrange_as_recorded
@@ -29,12 +30,12 @@ from filler_dist.results.audits import Status, Verification
 from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage import objects
-from filler_dist.storage.paths import AnyPath, PathLike
+from filler_dist.storage.repositories import Place, Ref, folder_of, is_icechunk
 from filler_dist.storage.zarr_store import can_list
 
 
-def run_status(run: Run, target: PathLike) -> Status:
-    objects.check_reach(path := run.resolve(target, "out"))
+def run_status(run: Run, target: Any) -> Status:
+    path, target = _reached(run, target)
     sink = _sink_at(path)
     holder = locking.holder(sink.leases)
     jobs = [(stage_progress(journal), journal.request) for journal in Journal.all(sink.journals)]
@@ -44,10 +45,10 @@ def run_status(run: Run, target: PathLike) -> Status:
     return Status.of(str(target), holder, jobs, finished.summary if finished else None)
 
 
-def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verification:
+def run_verify(run: Run, source: Given, target: Any, given: Any) -> Verification:
     from filler_dist.jobs.crosscheck import check_for  # xarray would cost every job 70 MB
 
-    objects.check_reach(path := run.resolve(target, "out"))
+    path, target = _reached(run, target)
     sink = sink_for(path, find_inputs(source, None, run.resolve))
     if "filler_settings" not in (provenance := sink.provenance(maybe_edited=True)):
         raise InputError(
@@ -57,7 +58,7 @@ def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verific
     settings = replace(read_settings(json.loads(provenance["filler_settings"])), device="cpu")
     is_given, fits = provenance["filler_model"] != "fitted", json.loads(provenance["filler_fits"])
     model = None if given is None else run.model(given)
-    model = model or (model_file.read(sink.path) if sink.is_in_place else None)
+    model = model or (model_file.read(path) if isinstance(sink, GrowingSink) else None)
     if (model or is_given) and not (model and model.digest == provenance["filler_model_sha256"]):
         raise InputError(f"Pass the --model that {sink.path} was filled with.")
 
@@ -66,7 +67,7 @@ def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verific
         run.scratch() as scratch,
         run.connection(inputs, settings, scratch, runs_model=False) as connection,
     ):
-        written = find_inputs(path, None, run.resolve) if sink.is_folder else Inputs([path], [])
+        written = _written(run, sink)
         if sink.is_folder and (flaws := list(_odd_files(inputs.names, written.names))):
             return Verification.of(str(source), str(target), Findings(), flaws, [], run.seconds)
         data = connection.open(inputs, settings, model, sink)
@@ -92,9 +93,21 @@ def run_verify(run: Run, source: Given, target: PathLike, given: Any) -> Verific
     return Verification.of(str(source), str(target), findings, flaws, others.unchecked, run.seconds)
 
 
-def _sink_at(path: AnyPath) -> Sink:
+def _reached(run: Run, target: Any) -> tuple[Place, object]:
+    """Where OUT is, and what to call it."""
+    objects.check_reach(folder_of(path := run.place(target, "out")))
+    return path, path if is_icechunk(target) else target
+
+
+def _written(run: Run, sink: DataSink) -> Inputs:
+    if isinstance(sink.place, Ref):
+        return Inputs([], [], held=SnapshotInput(sink.place, run.cluster.compute))
+    return find_inputs(sink.path, None, run.resolve) if sink.is_folder else Inputs([sink.path], [])
+
+
+def _sink_at(path: Place) -> Sink:
     """With no input to go by, a name without a suffix may be a store, a model or a folder."""
-    if not (sink := sink_for(path, None)).is_in_place:
+    if not (sink := sink_for(path, None)).is_in_place or isinstance(path, Ref):
         return sink
     if objects.describe(path):
         return FileSink(path)
@@ -116,8 +129,12 @@ def _open_output(
     opening = connection.opening(
         written, replace(settings, keep_missing=None, categorical=(), sel=()), is_text
     )
-    if data.is_table and suffix_of(inputs.files[0]) != suffix_of(written.files[0]):
+    if (
+        data.is_table
+        and written.files
+        and suffix_of(inputs.files[0]) != suffix_of(written.files[0])
+    ):
         opening = replace(opening, text=replace(opening.text, delimiter=None))
     if data.is_table:
         opening = for_output(data, opening)
-    return open_input(written.files, [], opening)
+    return open_input(written.held or written.files, [], opening)

@@ -7,7 +7,7 @@ from typing import Any
 
 from filler_dist import __version__
 from filler_dist.checkpoint.identity import Fingerprint, request_for
-from filler_dist.checkpoint.journal import MODEL
+from filler_dist.checkpoint.journal import APPEND, MODEL
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, UnclearTime
 from filler_dist.evaluation.page import Page
@@ -31,7 +31,7 @@ from filler_dist.jobs.sinks.base import (
     Sink,
 )
 from filler_dist.jobs.sinks.files import FileSink
-from filler_dist.jobs.state import APPEND, JobSpec, JobState, open_job
+from filler_dist.jobs.state import JobSpec, JobState, open_job
 from filler_dist.layouts.arrange import Arrangement, arrange
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import MEAN
@@ -50,7 +50,8 @@ from filler_dist.results.summary import (
 from filler_dist.settings import Settings
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
-from filler_dist.storage.paths import AnyPath, PathLike
+from filler_dist.storage.paths import PathLike
+from filler_dist.storage.repositories import Place, Ref, folder_of, is_icechunk
 from filler_dist.storage.scratch import PREFIX
 
 LENT = "filler_lent"  # in the provenance of a job whose model held more than the one that is kept
@@ -59,7 +60,7 @@ LENT = "filler_lent"  # in the provenance of a job whose model held more than th
 def run_impute(
     run: Run,
     source: Given,
-    target: PathLike,
+    target: Any,
     options: dict[str, Any],
     model: Any,
     overwrite: bool,
@@ -67,7 +68,8 @@ def run_impute(
     report: PathLike | None,
     **shape: bool,
 ) -> Summary:
-    check_can_be_written(path := run.resolve(target, "out"))
+    check_can_be_written(path := run.place(target, "out"))
+    target = path if is_icechunk(target) else target
     given = None if model is None else run.model(model, path)
     if earlier := append and _to_extend(path, overwrite):
         settings = settings_for(earlier, options, given, path)
@@ -77,7 +79,7 @@ def run_impute(
     spec = _specify(run, inputs, sink, settings, overwrite, given, shape)
     if append:
         spec = _growing(spec, inputs, earlier or None)
-    taken = [*inputs.guarded, sink.path]
+    taken = [*inputs.guarded, folder_of(path)]
     page = Page.at(run.resolve(report, "out"), taken) if report else None
 
     with open_job(spec, run.reporter) as job:
@@ -94,7 +96,7 @@ def run_impute(
                 workers = len(work.executor.workers.info)
                 summary = Summary.of(fields, source, target, run.seconds, workers)
                 if page:
-                    _report(page, run, work, fitted, summary, bool(given), sink.path)
+                    _report(page, run, work, fitted, summary, bool(given), sink)
             return summary
 
     summary = Summary.of(fields, source, target, run.seconds, workers)
@@ -104,7 +106,7 @@ def run_impute(
         known = None if not given and sink.provenance().get(LENT) else kept
         with run.workload(inputs, settings, known) as work:
             fitted = known or _same_model(work, sink, summary.model_sha256, kept)
-            _report(page, run, work, fitted, summary, bool(given), sink.path)
+            _report(page, run, work, fitted, summary, bool(given), sink)
     return summary
 
 
@@ -171,7 +173,7 @@ def _specify(
 ) -> JobSpec:
     origin, digest = inputs.held or inputs.origin, given.digest if given else None
     request = request_for(origin, settings, digest, **shape, **asdict(run.text))
-    check_apart(sink.path, inputs.guarded)
+    sink.check_apart(inputs)
     if run.scratch_folder:
         check_apart(run.scratch_folder / PREFIX, inputs.places)
     if inputs.held:  # before any work, or a change during the work could go unseen
@@ -179,9 +181,9 @@ def _specify(
     return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder)
 
 
-def _to_extend(path: AnyPath, overwrite: bool) -> Earlier | None:
+def _to_extend(path: Place, overwrite: bool) -> Earlier | None:
     sink = growing(sink_for(path, None))
-    objects.check_reach(path)
+    objects.check_reach(sink.path)
     return None if overwrite else sink.earlier()
 
 
@@ -217,12 +219,15 @@ def _append(
         return fields, len(work.executor.workers.info)
 
 
-def _lender(run: Run, model: Any, target: AnyPath) -> GrowingSink | None:
+def _lender(run: Run, model: Any, target: Place) -> GrowingSink | None:
     """The output that was given as the model, unless this job replaces it."""
-    if hasattr(model, "fitted_model") or objects.describe(path := run.resolve(model, "model")):
+    if hasattr(model, "fitted_model"):
+        return None
+    if not isinstance(path := run.place(model, "model"), Ref) and objects.describe(path):
         return None
     sink = sink_for(path, None)
-    return sink if isinstance(sink, GrowingSink) and str(path) != str(target) else None
+    is_replaced = path == target if isinstance(path, Ref) else str(path) == str(target)
+    return sink if isinstance(sink, GrowingSink) and not is_replaced else None
 
 
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
@@ -311,12 +316,14 @@ def _same_model(work: Job, sink: DataSink, digest: str, kept: Model | None) -> M
 
 
 def _report(
-    page: Page, run: Run, work: Job, model: Model, summary: Summary, is_given: bool, output: AnyPath
+    page: Page, run: Run, work: Job, model: Model, summary: Summary, is_given: bool, sink: Sink
 ) -> None:
     from filler_dist.evaluation.groups import judge_fill  # a slow import
 
     opening = Opening(
         Settings(), TextOptions(), work.executor.space, run.reporter, lambda: work.executor
     )
-    found = judge_fill(work, model, summary, is_given, partial(open_input, [output], [], opening))
+    from_file = partial(open_input, [sink.path], [], opening)
+    output = sink.open if isinstance(sink, GrowingSink) else from_file
+    found = judge_fill(work, model, summary, is_given, output)
     page.write(found, summary)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, Self
 
 from filler_dist.checkpoint.journal import FORMAT, Journal
@@ -30,6 +30,7 @@ from filler_dist.settings import Settings
 from filler_dist.source import Source
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathResolver
+from filler_dist.storage.repositories import Place, folder_of, place_of
 from filler_dist.storage.scratch import Scratch
 
 
@@ -62,18 +63,23 @@ class Run:
 
     def take(self, source: Any) -> Given:
         """IN as a path, or as an object that a job can open."""
-        return held.take(source, self.cluster.compute)
+        return held.take(source, self.cluster.compute, partial(self.resolve, role="in"))
+
+    def place(self, given: Any, role: str) -> Place:
+        """OUT or a model: a path, or a version in an Icechunk repository."""
+        return place_of(given, partial(self.resolve, role=role), self.scratch_folder)
 
     def locate(self, source: Given, settings: Settings) -> Inputs:
         return find_inputs(source, settings.keep_missing, self.resolve)
 
-    def model(self, given: Any, target: AnyPath | None = None) -> Model:
+    def model(self, given: Any, target: Place | None = None) -> Model:
         """From a path or an `Imputer`."""
         if hasattr(given, "fitted_model"):
             return given.fitted_model()
-        path = self.resolve(given, "model")
-        if target and str(path) != str(target):  # an output may be filled again from its own model
-            check_apart(target, [path])
+        path = self.place(given, "model")
+        # An output may be filled again from its own model, and a commit destroys none.
+        if isinstance(target, AnyPath) and str(path) != str(target):
+            check_apart(target, [folder_of(path)])
         return model_file.load(path)
 
     def scratch(self) -> Scratch:
@@ -158,6 +164,7 @@ class Connection:
         if isinstance(sink, DataSink):
             opening = replace(opening, target=sink.format, is_folder=sink.is_folder)
         source = open_input(inputs.held or inputs.files, inputs.mask, opening)
+        source = opening.target.adapt(source) if opening.target else source
         # A model says what is filled, and so does a job that an earlier release began.
         if not (model or (self.journal and self.journal.format < FORMAT)):
             source = with_flags(source, settings, lambda *task: self.executor(source).map(*task))

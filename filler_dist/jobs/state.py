@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filler_dist.checkpoint import locking
 from filler_dist.checkpoint.identity import INPUT_CHANGED, Fingerprint, Watched, differences
-from filler_dist.checkpoint.journal import Journal, Request, stage_progress
+from filler_dist.checkpoint.journal import APPEND, Journal, Request, stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
 from filler_dist.jobs.appending.job import Append
@@ -26,7 +26,6 @@ from filler_dist.storage.scratch import PREFIX, Scratch
 
 # A journal's own objects. It has BEGUN once its job has started to replace what was at OUT.
 FINGERPRINT, DAMAGED, BEGUN = "fingerprint", "damaged", "begun"
-APPEND = "append"  # among the options of a journal's request, if its job adds to a finished output
 
 
 @dataclass(frozen=True)

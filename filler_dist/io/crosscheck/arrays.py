@@ -80,7 +80,7 @@ def open_netcdf(path: Path) -> ArrayPieces:
         return _pieces({n: xr.open_dataset(x, **AS_STORED) for n, x in open_groups(path).items()})
 
 
-def open_zarr(path: AnyPath, can_list: bool) -> ArrayPieces:
+def open_zarr(path: AnyPath | StorePath, can_list: bool) -> ArrayPieces:
     """xarray refuses a bare array, and one without dimension names. zarr opens those."""
     store, consolidated = _store(path), False if can_list else None
     with warnings.catch_warnings(action="ignore"):
@@ -149,7 +149,9 @@ def _offsets(coordinates: list[ArrayPiece]) -> list[int]:
     return [offsets[start] for start in starts]
 
 
-def _store(path: AnyPath) -> StorePath:
+def _store(path: AnyPath | StorePath) -> StorePath:
+    if isinstance(path, StorePath):
+        return path
     if not isinstance(path, Path):
         return StorePath(PathStore(path))  # it only fetches bytes
     if path.is_dir():

@@ -11,10 +11,12 @@ import cloudpickle
 import numpy as np
 from fsspec.implementations.memory import MemoryFileSystem
 from fsspec.spec import AbstractBufferedFile
+from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, ZipStore
 
 from filler_dist.errors import InputError
 from filler_dist.storage.paths import AnyPath, absolute, is_url
+from filler_dist.storage.repositories import is_icechunk, is_portable
 from filler_dist.storage.zarr_store import ROOT_FILES
 
 # Beside an address, a light array may have a list of chunks or a mask: this share of its values.
@@ -89,7 +91,11 @@ class _Searcher(cloudpickle.Pickler):
             inner: Any = part.store
             self.stores.add(f"{scheme}://{inner.config['bucket']}/{inner.prefix or ''}")
         # Elsewhere the first would be empty, and the second opened anew, which empties its file.
-        elif isinstance(part, MemoryFileSystem) or _is_open_archive(part):
+        elif (
+            isinstance(part, MemoryFileSystem)
+            or _is_open_archive(part)
+            or (isinstance(part, Store) and is_icechunk(part) and not is_portable(part))
+        ):
             self.is_bound = True
         elif type(part).__name__ == "Future":
             self.has_futures = True

@@ -24,7 +24,7 @@ from filler_dist.io.base import Format, Opening
 from filler_dist.outputs.base import OutputVar
 from filler_dist.source import UNNAMED, Source, Variable
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.zarr_store import ROOT_FILES, PathStore, can_list
+from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, PathStore, can_list
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # where xarray names dimensions in format 2
 CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")  # in either format, with either separator
@@ -49,7 +49,8 @@ def open_store(place: AnyPath | StorePath, name: str = "") -> Source:
             if isinstance(root, zarr.Array):
                 nodes: dict[str, Any] = {UNNAMED: root}
             else:
-                nodes = {"": root, **dict(sorted(root.members(max_depth=None)))}
+                members = sorted(root.members(max_depth=None))
+                nodes = {"": root} | {name: x for name, x in members if not is_job_node(name)}
     except (GroupNotFoundError, FileNotFoundError) as error:
         raise InputError(
             f"{path} is not a Zarr store: it has none of {', '.join(ROOT_FILES)}. "
@@ -71,6 +72,11 @@ def open_store(place: AnyPath | StorePath, name: str = "") -> Source:
     variables = assign_roles([described[name] for name in arrays], groups)
     sentinels = () if isinstance(place, StorePath) else (_sentinel(place, root),)
     return Source(variables, arrays, groups, sentinels=sentinels)
+
+
+def is_job_node(name: str) -> bool:
+    """In Icechunk, an output's own files are arrays."""
+    return name.partition("/")[0] == JOB_FOLDER
 
 
 def _lists(place: AnyPath | StorePath) -> bool:

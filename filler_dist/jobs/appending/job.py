@@ -29,7 +29,7 @@ def growing(sink: Sink) -> GrowingSink:
     if not isinstance(sink, GrowingSink):
         raise InputError(
             f"--append needs an output that can grow in place, and {sink.path.name} is written "
-            "whole. End the output in .zarr."
+            "whole. End the output in .zarr or .icechunk."
         )
     return sink
 

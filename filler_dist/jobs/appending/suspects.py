@@ -7,6 +7,7 @@ import zarr
 
 from filler_dist.checkpoint.identity import Fingerprint
 from filler_dist.io.formats import Inputs
+from filler_dist.io.held.snapshots import SnapshotInput
 from filler_dist.io.zarr.reader import CHUNK_KEY, storage_unit
 from filler_dist.layouts.past import Growth
 from filler_dist.source import Source
@@ -18,6 +19,10 @@ def suspects(
 ) -> dict[str, int]:
     """By variable, the first such position along the dimension that grew, or else 0."""
     everything = dict.fromkeys(source.variables, 0)
+    if isinstance(inputs.held, SnapshotInput):
+        written = inputs.held.written_since(lambda x: not before.changes([x, *inputs.mask]))
+        is_plain = all(isinstance(source.arrays[name], zarr.Array) for name in source.variables)
+        return _first_of(written, source, grown) if is_plain and written is not None else everything
     if inputs.held or not can_list(inputs.files[0]):
         return everything
     if (changed := before.differing(inputs.all)) is None:
@@ -25,25 +30,32 @@ def suspects(
     if is_store(inputs.files[0]):
         arrays = [source.arrays[name] for name in source.variables]
         if all(isinstance(x, zarr.Array) and isinstance(x.store, PathStore) for x in arrays):
-            return _chunks_among(changed, source, grown)
+            return _first_of(_chunks_among(changed, source), source, grown)
     elif changed and not before.changes(inputs.files[: -len(changed)] + inputs.mask):
         # Only files were added. One whose times are earlier would have moved the last old step.
         return {name: growth.before - 1 for name, growth in grown.items()}
     return everything
 
 
-def _chunks_among(
-    changed: list[str], source: Source, grown: Mapping[str, Growth]
-) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for name, variable in source.variables.items():
-        array = source.arrays[name]
+def _chunks_among(changed: list[str], source: Source) -> dict[str, list[list[int]]]:
+    found = {}
+    for array in (source.arrays[name] for name in source.variables):
         folder = f"{array.store.path}/{array.path}".removesuffix("/") + "/"
         keys = (key.removeprefix(folder) for key in changed if key.startswith(folder))
-        for key in (x for x in keys if CHUNK_KEY.fullmatch(x)):
-            start = 0
+        numbers = (re.findall(r"\d+", key) for key in keys if CHUNK_KEY.fullmatch(key))
+        found[array.path] = [[*map(int, own)] for own in numbers]
+    return found
+
+
+def _first_of(
+    chunks: Mapping[str, list[list[int]]], source: Source, grown: Mapping[str, Growth]
+) -> dict[str, int]:
+    """From the places of the chunks that changed, by their arrays' paths."""
+    found = {}
+    for name, variable in source.variables.items():
+        if places := chunks.get((array := source.arrays[name]).path):
+            found[name] = 0
             if name in grown:
                 axis = variable.dims.index(grown[name].dim)
-                start = int(re.findall(r"\d+", key)[axis]) * storage_unit(array)[axis]
-            found[name] = min(start, found.get(name, start))
+                found[name] = min(place[axis] for place in places) * storage_unit(array)[axis]
     return found

@@ -16,7 +16,7 @@ class ArrayCheck(CrossCheck):
         try:
             files = list(map(self._at_hand, self.files))
             ours = arrays.joined(list(map(open_arrays, files)) or [self._held()])
-            theirs = open_arrays(target := self._at_hand(self.target))
+            theirs, target = self._open_target()
         except Exception as error:  # each library has errors of its own
             return Discrepancies.on_refusal(ALL, error)
         for name, spans in self.work.source.selection.items() if files else ():

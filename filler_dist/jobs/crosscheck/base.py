@@ -11,6 +11,7 @@ from filler_dist.executors.distributed import Distributed
 from filler_dist.io.crosscheck import Discrepancies, Terms, arrays
 from filler_dist.io.crosscheck.arrays import ArrayPieces
 from filler_dist.io.formats import Inputs, by_suffix
+from filler_dist.io.held.stores import StoreInput
 from filler_dist.io.netcdf import NetCdf
 from filler_dist.model.model import Model
 from filler_dist.pipeline import Workload
@@ -53,6 +54,12 @@ class CrossCheck(ABC):
         is_seen = executor.sees(files)
         found = executor.map("compare", task, items, count) if is_seen else map(task, items)
         return reduce(Discrepancies.merge, found, Discrepancies())
+
+    def _open_target(self) -> tuple[ArrayPieces, AnyPath]:
+        """The output's arrays, and where they are read from."""
+        if isinstance(held := self.written.held, StoreInput):
+            return arrays.open_zarr(held.root, can_list=True), self.target
+        return open_arrays(target := self._at_hand(self.target)), target
 
     def _at_hand(self, path: AnyPath) -> AnyPath:
         """The NetCDF library and zipfile read only local files."""

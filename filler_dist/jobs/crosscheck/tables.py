@@ -12,7 +12,7 @@ from filler_dist.io.crosscheck.tables import ParquetStretch, StoredStretch, Tabl
 from filler_dist.io.crosscheck.text import TextStretch
 from filler_dist.io.crosscheck.twins import TwinRules
 from filler_dist.io.tables.parquet.table import ParquetTable
-from filler_dist.jobs.crosscheck.base import ALL, CrossCheck, open_arrays, unless_refused
+from filler_dist.jobs.crosscheck.base import ALL, CrossCheck, unless_refused
 from filler_dist.pipeline.completions import draw_column
 from filler_dist.source import Source
 from filler_dist.storage.paths import AnyPath
@@ -28,7 +28,7 @@ class TableCheck(CrossCheck):
             if self.output.is_table:
                 outputs = [_stretches(self.output, self.written.files, self.target)]
             else:
-                stored = open_arrays(target := self._at_hand(self.target))
+                stored, target = self._open_target()
                 columns, read = {n: stored[source.key(n)] for n in source.variables}, [target]
                 each = ({n: x.in_draw(draw, 1) for n, x in columns.items()} for draw in self._draws)
                 outputs = [list(StoredStretch.all_of(target.name, x, terms)) for x in each]

@@ -10,6 +10,7 @@ from filler_dist.checkpoint.identity import Fingerprint, Watched
 from filler_dist.checkpoint.journal import Request
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.base import Format
+from filler_dist.io.formats import Inputs
 from filler_dist.io.zarr import replacing
 from filler_dist.jobs.appending.ledger import Ledger
 from filler_dist.model.model import Model
@@ -19,8 +20,10 @@ from filler_dist.pipeline.draws import check_model_draws
 from filler_dist.pipeline.fill import FillCounts
 from filler_dist.settings import Settings
 from filler_dist.source import Source
+from filler_dist.storage import guards
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.repositories import Place
 
 if TYPE_CHECKING:
     from filler_dist.jobs.state import JobState
@@ -72,6 +75,10 @@ class Sink(ABC):
     is_in_place: ClassVar[bool] = False
 
     @property
+    def place(self) -> Place:
+        return self.path
+
+    @property
     def folder(self) -> AnyPath:
         """Where jobs keep their state."""
         return self.path.with_name(f".{self.path.name}.filler")
@@ -87,6 +94,9 @@ class Sink(ABC):
     @abstractmethod
     def finished(self) -> Finished | None:
         """Refuses a path that holds something of somebody else's."""
+
+    def check_apart(self, inputs: Inputs) -> None:
+        guards.check_apart(self.path, inputs.guarded)
 
     def strangers(self) -> list[str]:
         """What has been added to an output of ours, and would be lost with it."""
@@ -127,7 +137,7 @@ class DataSink(Sink):
     def provenance(self, maybe_edited: bool = False) -> dict[str, Any]: ...
 
     @abstractmethod
-    def model_path(self) -> AnyPath | None: ...
+    def model_path(self) -> Place | None: ...
 
 
 class GrowingSink(DataSink):

@@ -1,6 +1,5 @@
 """A Zarr store, which is written in place."""
 
-import json
 import posixpath
 from contextlib import suppress
 from pathlib import Path
@@ -8,28 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import zarr
 
-from filler_dist.checkpoint.identity import Fingerprint, Watched, differences
-from filler_dist.checkpoint.journal import Journal, Request, read_versioned
+from filler_dist.checkpoint.journal import Journal
 from filler_dist.display.progress import log_stage
-from filler_dist.io import model_file
-from filler_dist.io.base import OUTPUT_FORMAT
 from filler_dist.io.formats import ZARR
 from filler_dist.io.zarr import replacing
-from filler_dist.io.zarr.extending import DraftWriter, publish
+from filler_dist.io.zarr.extending import publish
 from filler_dist.io.zarr.reader import open_store, quiet_zarr
-from filler_dist.io.zarr.writer import ZarrWriter
-from filler_dist.jobs.appending.ledger import Ledger, keep_arrays
-from filler_dist.jobs.sinks.arrays import write_store
 from filler_dist.jobs.sinks.base import (
-    Counts,
-    Earlier,
-    Fetch,
     Finished,
     FinishedFill,
-    GrowingSink,
-    Job,
 )
-from filler_dist.model.model import Model
+from filler_dist.jobs.sinks.manifests import DRAFT, LEDGER, LEDGER_ARRAYS, MANIFEST, ManifestSink
 from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.guards import check_replaceable
@@ -47,24 +35,14 @@ from filler_dist.storage.zarr_store import (
 if TYPE_CHECKING:
     from filler_dist.jobs.state import JobState
 
-FORMAT_KEY = "filler_dist_output"
-# From the top of the store, or of an append's draft.
-MANIFEST, FINGERPRINT = f"{JOB_FOLDER}/manifest.json", f"{JOB_FOLDER}/fingerprint"
-LEDGER, LEDGER_ARRAYS = f"{JOB_FOLDER}/ledger.npz", f"{JOB_FOLDER}/ledger"
-DRAFT = "draft"  # in a journal. It is whole once it has a manifest.
 
-
-class StoreSink(GrowingSink):
+class StoreSink(ManifestSink):
     is_in_place = True
     format = ZARR
 
     @property
     def folder(self) -> AnyPath:
         return self.path / JOB_FOLDER
-
-    @property
-    def _manifest(self) -> AnyPath:
-        return self.path / MANIFEST
 
     def finished(self) -> Finished | None:
         if not (manifest := self._read_manifest()):
@@ -74,30 +52,10 @@ class StoreSink(GrowingSink):
             return None
         if not manifest["complete"] or not any(objects.describe(self.path / n) for n in ROOT_FILES):
             return None
-
-        def compare(request: Request, inputs: list[Watched]) -> str:
-            saved = self._fingerprint()
-            return differences(manifest["request"], request, lambda: saved.changes(inputs))
-
-        return Finished(manifest["summary"], compare)
-
-    def earlier(self) -> Earlier | None:
-        if not self.finished():
-            return None
-        manifest, own = self._read_manifest(), self._attributes().items()
-        provenance = {key: value for key, value in own if key.startswith("filler_")}
-        return Earlier(manifest["request"], manifest["summary"], provenance, self._fingerprint())
-
-    def ledger(self) -> Ledger | None:
-        if not (data := objects.read(self.path / LEDGER)) or not self.provenance():
-            return None
-        return Ledger.from_bytes(data, self.ledger_array)
+        return self._finished_with(manifest)
 
     def ledger_array(self, name: str) -> zarr.Array:
         return zarr.open_array(PathStore(self.path / LEDGER_ARRAYS / name), mode="r")
-
-    def model(self) -> Model:
-        return model_file.load(self.path)
 
     def open(self) -> Source:
         return open_store(self.path)
@@ -117,31 +75,16 @@ class StoreSink(GrowingSink):
         self._write_manifest(lease, self.path, **fields, nodes=sorted(job.nodes))
         lease.write(self.path / JOB_MODEL, model)
 
-    def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
-        if append := job.append:
-            draft = DraftWriter(job.journal.folder / DRAFT, job.lease, append.output.arrays)
-            return write_store(work, model, fetch, draft, append.ledger.with_gaps), draft
-        job.begin(model_file.dumps(model.kept))
-        return write_store(work, model, fetch, writer := ZarrWriter(self.path, job.lease)), writer
-
     def commit(self, job: "JobState", result: FinishedFill) -> None:
         """An append's draft is made whole first, so that any later job can publish the rest."""
         top, lease, begun = result.draft.path, job.lease, self._read_manifest()
-        if ledger := result.ledger:
-            kept = job.append.ledger if job.append else None
-            keep_arrays(ledger, kept, ZarrWriter(top / LEDGER_ARRAYS, lease), result.work.executor)
-            lease.write(top / LEDGER, ledger.to_bytes())
-        else:
-            objects.remove(top, [LEDGER], lease.check)
-        result.draft.commit(result.work.source, result.provenance)
+        self._write_rest(job, result)
         log_stage("Publish")
-        lease.write(top / FINGERPRINT, result.fingerprint.to_bytes())
         nodes, modes = begun.get("nodes"), begun.get("permissions", {})
         replacing.restore_modes(
             top, replacing.note_modes(self.path, nodes or ()) if job.append else modes
         )
-        fields = {"request": job.spec.output_request, "complete": True, "summary": result.summary}
-        self._write_manifest(lease, top, **fields, nodes=nodes)
+        self._complete(job, result, nodes=nodes)
         if job.append:
             self.publish(top, lease)
         job.is_committed = True
@@ -160,9 +103,6 @@ class StoreSink(GrowingSink):
             return {}
         return self._attributes()
 
-    def model_path(self) -> AnyPath:
-        return self.path
-
     def abandon(self, lease: Lease) -> None:
         if not self.strangers():
             self._remove_contents(lease)
@@ -175,8 +115,12 @@ class StoreSink(GrowingSink):
     def _attributes(self) -> dict[str, Any]:
         return dict(zarr.open_group(PathStore(self.path), mode="r").attrs)
 
-    def _fingerprint(self) -> Fingerprint:
-        return Fingerprint.from_bytes(objects.read(self.path / FINGERPRINT) or b"")
+    def _begin(self, job: "JobState", model: bytes) -> AnyPath:
+        job.begin(model)
+        return self.path
+
+    def _read(self, name: str) -> bytes | None:
+        return objects.read(self.path / name)
 
     def _nodes(self, manifest: dict[str, Any]) -> list[str] | None:
         """The arrays and groups that the job wrote. Release 0.1.0 names them only in a summary."""
@@ -206,12 +150,3 @@ class StoreSink(GrowingSink):
 
     def _contents(self) -> list[AnyPath]:
         return [self.path / name for name in objects.children(self.path) if name != JOB_FOLDER]
-
-    def _read_manifest(self) -> dict[str, Any]:
-        if (data := objects.read(self._manifest)) is None:
-            return {}
-        return read_versioned(self._manifest, data, FORMAT_KEY, OUTPUT_FORMAT)
-
-    def _write_manifest(self, lease: Lease, top: AnyPath, **fields: Any) -> None:
-        text = json.dumps({FORMAT_KEY: OUTPUT_FORMAT, **fields}, indent=2)
-        lease.write(top / MANIFEST, text.encode())
