@@ -23,6 +23,7 @@ nav:
       - docs/arrays.md
       - docs/grids.md
       - docs/xarray.md
+      - docs/icechunk.md
       - docs/tables.md
       - docs/series.md
       - docs/imputer.md

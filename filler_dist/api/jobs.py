@@ -17,6 +17,7 @@ from filler_dist.settings import Conditions, Duration, Labels, MissingValues, Na
 from filler_dist.storage.paths import PathLike
 
 if TYPE_CHECKING:
+    from icechunk import IcechunkStore, Repository, Session
     from xarray import DataArray, Dataset, DataTree
     from zarr import Array, Group
     from zarr.abc.store import Store
@@ -24,15 +25,16 @@ if TYPE_CHECKING:
     from filler_dist.api.imputer import Imputer
     from filler_dist.evaluation.summary import Evaluation
 
-    Input = PathLike | Dataset | DataArray | DataTree | Store | Group | Array
+    Output = PathLike | Repository | Session | IcechunkStore
+    Input = Output | Dataset | DataArray | DataTree | Store | Group | Array
 
 
 @described(IMPUTE)
 def impute(
     source: "Input",
-    target: PathLike,
+    target: "Output",
     *,
-    model: "PathLike | Imputer | None" = None,
+    model: "Output | Imputer | None" = None,
     overwrite: bool = False,
     append: bool = False,
     draws: int | None = None,
@@ -207,7 +209,7 @@ def inspect(
 
 @described(STATUS | parse("client: Not used.\nprogress: Not used."))
 def status(
-    target: PathLike,
+    target: "Output",
     *,
     client: Client | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -220,9 +222,9 @@ def status(
 @described(VERIFY)
 def verify(
     source: "Input",
-    target: PathLike,
+    target: "Output",
     *,
-    model: "PathLike | Imputer | None" = None,
+    model: "Output | Imputer | None" = None,
     device: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,

@@ -38,8 +38,9 @@ def parse(text: str) -> Options:
 
 
 SHARED = parse("""
-source IN: A Zarr store; or NetCDF, CSV, TSV or Parquet: a file, a folder or a quoted pattern.
-    In Python, also any xarray object, or a Zarr store, group or array.
+source IN: A Zarr store; an Icechunk repository, as PATH or PATH@VERSION; or NetCDF, CSV, TSV or
+    Parquet: a file, a folder or a quoted pattern. In Python, also any xarray object; a Zarr store,
+    group or array; or Icechunk's Repository or Session.
 [Data]
 sel DIM=A:B...: Take only this range of labels, with both ends: time=2020:2021, lat=35: or depth=10.
     In Python, also a dict of labels and slices.
@@ -134,10 +135,11 @@ FIT = INSPECT | LEARNS_DRAWS | shared("overwrite")
 FIT |= parse("model MODEL: The .safetensors file to write.")
 IMPUTE = INSPECT | shared("Output")
 IMPUTE |= parse("""
-target OUT: A Zarr store; a .nc, .csv, .tsv or .parquet file; or a folder, for a folder of tables.
+target OUT: A Zarr store; a .icechunk repository, with any @BRANCH; a .nc, .csv, .tsv or .parquet
+    file; or a folder, for a folder of tables. In Python, also Icechunk's Repository or Session.
 [Fit]
-model FILE: Fill with this model, or with a Zarr output's, and fit none. Options that are not given
-    are the model's. In Python, also a fitted Imputer.
+model FILE: Fill with this model, or with a Zarr or Icechunk output's, and fit none. Options that
+    are not given are the model's. In Python, also a fitted Imputer.
 """)
 STATUS = shared("storage_options") | parse("target OUT: An output, or a model file.")
 VERIFY = shared("source", "Delimited text", "Cluster")

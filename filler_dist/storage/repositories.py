@@ -260,7 +260,8 @@ def explained(verb: str, what: object) -> Iterator[None]:
     try:
         yield
     except _library().IcechunkError as error:
-        cause = " ".join(re.split(r"\n\s*\|\s*\n", str(error))[0].replace("|", "").split()[1:])
+        words = str(error).partition("context:")[0].split()[1:]
+        cause = " ".join(word for word in words if word != "|")
         raise StorageError(f"Cannot {verb} {what}: {cause.rstrip('.')}.") from None
 
 
@@ -277,7 +278,7 @@ def _storage(path: AnyPath) -> "Storage":
     if not isinstance(path, Path):
         return icechunk.s3_storage(**_s3_options(path))
     if "ICECHUNK_LOG" not in os.environ:  # it warns of commits at once, which the lease rules out
-        icechunk.set_logs_filter("warn,icechunk::storage::object_store=error")
+        icechunk.set_logs_filter("error")
     return icechunk.local_filesystem_storage(str(path))
 
 

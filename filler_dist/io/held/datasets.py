@@ -19,7 +19,7 @@ from filler_dist.io.containers.labelled import as_dataset, unmasked
 from filler_dist.io.held.base import Compute, InputObject, Trial, as_dask
 from filler_dist.io.held.cf import CfCoder, Decoded, as_text, storable
 from filler_dist.io.held.luggage import Luggage
-from filler_dist.io.zarr.reader import CHUNK_CELLS, template
+from filler_dist.io.zarr.reader import CHUNK_CELLS, is_job_node, template
 from filler_dist.source import NUMBER, Source
 
 XARRAY_OBJECTS = xr.Dataset, xr.DataArray, xr.DataTree
@@ -118,6 +118,7 @@ class XarrayInput(InputObject):
 def _groups(data: xr.Dataset | xr.DataArray | xr.DataTree) -> Iterator[tuple[str, xr.Dataset]]:
     if isinstance(data, xr.DataTree):
         nodes = {x: node.to_dataset(inherit=False) for x, node in data.subtree_with_keys}
+        nodes = {path: node for path, node in nodes.items() if not is_job_node(path)}
     else:
         nodes = {".": as_dataset(data)}
     for path, dataset in nodes.items():

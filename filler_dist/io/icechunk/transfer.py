@@ -9,6 +9,7 @@ import pickle
 import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import zarr
@@ -40,8 +41,9 @@ def transfer(
     Otherwise it is laid over that, and of a node's attributes it replaces only those that it has,
     and those that are `renewed`.
     """
-    fork, entries = session.fork(), sorted(objects.walk(draft))  # only before any change
-    store = fork.store
+    # Icechunk 1 forks only a session without changes, and 2 merges no fork that replaces a node.
+    early = session.fork() if version("icechunk").startswith("1.") else None
+    store, entries = (early or session).store, sorted(objects.walk(draft))
     if renewed is None:
         sync(store.delete_dir(""))
     names = [entry.name for entry in entries]
@@ -54,6 +56,7 @@ def transfer(
 
     others = files.union(nodes)
     batches = list(_batches(entry for entry in entries if entry.name not in others))
+    fork = early or session.fork()
     forks = executor.map("upload", _Upload(draft, pickle.dumps(fork)), batches, len(batches))
     session.merge(fork)
     for done, returned in enumerate(forks, 1):

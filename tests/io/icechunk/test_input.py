@@ -1,13 +1,13 @@
 """An input is one snapshot, however it is named."""
 
 import icechunk
+import numpy as np
 import pytest
 import xarray as xr
 import zarr
 
 import filler_dist
 from filler_dist import InputError
-from tests.support.cubes import land
 from tests.support.interrupts import at_log, interrupted
 from tests.support.repositories import commit, plain, repository, sea
 
@@ -70,9 +70,10 @@ def test_a_stopped_job_goes_on_only_from_its_own_snapshot(impute, home, out):
 
 
 def test_a_mask_may_be_in_a_repository(impute, home, out, source):
-    kept = ~land(sea()["sst"].shape)
+    kept = np.broadcast_to(np.arange(40) < 10, (32, 40))
     commit(repository(home), xr.Dataset({"kept": (("lat", "lon"), kept)}))
-    assert impute(source, out, keep_missing=f"{home}:kept").filled == 0
+    impute(source, out, keep_missing=f"{home}:kept")
+    assert plain(out)["sst_imputed"].any(("time", "lat")).to_numpy().tolist() == (~kept[0]).tolist()
 
 
 def test_a_wrong_name_is_refused_and_nothing_is_made(impute, home, out, tmp_path):

@@ -26,7 +26,9 @@ def test_a_job_is_one_commit_of_what_a_zarr_output_holds(impute, verify, source,
     assert summary.format == "Icechunk"
     assert sorted(x.name for x in tmp_path.iterdir()) == ["in.zarr", "out.icechunk", "twin.zarr"]
     assert verify(source, out).ok
-    assert "sst" in xr.open_datatree(repo.readonly_session("main").store, engine="zarr")
+    tree = xr.open_datatree(repo.readonly_session("main").store, engine="zarr")
+    for whole in tree, out:
+        assert not [x for x in impute(whole, tmp_path / "x.nc", overwrite=True).copied if "/" in x]
 
     assert impute(source, out, report=tmp_path / "report.html", **options).filled == summary.filled
     assert "the real gaps" in (tmp_path / "report.html").read_text()
