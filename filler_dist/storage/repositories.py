@@ -255,14 +255,14 @@ def check_sight(store: Store) -> None:
 
 
 @contextmanager
-def explained(verb: str, what: object) -> Iterator[None]:
+def explained(verb: str, what: object, advice: str = "") -> Iterator[None]:
     """Icechunk's errors go on with a trace of its own calls."""
     try:
         yield
     except _library().IcechunkError as error:
         words = str(error).partition("context:")[0].split()[1:]
         cause = " ".join(word for word in words if word != "|")
-        raise StorageError(f"Cannot {verb} {what}: {cause.rstrip('.')}.") from None
+        raise StorageError(f"Cannot {verb} {what}: {cause.rstrip('.')}.{advice}") from None
 
 
 def _library() -> Any:

@@ -30,6 +30,7 @@ from filler_dist.tuning import tuning
 if TYPE_CHECKING:
     from icechunk import Session
 
+REACH = " Every worker must reach it as the client does, on a disk by an absolute path."
 MOST_OBJECTS = 1024  # in a task
 
 
@@ -99,7 +100,7 @@ class _Upload:
 
     def __call__(self, keys: list[str]) -> bytes:
         store = (fork := pickle.loads(self.fork)).store
-        with explained("write", "the Icechunk repository from a worker"):
+        with explained("write", "the Icechunk repository from a worker", REACH):
             check_sight(store)  # or it would make the folder on a disk of its own
             objects.each(lambda key: _put(store, key, _read(self.draft, key)), keys)
         return pickle.dumps(fork)

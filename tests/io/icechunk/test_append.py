@@ -6,6 +6,7 @@ import xarray as xr
 import zarr
 
 from filler_dist import InputError, JobError
+from filler_dist.checkpoint import locking
 from filler_dist.pipeline import older
 from tests.support.interrupts import at_log
 from tests.support.repositories import (
@@ -103,7 +104,8 @@ def test_a_draft_is_never_laid_over_a_later_commit(impute, verify, home, out):
     assert len(history(repo)) == 3
 
 
-def test_seeded_kills_leave_the_old_output_whole(impute, verify, client, home, out):
+def test_seeded_kills_leave_the_old_output_whole(impute, verify, client, monkeypatch, home, out):
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)  # its holder is known to be dead
     repos = repository(home), repository(out)
     outcomes = append_under_kills(impute, verify, client, *repos, (home, out), seed=0, kills=3)
     assert set(outcomes) == {True, False}

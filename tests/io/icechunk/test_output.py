@@ -18,7 +18,9 @@ from tests.support.repositories import commit, history, plain, read, repository,
 NOTES = xr.Dataset({"notes": ("n", [1, 2, 3])})
 
 
-def test_a_job_is_one_commit_of_what_a_zarr_output_holds(impute, verify, source, out, tmp_path):
+def test_a_job_is_one_commit_of_what_a_zarr_output_holds(
+    impute, inspect, verify, source, out, tmp_path
+):
     options = {"method": "guided", "steps": 1, "uncertainty": True}
     summary = impute(source, out, **options)
     impute(source, twin := tmp_path / "twin.zarr", **options)
@@ -28,7 +30,7 @@ def test_a_job_is_one_commit_of_what_a_zarr_output_holds(impute, verify, source,
     assert verify(source, out).ok
     tree = xr.open_datatree(repo.readonly_session("main").store, engine="zarr")
     for whole in tree, out:
-        assert not [x for x in impute(whole, tmp_path / "x.nc", overwrite=True).copied if "/" in x]
+        assert ".filler" not in str(inspect(whole, variables="sst").to_dict())
 
     assert impute(source, out, report=tmp_path / "report.html", **options).filled == summary.filled
     assert "the real gaps" in (tmp_path / "report.html").read_text()
