@@ -16,6 +16,7 @@ from filler_dist.io.held import Given
 from filler_dist.io.held.snapshots import SnapshotInput
 from filler_dist.io.tables import for_output, receipt_of
 from filler_dist.io.zarr.writer import lost_chunks
+from filler_dist.jobs.appending.borrowing import BORROWED, as_borrowed, lender_of
 from filler_dist.jobs.appending.ledger import with_pasts
 from filler_dist.jobs.run import Connection, Run
 from filler_dist.jobs.sinks import sink_for
@@ -78,6 +79,9 @@ def run_verify(run: Run, source: Given, target: Any, given: Any) -> Verification
         )
         if model and isinstance(sink, GrowingSink) and (own := sink.ledger()) and own.is_frozen:
             work = with_pasts(work, own.pasts, model)
+        elif model and BORROWED in provenance:
+            lender = lender_of(run, given, path)
+            work = as_borrowed(work, model, lender, json.loads(provenance[BORROWED]))
         dropped, findings, others = find_dropped(work, output), Findings(), Discrepancies()
         flaws = find_flaws(work, output, dropped)
         if sink.is_in_place and can_list(sink.path) and (lost := lost_chunks(output.arrays)):

@@ -7,23 +7,23 @@ from typing import Any
 
 from filler_dist import __version__
 from filler_dist.checkpoint.identity import Fingerprint, request_for
-from filler_dist.checkpoint.journal import APPEND, MODEL
+from filler_dist.checkpoint.journal import MODEL
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import InputError, UnclearTime
 from filler_dist.evaluation.page import Page
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
-from filler_dist.io.formats import Inputs, open_input, table_format
+from filler_dist.io.formats import Inputs, open_input
 from filler_dist.io.held import Given
-from filler_dist.jobs.appending.borrowing import with_borrowed
-from filler_dist.jobs.appending.job import Append, growing, settings_for
+from filler_dist.jobs.appending.borrowing import BORROWED, lender_of, with_borrowed
+from filler_dist.jobs.appending.job import Append
 from filler_dist.jobs.appending.ledger import Ledger
+from filler_dist.jobs.appending.request import growing, settings_for, to_extend, with_append
 from filler_dist.jobs.run import Run
 from filler_dist.jobs.sinks import check_can_be_written, sink_for
 from filler_dist.jobs.sinks.base import (
     Counts,
     DataSink,
-    Earlier,
     Finished,
     FinishedFill,
     GrowingSink,
@@ -48,10 +48,9 @@ from filler_dist.results.summary import (
     describe_model,
 )
 from filler_dist.settings import Settings
-from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import PathLike
-from filler_dist.storage.repositories import Place, Ref, folder_of, is_icechunk
+from filler_dist.storage.repositories import folder_of, is_icechunk
 from filler_dist.storage.scratch import PREFIX
 
 LENT = "filler_lent"  # in the provenance of a job whose model held more than the one that is kept
@@ -71,14 +70,14 @@ def run_impute(
     check_can_be_written(path := run.place(target, "out"))
     target = path if is_icechunk(target) else target
     given = None if model is None else run.model(model, path)
-    if earlier := append and _to_extend(path, overwrite):
+    if earlier := append and to_extend(path, overwrite):
         settings = settings_for(earlier, options, given, path)
     else:
         settings = given.settings.for_model(options) if given else Settings.of(options)
     sink = sink_for(path, inputs := run.locate(source, settings), **shape)
     spec = _specify(run, inputs, sink, settings, overwrite, given, shape)
     if append:
-        spec = _growing(spec, inputs, earlier or None)
+        spec = with_append(spec, inputs, earlier or None)
     taken = [*inputs.guarded, folder_of(path)]
     page = Page.at(run.resolve(report, "out"), taken) if report else None
 
@@ -90,7 +89,7 @@ def run_impute(
         else:
             with run.workload(inputs, settings, given, job) as work:
                 if given:
-                    work = with_borrowed(work, given, _lender(run, model, path), job.journal)
+                    work = with_borrowed(work, given, lender_of(run, model, path), job.journal)
                 fitted = _obtain_model(work, job, given)
                 fields = _fill_and_commit(work, job, inputs, fitted, bool(given))
                 workers = len(work.executor.workers.info)
@@ -181,25 +180,6 @@ def _specify(
     return JobSpec(sink, request, inputs.all, overwrite, run.scratch_folder)
 
 
-def _to_extend(path: Place, overwrite: bool) -> Earlier | None:
-    sink = growing(sink_for(path, None))
-    objects.check_reach(sink.path)
-    return None if overwrite else sink.earlier()
-
-
-def _growing(spec: JobSpec, inputs: Inputs, earlier: Earlier | None) -> JobSpec:
-    if inputs.files and table_format(inputs.files[0]):
-        raise InputError(
-            "--append takes arrays, and the input is a table. Fill each new part of it on its own, "
-            "with one --model."
-        )
-    if not earlier:
-        return replace(spec, will_grow=True)
-    options = earlier.request["options"] | {APPEND: True}
-    request = earlier.request | {"input": spec.request["input"], "options": options}
-    return replace(spec, request=request, will_grow=True)
-
-
 def _append(
     run: Run, job: JobState, inputs: Inputs, settings: Settings
 ) -> tuple[dict[str, Any], int]:
@@ -214,20 +194,9 @@ def _append(
     with run.workload(inputs, settings, append.model, job) as whole:
         if not (work := append.narrowed(whole)).grown:
             return earlier.summary, 0
-        model = _obtain_model(work, job, append.model)
-        fields = _fill_and_commit(work, job, inputs, model, is_given=True)
+        job.journal.write(MODEL, model_file.dumps(append.model))
+        fields = _fill_and_commit(work, job, inputs, append.model, is_given=True)
         return fields, len(work.executor.workers.info)
-
-
-def _lender(run: Run, model: Any, target: Place) -> GrowingSink | None:
-    """The output that was given as the model, unless this job replaces it."""
-    if hasattr(model, "fitted_model"):
-        return None
-    if not isinstance(path := run.place(model, "model"), Ref) and objects.describe(path):
-        return None
-    sink = sink_for(path, None)
-    is_replaced = path == target if isinstance(path, Ref) else str(path) == str(target)
-    return sink if isinstance(sink, GrowingSink) and not is_replaced else None
 
 
 def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
@@ -282,7 +251,8 @@ def _describe(
     kept = model.kept
     summary = describe_model(work.arrangement, model) | {"model_sha256": kept.digest}
     summary |= describe_completions(work.arrangement.layouts, model, work.settings, counts)
-    summary |= {"format": sink.format.name, "borrowed": any(x.past for x in work.groups)}
+    borrowed = {group.number: group.past.length for group in work.groups if group.past}
+    summary |= {"format": sink.format.name, "borrowed": bool(borrowed)}
     provenance = {  # flat text and numbers, so that the output can go on to NetCDF
         "filler_format": OUTPUT_FORMAT,
         "filler_version": __version__,
@@ -293,7 +263,7 @@ def _describe(
         "filler_model_sha256": kept.digest,
         "filler_fits": json.dumps(summary["fits"]),
     } | ({} if kept is model else {LENT: 1})
-    return summary, provenance
+    return summary, provenance | ({BORROWED: json.dumps(borrowed)} if borrowed else {})
 
 
 def _kept_model(sink: DataSink, digest: str) -> Model | None:

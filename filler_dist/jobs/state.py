@@ -106,7 +106,7 @@ class JobState:
     @property
     def replaces_work(self) -> bool:
         """Whether `begin` would destroy an output, or another job's part of one."""
-        if self.has_begun or self.append or not self.spec.sink.is_in_place:
+        if self.has_begun or not self.spec.sink.is_in_place:
             return False
         return bool(self.spec.sink.finished() or self._others())
 

@@ -26,4 +26,5 @@ class Past:
     notes: dict[str, Any]  # JSON values
     values: dict[str, np.ndarray]  # for the client
     arrays: Arrays = field(default_factory=dict)  # in a store, for blocks to read
+    length: int = 0  # of the record. A borrower notes it, and so can ignore what is added later.
     fit: Fit | None = None  # that it was gathered for, with its weights

@@ -130,8 +130,9 @@ class Summary(FitSummary):
     holds a number of `draws`, the counts are of one, and any `label` informed them.
 
     After an append, the counts are of what it wrote. `appended` then has the `dim` that grew, its
-    `length`, how many positions were `added`, and how many before those were `refilled`. A short
-    input may have `borrowed` the statistics of the output that was its model.
+    `length` now and at the `first` job, how many positions were `added`, and how many before those
+    were `refilled`. A short input may have `borrowed` the statistics of the output that was its
+    model.
     """
 
     rows: int
@@ -166,7 +167,7 @@ class Summary(FitSummary):
         if self.appended:
             dim, length, added, refilled = (self.appended[x] for x in APPENDED)
             return (
-                f"Appended {added:,} along {dim} to {target}, which now has {length:,}"
+                f"Appended {added:,} along {dim} to {self.output}, which now has {length:,}"
                 + f", and refilled the {refilled:,} before" * bool(refilled)
                 + f". Filled {self.filled:,} of {count(self.gaps, 'gap')} there with {self.method}."
             )
@@ -191,7 +192,11 @@ class Summary(FitSummary):
         yield from found.items()
 
     def _outcome(self) -> Iterator[tuple[str, object]]:
-        yield "Statistics", self.borrowed and "those of the output that was given as the model"
+        if self.borrowed:
+            yield "Statistics", "those of the output that was given as the model"
+        elif (grown := self.appended) and grown["length"] > 2 * grown["first"]:
+            age = f"from when {grown['dim']} had a length of {grown['first']:,}"
+            yield "Statistics", f"{age}. Renew them, and any fit, with --overwrite"
         yield "Variance", self.cost
         if self.draws:
             advice = "Analyse each on its own, and combine the results with filler_dist.pool"

@@ -63,6 +63,21 @@ def test_a_model_keeps_its_hash_and_fills_as_before(home, impute, name):
     assert stored_hash("again.safetensors") == stored_hash(name)
 
 
+def test_an_output_without_a_ledger_names_the_way_to_append(home, impute):
+    if (home / "format3.zarr/.filler/ledger.npz").exists():
+        pytest.skip("that release could append")
+    job, options = (INPUTS["rows"], "format3.zarr"), {"missing": -999, "append": True}
+    assert impute(*job, **options).already_finished
+    data = xr.open_zarr(job[0], chunks=None).load()
+    dim = max(data.data_vars.values(), key=np.size).dims[0]
+    data.isel({dim: [0]}).to_zarr(job[0], append_dim=dim)
+    with pytest.raises(InputError, match=r"from release 0\.1\.0 .* `overwrite=True` once"):
+        impute(*job, **options)
+    impute(*job, **options, overwrite=True)
+    data.isel({dim: [1]}).to_zarr(job[0], append_dim=dim)
+    assert impute(*job, **options).appended["added"] == 1
+
+
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_an_output_verifies_and_counts_as_finished(home, impute, verify, name):
     kind, options = OUTPUTS[name]

@@ -13,7 +13,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.io.zarr.reader import quiet_zarr, storage_unit
 from filler_dist.io.zarr.writer import ZarrWriter, create, in_turns
-from filler_dist.source import Arrays, Source
+from filler_dist.source import Source
 from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
@@ -36,9 +36,12 @@ class DraftStore(PathStore):
 
 
 class DraftWriter(ZarrWriter):
-    """Its arrays are longer than the `older` ones, and are stored just as those are."""
+    """Its arrays are longer than the `older` ones, and are stored just as those are.
 
-    def __init__(self, path: AnyPath, lease: Lease, older: Arrays) -> None:
+    Attributes that somebody has added to the older nodes stay.
+    """
+
+    def __init__(self, path: AnyPath, lease: Lease, older: Source) -> None:
         super().__init__(path, lease)
         self.older = older
 
@@ -46,14 +49,19 @@ class DraftWriter(ZarrWriter):
         self, key: str, spec: ArraySpec, like: zarr.Array, draws: int | None = None
     ) -> zarr.Array:
         new: Any = create({}, spec, like, draws).metadata
-        changes = {"shape": new.shape, "attributes": new.attributes}
+        old = self.older.arrays[key].metadata
+        changes = {"shape": new.shape, "attributes": old.attributes | new.attributes}
         if spec.encoding:  # it may have to declare a marker, for the first gap that stays
             changes["fill_value"] = new.fill_value
         with quiet_zarr():
-            return self._opened(key, replace(self.older[key].metadata, **changes))
+            return self._opened(key, replace(old, **changes))
+
+    def commit(self, like: Source, provenance: dict[str, Any]) -> None:
+        groups = {x: self.older.groups.get(x, {}) | attrs for x, attrs in like.groups.items()}
+        super().commit(replace(like, groups=groups), provenance)
 
     def _store(self, key: str) -> PathStore:
-        older = self.older[key]
+        older = self.older.arrays[key]
         return DraftStore(self.path / key, self.lease, older.store, older.path)
 
 

@@ -103,7 +103,7 @@ def restore_modes(store: AnyPath, noted: Permissions) -> None:
         node = Path(path).relative_to(store).as_posix().removeprefix(".")
         of_folder, of_files = (Access(*access) for access in _nearest(noted, node))
         if not node:
-            folders.remove(JOB_FOLDER)
+            folders[:] = (name for name in folders if name != JOB_FOLDER)
         elif Access.of(Path(path)) != of_folder:
             of_folder.give(Path(path))
         # The files of one folder were all made alike.

@@ -7,6 +7,7 @@ import numpy as np
 
 from filler_dist.display.text import count
 from filler_dist.encoding.times import Clock
+from filler_dist.encoding.times.cf import TimeUnits
 from filler_dist.errors import InputError, listing
 from filler_dist.jobs.appending.ledger import outlines
 from filler_dist.layouts.base import PlannedGroup
@@ -14,6 +15,8 @@ from filler_dist.layouts.past import Growth
 from filler_dist.source import Source
 
 LAST_TIMES = 32  # that show whether the older times ascend
+SOON = 4  # spacings
+FINER = {"hours": 3600, "minutes": 60, "seconds": 1, "milliseconds": 1e-3, "microseconds": 1e-6}
 LAST_SECOND = 2**37  # of the dates that a message spells
 
 
@@ -37,8 +40,10 @@ def growth_of(
             dim, old, new = growth
             axes.setdefault((dim, old), {}).setdefault(new, name)
             if new < old:
-                why = f"{name} has {count(new, 'position')} along {dim}, and had {old:,}"
-                raise refusal(output, why, "Give the whole input, with what is new at its end")
+                raise InputError(  # --overwrite would trade an archive for a day
+                    f"Nothing was appended to {output}: {name} has {count(new, 'position')} along "
+                    f"{dim}, and had {old:,}. Give the whole input, with what is new at its end."
+                )
             if new > old and grown.setdefault(name, growth) != growth:
                 raise refusal(output, f"{name} has grown along both {grown[name].dim} and {dim}")
     for (dim, _), lengths in axes.items():
@@ -86,6 +91,26 @@ def check_times(group: PlannedGroup, growth: Growth, output: object) -> None:
                 time=_shown(times[places.argmax()], clock), at=start + places.argmax()
             )
             raise refusal(output, f"{clock.title} {said}", "Mend the input")
+    if found := _in_a_finer_unit(clock, times[:old], times[old]):
+        stored, meant = (_shown(x, clock) for x in (times[old], found[1]))
+        why = (
+            f"{clock.title} leaps to {stored} at position {growth.before:,}, and would be {meant} "
+            f"if that counted {found[0]}. xarray appends so when a time does not fit the units"
+        )
+        raise refusal(output, why, "Store the times as floats, or in finer units")
+
+
+def _in_a_finer_unit(clock: Clock, old: np.ndarray, new: float) -> tuple[str, float] | None:
+    """The unit in which a time that is far too late would be next, and that time."""
+    first = clock.variables[0]
+    if first.dtype.kind not in "iu" or len(old) < 2 or not (units := TimeUnits.of(first.attrs)):
+        return None
+    soon = old[-1] + SOON * np.diff(old).max()
+    for name, seconds in FINER.items():
+        meant = units.origin + (new - units.origin) * seconds / units.seconds
+        if old[-1] < meant <= soon < new:
+            return name, meant
+    return None
 
 
 def _shown(instant: float, clock: Clock) -> str:

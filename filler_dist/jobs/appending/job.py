@@ -1,13 +1,10 @@
 """An append: the job that made an output, for the part of its input that is new."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.checkpoint.identity import differences, request_for
-from filler_dist.checkpoint.journal import Request
 from filler_dist.display.text import count
 from filler_dist.errors import InputError, listing
 from filler_dist.io.formats import Inputs
@@ -16,40 +13,12 @@ from filler_dist.io.zarr.extending import chunked_like
 from filler_dist.jobs.appending.growth import check_times, growth_of, refusal
 from filler_dist.jobs.appending.ledger import Ledger, mask_digest, with_pasts
 from filler_dist.jobs.appending.suspects import suspects
-from filler_dist.jobs.sinks.base import Counts, Earlier, GrowingSink, Job, Sink
+from filler_dist.jobs.sinks.base import Counts, Earlier, GrowingSink, Job
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.past import Growth
 from filler_dist.model.model import Model
 from filler_dist.pipeline import older
-from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source
-
-
-def growing(sink: Sink) -> GrowingSink:
-    if not isinstance(sink, GrowingSink):
-        raise InputError(
-            f"--append needs an output that can grow in place, and {sink.path.name} is written "
-            "whole. End the output in .zarr or .icechunk."
-        )
-    return sink
-
-
-def settings_for(
-    earlier: Earlier, options: Mapping[str, Any], given: Model | None, output: object
-) -> Settings:
-    """The output's. An option may be repeated, but not changed."""
-    typed = given.settings.for_model(options) if given else Settings.of(options)
-
-    def request(settings: Settings, model: str | None) -> Request:
-        whole = request_for(output, settings, None)
-        named = {name: x for name, x in whole["options"].items() if name in options}
-        return whole | {"model": model, "options": named}
-
-    model = earlier.request["model"]
-    other = given.digest if given and given.digest != earlier.summary["model_sha256"] else model
-    if found := differences(request(earlier.settings, model), request(typed, other), str):
-        raise refusal(output, found, "Leave that out, since an append goes on as the output began")
-    return replace(earlier.settings, device=typed.device)
 
 
 @dataclass
@@ -69,8 +38,8 @@ class Append:
         if not (ledger := sink.ledger()):
             raise InputError(
                 f"Nothing was appended to {sink.path}: it keeps no statistics to go on from, as it "
-                "is from release 0.1.0 or from a table. Pass --overwrite once, and append from "
-                "then on."
+                "is from release 0.1.0 or from a table. Pass --overwrite once, with that job's "
+                "options, and append from then on."
             )
         if ledger.mask != mask_digest(inputs.mask):
             why = f"the mask in {listing(inputs.mask, most=1)} has been written to"
@@ -115,7 +84,9 @@ class Append:
         """A summary's `appended`, which is of the largest group."""
         plan, (dim, before, now) = next((x.plan, x.growth) for x in work.groups if x.growth)
         start = plan.part[dim].start if plan.part else 0
-        return {"dim": dim, "length": now, "added": now - before, "refilled": before - start}
+        first = (self.earlier.summary.get("appended") or {"first": before})["first"]
+        counts = {"added": now - before, "refilled": before - start}
+        return {"dim": dim, "length": now, "first": first} | counts
 
     def _with_known_times(self, source: Source) -> Source:
         known = {name: x for name, x in self.ledger.times.items() if name in self.grown}

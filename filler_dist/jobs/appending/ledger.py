@@ -38,7 +38,7 @@ CODEC: dict[str, Any] = {"cname": "lz4", "shuffle": "shuffle", "typesize": 4}
 class Ledger(Record):
     kind = "ledger"
 
-    variables: dict[str, dict[str, Any]]  # the input's, as `outline` gives them
+    variables: dict[str, dict[str, Any]]  # the input's, as `outlines` gives them
     mask: str  # as `mask_digest` gives it
     with_gaps: list[str]  # the variables in which gaps stay
     untrained: list[int]  # the groups that got no model, since they had nothing to fill
@@ -98,7 +98,9 @@ class Ledger(Record):
 
     def to_record(self) -> tuple[Fields, Fields]:
         pasts = self.pasts.items()
-        header = {n: {"notes": own.notes, "arrays": [*own.arrays]} for n, own in pasts}
+        header = {
+            n: {"notes": x.notes, "arrays": [*x.arrays], "length": x.length} for n, x in pasts
+        }
         values = {f"{n}:{name}": x for n, own in pasts for name, x in own.values.items()}
         values |= {f"time:{number}": x for number, x in enumerate(self.times.values())}
         return vars(self) | {"pasts": header, "times": [*self.times]}, values
@@ -108,7 +110,7 @@ class Ledger(Record):
         def past(number: str, saved: Fields) -> Past:
             own = (key for key in arrays if key.startswith(f"{number}:"))
             values = {key.partition(":")[2]: arrays[key] for key in own}
-            return Past(saved["notes"], values, dict.fromkeys(saved["arrays"]))
+            return Past(saved["notes"], values, dict.fromkeys(saved["arrays"]), saved["length"])
 
         pasts = {int(number): past(number, saved) for number, saved in header["pasts"].items()}
         times = {name: arrays[f"time:{number}"] for number, name in enumerate(header["times"])}
@@ -122,13 +124,15 @@ def _is_short_time(variable: Variable) -> bool:
 
 
 def outlines(source: Source) -> dict[str, dict[str, Any]]:
-    return json.loads(json.dumps({name: outline(v) for name, v in source.variables.items()}))
+    return json.loads(json.dumps({x: _outline(v, source) for x, v in source.variables.items()}))
 
 
-def outline(variable: Variable) -> dict[str, Any]:
+def _outline(variable: Variable, source: Source) -> dict[str, Any]:
     meanings = {name: variable.attrs[name] for name in MEANINGS if name in variable.attrs}
     if variable.masks_zero or variable.fill_value:
         meanings["fill_value"] = variable.fill_value
+    if any(starts := [span.start for span in source.selection.get(variable.name, ())]):
+        meanings["start under --sel"] = starts
     form = {"dims": variable.dims, "shape": variable.shape, "dtype": str(variable.dtype)}
     return form | as_json(meanings)
 

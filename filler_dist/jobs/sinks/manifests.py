@@ -59,7 +59,7 @@ class ManifestSink(GrowingSink):
 
     def draft(self, job: "JobState", work: Job, model: Model, fetch: Fetch) -> tuple[Counts, Any]:
         if append := job.append:
-            draft = DraftWriter(job.journal.folder / DRAFT, job.lease, append.output.arrays)
+            draft = DraftWriter(job.journal.folder / DRAFT, job.lease, append.output)
             return write_store(work, model, fetch, draft, append.ledger.with_gaps), draft
         writer = ZarrWriter(self._begin(job, model_file.dumps(model.kept)), job.lease)
         return write_store(work, model, fetch, writer), writer

@@ -9,14 +9,12 @@ import zarr
 
 from filler_dist.checkpoint.journal import Journal
 from filler_dist.display.progress import log_stage
+from filler_dist.errors import InputError, listing
 from filler_dist.io.formats import ZARR
 from filler_dist.io.zarr import replacing
 from filler_dist.io.zarr.extending import publish
 from filler_dist.io.zarr.reader import open_store, quiet_zarr
-from filler_dist.jobs.sinks.base import (
-    Finished,
-    FinishedFill,
-)
+from filler_dist.jobs.sinks.base import Finished, FinishedFill
 from filler_dist.jobs.sinks.manifests import DRAFT, LEDGER, LEDGER_ARRAYS, MANIFEST, ManifestSink
 from filler_dist.source import Source
 from filler_dist.storage import objects
@@ -58,7 +56,14 @@ class StoreSink(ManifestSink):
         return zarr.open_array(PathStore(self.path / LEDGER_ARRAYS / name), mode="r")
 
     def open(self) -> Source:
-        return open_store(self.path)
+        """The consolidated metadata that an append writes would hide what others have added."""
+        found, ours = open_store(self.path), {"", *self._read_manifest()["nodes"]}
+        if added := [name for name in (*found.variables, *found.groups) if name not in ours]:
+            raise InputError(
+                f"Nothing was appended to {self.path}: it holds {listing(added, most=5)}, which "
+                "filler did not write and cannot lengthen. Move that elsewhere."
+            )
+        return found
 
     def strangers(self) -> list[str]:
         return replacing.strangers_in(self.path, self._nodes(self._read_manifest()))
@@ -81,9 +86,9 @@ class StoreSink(ManifestSink):
         self._write_rest(job, result)
         log_stage("Publish")
         nodes, modes = begun.get("nodes"), begun.get("permissions", {})
-        replacing.restore_modes(
-            top, replacing.note_modes(self.path, nodes or ()) if job.append else modes
-        )
+        modes = replacing.note_modes(self.path, nodes or ()) if job.append else modes
+        for folder in (top, top / LEDGER_ARRAYS):
+            replacing.restore_modes(folder, modes)
         self._complete(job, result, nodes=nodes)
         if job.append:
             self.publish(top, lease)

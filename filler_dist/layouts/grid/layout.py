@@ -205,7 +205,8 @@ class GridLayout(Layout):
             grid = grid_of(self, self.cube, group.source)
             if not (others := [name for name in grid if grid[name] != kept.grid[name]]):
                 climatology = self._kept_climatology(replace(group, past=replace(past, fit=fit)))
-                return kept.lent(climatology, self._dates(group)).to_past()
+                lent = kept.lent(climatology, self._dates(group)).to_past()
+                return replace(lent, length=past.length)
             lack = f"and the model's output differs from it in its {listing(others)}"
         if count == 1 and not self.cube.fills_unseen and self.scan(group, 0).result().gaps.any():
             alone = ", or --empty-rows fill to fill every gap, land too" * self.cube.has_halo
@@ -239,7 +240,7 @@ class GridLayout(Layout):
         if (known := past.known) == len(self.cube.times):
             return past
         past = past.lengthened(climatology, self._dates(group))
-        task = sightings.count_later_steps(past.applied(climatology), group, known, past.arrays)
+        task = sightings.count_later_steps(past.applied(climatology), group, known, group.past)
         seen, executor = sightings.seen_of(climatology), group.executor
         spec = ArraySpec(SEEN, seen, SEEN, self._chunks(seen, group.plan))
         stored, stats = executor.write(task, [spec], executor.scratch(f"seen-{group.number}"))

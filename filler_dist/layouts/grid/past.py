@@ -62,7 +62,7 @@ class CubePast:
         notes = {field.name: getattr(self, field.name) for field in fields(self)}
         notes["stats"], values = self.stats.to_record()
         values |= {f".{name}": notes.pop(name) for name in ("times", "counted")}
-        return Past(notes, values, notes.pop("arrays"))
+        return Past(notes, values, notes.pop("arrays"), len(self.times))
 
     @property
     def known(self) -> int:

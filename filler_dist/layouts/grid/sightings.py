@@ -14,7 +14,8 @@ from filler_dist.blocks.passes import Fold, Pass, Ready, Written
 from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.grid.climatology import Climatology, PartialStats, window_values
 from filler_dist.layouts.grid.cube import GridBlock, deepened, depth
-from filler_dist.source import Arrays, Values, Variable
+from filler_dist.layouts.past import Past
+from filler_dist.source import Values, Variable
 
 SEEN = ".seen"  # no variable has this name
 NEVER = np.iinfo(np.int32).max
@@ -35,18 +36,18 @@ def seen_by_then(climatology: Climatology, block: GridBlock, gathered: Values) -
 
 
 def count_later_steps(
-    climatology: Climatology, group: PlannedGroup, known: int, kept: Arrays
+    climatology: Climatology, group: PlannedGroup, known: int, past: Past
 ) -> Pass:
     """It writes `SEEN`, and gives the `GridStats` of the input's steps after the `known` ones."""
     cube = climatology.cube
     plan = deepened(cube, replace(group.plan, part={}))
     if cube.step_dim:
         plan = plan.between(cube.step_dim, known)
-    variables = [*group.blocks.variables, *[seen_of(climatology)] * (SEEN in kept)]
-    arrays = group.blocks.arrays | kept
+    variables = [*group.blocks.variables, *[seen_of(climatology)] * (SEEN in past.arrays)]
+    arrays = group.blocks.arrays | past.arrays
     blocks = replace(group.blocks, plan=plan, variables=variables, arrays=arrays)
     fold = Fold(cube.step_dim, depth(cube, group.plan), partial(_finish, climatology))
-    work = Ready(partial(_count, climatology))
+    work = Ready(partial(_count, climatology, past.length))
     label = f"{group.number}-later"
     return Pass("statistics", label, replace(blocks, at=climatology.block), work, fold)
 
@@ -60,13 +61,14 @@ class _Added:
         return type(self)(self.count.merge(other.count), np.minimum(self.first, other.first))
 
 
-def _count(climatology: Climatology, block: GridBlock, gathered: Values) -> _Added:
+def _count(climatology: Climatology, length: int, block: GridBlock, gathered: Values) -> _Added:
     layout = climatology.layout
     values = window_values(layout, block, gathered, [0] * layout.width)[..., *block.inside[1:]]
     steps = np.array(block.axes[0], np.int32)[:, None, None, None]
     first = np.where(np.isnan(values), NEVER, steps).min(axis=1)
     if SEEN in gathered:
-        first = np.minimum(first, _stored(climatology, block, gathered))
+        earlier = _stored(climatology, block, gathered)
+        first = np.where(earlier < length, earlier, first)
     return _Added(climatology.count(block, gathered), first)
 
 

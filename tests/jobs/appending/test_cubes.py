@@ -1,6 +1,7 @@
 """Appending to a cube, and filling one scene from an output's statistics."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +51,7 @@ def test_new_steps_get_the_means_of_the_first(impute, verify, source, out, store
         np.testing.assert_allclose(found.sst, expected, rtol=1e-6)
         assert found.time.equals(DATA.time[: record.length])
         assert summary.filled == found.sst_imputed[-count:].sum()
-    assert summary.appended == {"dim": "time", "length": 13, "added": 3, "refilled": 0}
+    assert summary.appended == {"dim": "time", "length": 13, "first": 9, "added": 3, "refilled": 0}
     assert verify(source, out).ok
     before = snapshot(out)
     assert impute(source, out, append=True).already_finished
@@ -88,6 +89,29 @@ def test_only_the_last_chunks_are_read_or_written(impute, source, out):
     changed = {path for path, time in times(out).items() if before.get(path) != time}
     chunks = {str(x.relative_to(out)) for x in changed if "sst" in str(x.relative_to(out))}
     assert chunks == {f"{x}/{y}" for x in ("sst", "sst_imputed") for y in ("c/2/0/0", "zarr.json")}
+
+
+def test_a_selection_and_a_condition_read_no_more(impute, source, out):
+    quality = np.random.default_rng(0).integers(2, 6, TRUTH.shape, "i1")
+    record = Record(source, DATA.assign(q=(DATA.sst.dims, quality)), 10, chunks={"time": 4})
+    spoil(source / "sst/c/0/0/0")
+    impute(source, out, tile=16, sel="time=2020-01-05:", missing_where="q < 3")
+    spoil(source / "sst/c/1/0/0")
+    impute(record.grow(), out, append=True)
+    expected = with_means(DATA.sst.where(quality >= 3).values[4:11], 6)
+    np.testing.assert_allclose(decoded(out).sst, expected, rtol=1e-6)
+    zarr.open_array(source / "q")[8, 0, 0] = 9
+    with pytest.raises(InputError, match=r"older part of q has changed .* q\[4, 0, 0\]"):
+        impute(record.grow(), out, append=True)
+
+
+def test_what_an_append_writes_is_as_private_as_the_rest(impute, source, out):
+    record = Record(source, DATA, 10, chunks={"time": 1})
+    impute(source, out, tile=16)
+    for path in filter(Path.is_file, out.rglob("*")):
+        path.chmod(0o600)
+    impute(record.grow(), out, append=True)
+    assert {path.stat().st_mode & 0o777 for path in out.rglob("*") if path.is_file()} == {0o600}
 
 
 def spoil(path):
@@ -155,6 +179,21 @@ def test_a_scene_is_filled_from_the_statistics_of_an_output(impute, verify, arch
         errors[name] = cubes.rmse(found.sst, TRUTH[12], clouds)
     assert errors["step"] == pytest.approx(errors["scalar"], rel=1e-4)
     assert errors["step"] < cubes.rmse(with_means(DATA.sst.values, 10)[12], TRUTH[12], clouds)
+
+
+def test_a_scene_in_a_file_verifies_after_its_lender_has_grown(
+    impute, verify, source, out, tmp_path
+):
+    data = DATA.copy(deep=True)
+    data.sst[:, 0, 0] = [np.nan] * 10 + [280] + [np.nan] * 3
+    record = Record(source, data, 10)
+    impute(source, out, tile=16)
+    job = cubes.write(tmp_path / "scene", data.isel(time=[12])), tmp_path / "scene.nc"
+    assert impute(*job, model=out).borrowed
+    impute(record.grow(), out, append=True)
+    assert verify(*job, model=out).ok
+    with pytest.raises(InputError, match="the output whose statistics"):
+        verify(*job, model=out / ".filler/model.safetensors")
 
 
 def test_a_scene_can_grow_into_a_record(impute, verify, archive, source, out):

@@ -62,6 +62,7 @@ FAULTS = {
     "repeat": (at("2020-01-10"), "time repeats 2020-01-10 at position 10"),
     "twice": (at("2020-01-11", "2020-01-11"), "time repeats 2020-01-11 at position 11"),
     "back": (at("2019-12-31"), "time goes back to 2019-12-31 at position 10"),
+    "hours": (at("2020-01-11 06:00"), "leaps to 2020-09-03 .* be 2020-01-11T06:00:00 if that"),
     "units": (attribute("sst", units="degC"), "sst has the units 'degC', and had 'K'"),
     "clock": (attribute("time", units="hours since 2020-01-01"), "time has the units 'hours"),
     "half written": (
@@ -90,6 +91,21 @@ def test_an_input_that_has_not_just_grown_is_refused(impute, record, out, fault)
     with pytest.raises(InputError, match=message):
         impute(record.path, out, append=True)
     assert snapshot(out) == before
+
+
+def test_a_month_without_data_is_no_fault(impute, record, out):
+    at("2020-02-15")(record)
+    assert impute(record.path, out, append=True).appended["added"] == 1
+
+
+def test_added_attributes_stay_and_an_added_array_is_refused(impute, record, out):
+    for node in ("", "sst"):
+        zarr.open(out / node, mode="r+").attrs["licence"] = "CC0"
+    impute(record.grow(), out, append=True)
+    assert decoded(out).attrs["licence"] == decoded(out).sst.attrs["licence"] == "CC0"
+    zarr.create_array(out / "mine", data=np.zeros(11), dimension_names=["time"])
+    with pytest.raises(InputError, match="holds mine, which filler did not write"):
+        impute(record.grow(), out, append=True)
 
 
 def test_other_options_are_refused_and_a_plain_job_points_to_append(impute, record, out):

@@ -39,7 +39,14 @@ def test_new_rows_are_filled_by_the_model(impute, agrees, source, out, tune, sto
     tune(block_rows=64)
     for count in (1, 170):
         summary = impute(record.grow(count), out, method=None, append=True)
-    assert summary.appended == {"dim": "row", "length": 221, "added": 170, "refilled": 0}
+    assert summary.appended == {
+        "dim": "row",
+        "length": 221,
+        "first": 50,
+        "added": 170,
+        "refilled": 0,
+    }
+    assert "had a length of 50" in " ".join(str(summary).split())
     assert summary.cells == 170 * 4
     agrees(source, out, draws=options.get("draws"))
 
