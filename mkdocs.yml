@@ -22,6 +22,7 @@ nav:
   - How to:
       - docs/arrays.md
       - docs/grids.md
+      - docs/daily.md
       - docs/xarray.md
       - docs/icechunk.md
       - docs/tables.md
