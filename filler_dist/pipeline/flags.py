@@ -5,11 +5,13 @@ import posixpath
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
+from filler_dist.blocks.passes import Block
 from filler_dist.blocks.plan import ChunkGrid, Shape, grow
 from filler_dist.encoding.conditions import tested_names
 from filler_dist.encoding.conventions import Axes, resolve
@@ -17,8 +19,11 @@ from filler_dist.encoding.masks import numbers_of
 from filler_dist.encoding.roles import words_of
 from filler_dist.io.zarr.chunks import chunk_cells, read
 from filler_dist.io.zarr.unwritten import spread
+from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.screening import inversion
+from filler_dist.layouts.screening.markers import Counts
 from filler_dist.settings import Settings
-from filler_dist.source import FLAGS, MOST_CELLS, NUMBER, Source, Variable
+from filler_dist.source import FLAGS, MOST_CELLS, NUMBER, Source, Values, Variable
 
 # Names, as `words_of` gives them. A score need not be a whole number, as the others must be.
 SCORE = re.compile(r"(qa|quality)( .*)?")
@@ -43,6 +48,20 @@ def with_flags(source: Source, settings: Settings, run: Map) -> Source:
     found = {x.variable.name for x, is_flag in zip(suspects, verdicts, strict=True) if is_flag}
     tested = tested_names(source, settings.keep_missing, settings.missing_where)
     return _flagged(_flagged(source, found), tested - wanted)
+
+
+def check_mask_by_sample(group: PlannedGroup) -> None:
+    """Refuse one that is probably inverted, in a job that makes no scan."""
+    plan, counts = group.plan, group.plan.grid.counts
+    places = (np.unravel_index(x, counts) for x in spread(len(plan.grid), MOST_BLOCKS))
+    cells = (chunk_cells(map(int, x), plan.grid.chunks, plan.grid.shape) for x in places)
+    regions = [dict(zip(plan.dims, index, strict=True)) for index in cells]
+    found = group.executor.sample(group.blocks, partial(_count_kept, group.layout), regions)
+    inversion.check_mask(group.layout, sum(found.result(), Counts()), group.settings)
+
+
+def _count_kept(layout: Layout, block: Block, gathered: Values) -> Counts:
+    return inversion.count_kept(layout, layout.to_rows(block.crop(layout.inputs, gathered)))
 
 
 @dataclass(frozen=True)

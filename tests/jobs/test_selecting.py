@@ -200,3 +200,13 @@ def test_evaluate_scores_no_flag():
     pd.testing.assert_frame_equal(
         *(x.to_frame().drop(columns="seconds", errors="ignore") for x in (found, expected))
     )
+    with pytest.raises(InputError, match="probably inverted"):
+        filler_dist.evaluate(data, keep_missing="mask", **options)
+
+
+def test_evaluate_selects_from_an_open_file_without_loading_it(tmp_path):
+    options = {"methods": "mean", "rates": 0.2, "patterns": "random", "progress": False}
+    with xr.open_dataset(write(tmp_path / "in.nc", sea())) as opened:
+        found = filler_dist.evaluate(opened, sel=SEL, **options)
+        assert not opened.sst.variable._in_memory
+        assert found.verdict == filler_dist.evaluate(opened.sel(SEL).load(), **options).verdict

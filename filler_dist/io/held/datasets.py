@@ -6,28 +6,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
 import xarray as xr
 from xarray.conventions import CF_RELATED_DATA, encode_dataset_coordinates
 
-from filler_dist.blocks.plan import Shape, grow
+from filler_dist.blocks.plan import Index, Shape, grow
 from filler_dist.encoding.conventions import assign_roles
 from filler_dist.errors import InputError
 from filler_dist.io.containers.labelled import as_dataset, unmasked
 from filler_dist.io.held.base import Compute, InputObject, Trial, as_dask
 from filler_dist.io.held.cf import CfCoder, Decoded, as_text, storable
+from filler_dist.io.held.graphs import ChunkTasks
 from filler_dist.io.held.luggage import Luggage
+from filler_dist.io.zarr.chunks import View
 from filler_dist.io.zarr.reader import CHUNK_CELLS, is_job_node, template
 from filler_dist.source import NUMBER, Source
 
 XARRAY_OBJECTS = xr.Dataset, xr.DataArray, xr.DataTree
-MOST_REPEATS = 4  # how much more work it may be to compute chunks one by one than all together
 
 
 @dataclass(frozen=True)
-class Computed:
+class Computed(View):
     """A variable that gives any region as it would be stored, in the process that asks."""
 
     array: xr.Variable
@@ -38,9 +38,13 @@ class Computed:
     def shape(self) -> Shape:
         return self.array.shape
 
-    def __getitem__(self, index: Any) -> np.ndarray:
-        part = self.array[index if self.array.ndim else ()]
-        return self.encode(part.compute(scheduler=dask.get).to_numpy())
+    @cached_property
+    def _tasks(self) -> ChunkTasks:
+        return ChunkTasks(self.array.data)
+
+    def read(self, index: Index) -> np.ndarray:
+        values = self._tasks.read(index) if self.array.chunks else self.array[index].to_numpy()
+        return self.encode(values)
 
 
 class XarrayInput(InputObject):
@@ -68,7 +72,7 @@ class XarrayInput(InputObject):
             role = "coordinate" if name in self.coordinates else NUMBER
             variables.append(variable := replace(decoded.described(self._coder(name)), role=role))
             encode = self._coder(name) or (as_text if variable.dtype.kind == "T" else np.asarray)
-            arrays[name] = Computed(decoded.array, variable.dtype, encode)
+            arrays[name] = Computed(name, decoded.array, variable.dtype, encode)
             templates[name] = template(variable, _unit(decoded.array))
         return Source(assign_roles(variables, self.groups), arrays, self.groups, False, templates)
 
@@ -82,7 +86,7 @@ class XarrayInput(InputObject):
 
     def travels(self, name: str) -> bool:
         array = self.decoded[name].array
-        return super().travels(name) and not (array.chunks and _shares_work(array.data))
+        return super().travels(name) and not (array.chunks and ChunkTasks(array.data).share_work)
 
     def stays_here(self, name: str) -> bool:
         array = self.decoded[name].array
@@ -92,7 +96,9 @@ class XarrayInput(InputObject):
         array = self.decoded[name].array
         if array.chunks:
             return array.data
-        return as_dask(Computed(array, array.dtype), grow(array.shape, _unit(array), CHUNK_CELLS))
+        return as_dask(
+            Computed(name, array, array.dtype), grow(array.shape, _unit(array), CHUNK_CELLS)
+        )
 
     def encoded(self, name: str) -> da.Array:
         variable = self.source.variables[name]
@@ -156,12 +162,3 @@ def _unit(array: xr.Variable) -> Shape:
         return tuple(map(max, array.chunks))
     stored = {} if array._in_memory else array.encoding.get("preferred_chunks", {})
     return tuple(int(np.max(stored.get(dim, 1))) for dim in array.dims)
-
-
-def _shares_work(array: da.Array) -> bool:
-    """Whether chunks rest on common work, such as a mean over time, that each task would redo."""
-    graph, keys = array.__dask_graph__(), list(dask.core.flatten(array.__dask_keys__()))
-    if any(str(layer).startswith("rechunk") for layer in array.dask.layers):
-        return True
-    one, every = (len(graph.cull(set(x))) for x in ([keys[len(keys) // 2]], keys))  # type: ignore[attr-defined]
-    return one * len(keys) > MOST_REPEATS * every

@@ -13,7 +13,7 @@ from filler_dist.source import Source
 from filler_dist.storage.paths import PathLike
 
 ZARR_OBJECTS = Store, StorePath, zarr.Group, zarr.Array
-LISTED = {"s3", "gs", "abfs"}  # a listing of these tells what has changed, with nothing read
+LISTED = "s3:", "gs:", "gcs:", "abfs:"  # a listing tells what has changed, with nothing read
 
 
 class StoreInput(InputObject):
@@ -37,7 +37,7 @@ def from_zarr(
     store = root.store
     if type(store) is LocalStore:
         return store.root / root.path
-    if type(store) is FsspecStore and LISTED & {*store.fs.protocol}:
+    if type(store) is FsspecStore and store.fs.unstrip_protocol("").startswith(LISTED):
         options = {k: x for k, x in store.fs.storage_options.items() if k != "asynchronous"}
         return UPath(store.fs.unstrip_protocol(store.path), **options) / root.path
     inner = f"{root.path} in " if root.path else ""

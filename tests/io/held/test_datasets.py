@@ -9,10 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given as for_any
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes
 
 import filler_dist
 from filler_dist import InputError, JobError
 from filler_dist.cluster import payloads
+from filler_dist.io.held.graphs import ChunkTasks
 from tests.support.helpers import curve, decoded, hide, mean_filled, snapshot, stored
 from tests.support.interrupts import interrupted
 
@@ -195,3 +199,20 @@ def test_the_other_commands_take_it(fit, inspect, impute, client, tmp_path, out)
     assert (
         filler_dist.evaluate(xr.DataTree(given), client=client, **options).verdict == here.verdict
     )
+
+
+@for_any(st.data())
+def test_a_region_of_a_dask_array_is_numpys(data):
+    shape = data.draw(array_shapes(min_dims=0, max_dims=3, max_side=7))
+    values = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    chunks = tuple(data.draw(st.integers(1, n)) for n in shape)
+    ends = (sorted(data.draw(st.integers(0, n)) for _ in "ab") for n in shape)
+    index = tuple(slice(*pair) for pair in ends)
+    found = ChunkTasks(da.from_array(values, chunks) + 1).read(index)
+    np.testing.assert_array_equal(found, values[index] + 1, strict=True)
+
+
+def test_only_chunks_that_share_work_are_computed_beforehand():
+    cube, mask = da.ones((40, 8), chunks=(1, 4)), da.ones(8, chunks=4)
+    arrays = da.where(mask > 0, cube, 0)[3:], cube - cube.mean(axis=0), cube.rechunk((40, 1))
+    assert [ChunkTasks(array).share_work for array in arrays] == [False, True, True]
