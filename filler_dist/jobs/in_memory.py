@@ -11,6 +11,7 @@ import numpy as np
 
 from filler_dist.blocks.executor import Executor
 from filler_dist.display.progress import Reporter
+from filler_dist.encoding.conditions import tested_names
 from filler_dist.encoding.times import forms
 from filler_dist.errors import InputError
 from filler_dist.executors.lazy import Lazy, Partitions
@@ -156,7 +157,8 @@ class Transformer:
             return Transformed(*prepared.assembly(frame, empty), {})
         values = frame.arrays(prepared.source.variables.values())
         arrays, counts = prepared.run_in_memory(values, Uncopied)
-        copied = (x for x in prepared.arrangement.copied if x in frame.places)
+        tested = tested_names(prepared.source, settings.keep_missing, None)
+        copied = (x for x in prepared.arrangement.copied if x in frame.places and x not in tested)
         gappy = tuple(x for x in copied if not is_set_aside(x, settings) and frame.gaps(x).any())
         return Transformed(*prepared.assembly(frame, arrays), _remaining(prepared, counts), gappy)
 

@@ -10,6 +10,8 @@ import zarr
 
 import filler_dist
 from filler_dist import Imputer, InputError
+from filler_dist.encoding.conditions import Condition
+from filler_dist.source import Source, Variable
 from tests.support import cubes
 from tests.support.helpers import decoded, mean_filled
 from tests.support.interrupts import at_log, interrupted
@@ -101,6 +103,15 @@ def test_a_mask_in_another_file_is_cut_alike(impute, verify, source, out, tmp_pa
     assert not filled.sel(lat=slice(None, 30)).any()
     assert filled.sel(lat=29).any()
     assert verify(source, out).ok
+
+
+def test_each_group_is_tested_by_its_own_flag():
+    def tested(path):
+        return Condition.of("q < 4", source, "--missing-where", source.variables[path]).variables
+
+    names = "q", "a/q", "a/sst", "b/q", "b/sst"
+    source = Source({x: Variable(x, ("n",), (3,), np.dtype(float)) for x in names}, {})
+    assert [tested(f"{group}/sst")[0].name for group in "ab"] == ["a/q", "b/q"]
 
 
 def test_unwritten_chunks_count_only_where_they_are_selected(impute, source, out):

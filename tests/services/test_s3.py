@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from zarr.storage import FsspecStore
 
 import filler_dist
 from benchmarks import faults
@@ -183,3 +184,14 @@ def test_a_job_outlives_its_client_and_a_worker(s3, root):
     assert [kill["victim"] for kill in kills] == list(plan.values())
     assert not any(kill["unfinished_opened"] or kill["redone"] for kill in kills)
     assert end == {"identical": True, "redone": 0}
+
+
+def test_a_store_object_counts_as_its_path_and_a_dataset_guards_its_store(impute, root, reach):
+    source, out = write(root, reach), f"{root}/out.zarr"
+    impute(FsspecStore.from_url(source, read_only=True, **reach), out, **reach)
+    np.testing.assert_allclose(filled(out, reach), mean_filled(GAPPY), rtol=1e-6)
+    assert impute(source, out, **reach).already_finished
+    with pytest.raises(InputError, match="is the input"):
+        impute(xr.open_zarr(out, **reach)[["x"]], out, overwrite=True, **reach)
+    impute(xr.open_zarr(source, **reach) + 1, out, overwrite=True, **reach)
+    np.testing.assert_allclose(filled(out, reach), mean_filled(GAPPY + 1), atol=1e-6)
