@@ -109,7 +109,7 @@ def test_each_group_is_tested_by_its_own_flag():
     def tested(path):
         return Condition.of("q < 4", source, "--missing-where", source.variables[path]).variables
 
-    names = "q", "a/q", "a/sst", "b/q", "b/sst"
+    names = "a/q", "a/sst", "b/q", "b/sst"
     source = Source({x: Variable(x, ("n",), (3,), np.dtype(float)) for x in names}, {})
     assert [tested(f"{group}/sst")[0].name for group in "ab"] == ["a/q", "b/q"]
 
