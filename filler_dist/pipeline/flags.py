@@ -31,6 +31,7 @@ FLAG = re.compile(
     r"(.* )?(\w*(mask|flag)s?\d*|qc|qa|d?qf|lsm|landsea|scl|clm|(?<!air )(?<!water )quality)( .*)?"
 )
 QUALITY = re.compile(r"(?i)quality|flag|mask|status|confidence")  # of an ancillary variable
+COVER = re.compile(r"(?i)mask|flag|cloud|\bland\b")  # of 0 and 1
 NO_UNITS = re.compile(r"(?i)|1|-|~|none|n/?a|\w*less|flags?|bit.*|class.*|\(?0 ?[-/] ?1\)?")
 MOST_BLOCKS, BLOCK_CELLS = 16, 2**20
 
@@ -43,7 +44,9 @@ def with_flags(source: Source, settings: Settings, run: Map) -> Source:
         return source
     options = (*settings.variables, *settings.categorical)
     wanted = {variable.name for name in options for variable in source.find(name)}
-    suspects = [x for v in _numbers(source) if v.name not in wanted and (x := _suspect(v, source))]
+    ancillary = {name for v in _numbers(source) for name in _ancillaries(v, source)}
+    unsettled = (v for v in _numbers(source) if v.name not in wanted)
+    suspects = [x for v in unsettled if (x := _suspect(v, source, v.name in ancillary))]
     verdicts = run("screen", methodcaller("is_flag"), suspects, len(suspects)) if suspects else ()
     found = {x.variable.name for x, is_flag in zip(suspects, verdicts, strict=True) if is_flag}
     tested = tested_names(source, settings.keep_missing, settings.missing_where)
@@ -70,13 +73,13 @@ class _PossibleFlag:
     array: Any
     chunks: Shape
     is_named: bool  # as a flag is
-    is_static: bool
+    may_have_gaps: bool
 
     def is_flag(self) -> bool:
         """By some of its blocks. Without such a name, it must hold 0 and 1, and nothing else."""
         if self.is_named and SCORE.fullmatch(_words(self.variable)):
             return True
-        name, shape, has_ones = self.variable.name, self.variable.shape, False
+        name, shape, is_seen = self.variable.name, self.variable.shape, False
         counts = ChunkGrid(shape, self.chunks).counts
         for number in spread(math.prod(counts), MOST_BLOCKS):
             chunk = chunk_cells(map(int, np.unravel_index(number, counts)), self.chunks, shape)
@@ -87,33 +90,33 @@ class _PossibleFlag:
             if self.is_named:
                 fits = (values == np.floor(values)).all()
             else:  # yes or no with gaps, such as snow cover, is there to be filled
-                fits = np.isin(values, (0, 1)).all() and (self.is_static or is_known.all())
+                fits = np.isin(values, (0, 1)).all() and (self.may_have_gaps or is_known.all())
             if not fits:
                 return False
-            has_ones |= bool(values.any())
-        return has_ones or self.is_named
+            is_seen |= bool(values.size if self.is_named else values.any())
+        return is_seen
 
 
-def _suspect(variable: Variable, source: Source) -> _PossibleFlag | None:
-    others = [v for v in _numbers(source) if v is not variable and _spans(v, variable)]
-    has_units = not NO_UNITS.fullmatch(str(variable.attrs.get("units", "")).strip())
+def _suspect(variable: Variable, source: Source, is_ancillary: bool) -> _PossibleFlag | None:
+    words, attrs = _words(variable), variable.attrs
+    has_units = not NO_UNITS.fullmatch(str(attrs.get("units", "")).strip())
     # xarray hands a measurement's units on to a mask that is made from it.
-    is_byte = variable.dtype.itemsize == 1 and "scale_factor" not in variable.attrs
-    if has_units and not (is_byte or "mask" in _words(variable)):
+    is_byte = variable.dtype.itemsize == 1 and "scale_factor" not in attrs
+    if (has_units and not (is_byte or "mask" in words)) or not 0 < variable.size <= MOST_CELLS:
         return None
-    if not others or not 0 < variable.size <= MOST_CELLS:
-        return None
-    about = " ".join(str(variable.attrs.get(key, "")) for key in ("long_name", "standard_name"))
-    is_ancillary = any(variable.name in _ancillaries(other, source) for other in others)
-    is_named = bool(FLAG.fullmatch(_words(variable)) or (is_ancillary and QUALITY.search(about)))
+    about = " ".join([words, *(str(attrs.get(key, "")) for key in ("long_name", "standard_name"))])
+    is_named = bool(FLAG.fullmatch(words) or (is_ancillary and QUALITY.search(about)))
     is_named &= not has_units
     if not (is_named or Axes(variable, source).plane(plain=True)):
+        return None
+    if not (others := [v for v in _numbers(source) if v is not variable and _spans(v, variable)]):
         return None
     array, like = source.arrays[variable.name], source.template(variable.name)
     unit = getattr(like, "chunksize", None) or getattr(like, "chunks", (1,) * len(variable.dims))
     is_static = any(len(other.dims) > len(variable.dims) for other in others)
+    may_have_gaps = is_static or bool(COVER.search(about))
     chunks = grow(variable.shape, unit, BLOCK_CELLS)
-    return _PossibleFlag(variable, array, chunks, is_named, is_static)
+    return _PossibleFlag(variable, array, chunks, is_named, may_have_gaps)
 
 
 def _flagged(source: Source, names: set[str]) -> Source:

@@ -187,6 +187,7 @@ def test_flags_are_told_from_measurements(inspect):
     data, rng = sea(), np.random.default_rng(0)
     binary, levels = rng.integers(2, size=SHAPE), rng.integers(9, size=SHAPE)
     flags = {"cloud": binary.astype("u1"), "sst_qc": levels * 1.0, "qa_value": levels / 9}
+    flags["clouds"] = np.where(levels, binary, np.nan)
     numbers = {"snow": np.where(levels, binary, np.nan), "count": levels, "air_quality": levels}
     numbers |= {"ndvi_qc": levels / 9, "rain": levels * 0.0}
     data = data.assign({name: (DIMS, x) for name, x in (flags | numbers).items()})
