@@ -219,7 +219,7 @@ def _split(path: AnyPath) -> tuple[AnyPath, str] | None:
     ats = [at.start() for at in re.finditer("(?<=.)@", path.name)]
     ways = [(path, MAIN), *((path.with_name(path.name[:n]), path.name[n + 1 :]) for n in ats)]
     for home, name in ways:
-        is_named = home.suffix.lower() == SUFFIX and not is_store(home)
+        is_named = home.suffix.lower() == SUFFIX and not (is_store(home) or objects.describe(home))
         if is_named or is_repository(home):
             return (home.resolve() if isinstance(home, Path) else home), name
         if ats and home is path and objects.exists(path):
