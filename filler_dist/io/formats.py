@@ -24,8 +24,8 @@ from filler_dist.io.tables import Delimited, Parquet, TableFormat, is_unfinished
 from filler_dist.io.zarr.reader import Zarr, stage_arrays, with_templates
 from filler_dist.source import Source
 from filler_dist.storage import globs, objects, web
+from filler_dist.storage.icechunk import is_repository
 from filler_dist.storage.paths import AnyPath, PathResolver, is_url
-from filler_dist.storage.repositories import is_repository
 from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, can_list, is_store
 
 ZARR, ICECHUNK, TEXT = Zarr(), Icechunk(), Delimited()

@@ -15,8 +15,9 @@ from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, ObjectStore, ZipStore
 
 from filler_dist.errors import InputError
+from filler_dist.storage.icechunk import is_portable
 from filler_dist.storage.paths import AnyPath, absolute, is_url
-from filler_dist.storage.repositories import is_icechunk, is_portable
+from filler_dist.storage.repositories import is_icechunk
 from filler_dist.storage.zarr_store import ROOT_FILES
 
 # Beside an address, a light array may have a list of chunks or a mask: this share of its values.

@@ -7,17 +7,23 @@ from typing import Any, Self
 
 from zarr.storage import StorePath
 
+from filler_dist.errors import InputError
 from filler_dist.io.held.base import Compute
 from filler_dist.io.held.stores import ZARR_OBJECTS, StoreInput
 from filler_dist.io.zarr.reader import open_store
 from filler_dist.source import Source
+from filler_dist.storage.icechunk import FIRST_SNAPSHOT, explained
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.repositories import Ref, explained, is_icechunk, ref_of
+from filler_dist.storage.repositories import Ref, is_icechunk, ref_of
 
 
 def open_snapshot(ref: Ref, inner: str = "") -> Source:
     with explained("read", ref):
-        return open_store(StorePath(ref.existing().store, inner), str(ref))
+        if (session := ref.existing()).snapshot_id == FIRST_SNAPSHOT:
+            raise InputError(
+                f"Nothing has been committed to {ref}. Commit the data, or name a branch."
+            )
+        return open_store(StorePath(session.store, inner), str(ref))
 
 
 def from_icechunk(given: Any, compute: Compute) -> StoreInput | None:

@@ -11,7 +11,8 @@ from zarr.core.buffer import default_buffer_prototype
 from zarr.core.sync import sync
 from zarr.errors import NodeNotFoundError
 
-from filler_dist.storage.repositories import Ref, explained
+from filler_dist.storage.icechunk import explained
+from filler_dist.storage.repositories import Ref
 
 METADATA = "zarr.json"
 CHUNK_BYTES = 2**26

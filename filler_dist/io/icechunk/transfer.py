@@ -22,8 +22,8 @@ from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError
 from filler_dist.io.icechunk import records
 from filler_dist.storage import objects
+from filler_dist.storage.icechunk import check_sight, explained
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.repositories import check_sight, explained
 from filler_dist.storage.zarr_store import JOB_FOLDER
 from filler_dist.tuning import tuning
 

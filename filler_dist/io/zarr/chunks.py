@@ -18,6 +18,7 @@ from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, FillerError, JobError, StorageError
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
+from filler_dist.storage.icechunk import cause_of
 from filler_dist.storage.zarr_store import PathStore
 
 Write = Callable[[], None]
@@ -89,7 +90,7 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
         raise
     except Exception as error:  # each codec has errors of its own
         if not (damaged := list(_damaged(array, index))):
-            raise JobError(f"Cannot read {_cells(name, index)}: {error}.") from error
+            raise JobError(f"Cannot read {_cells(name, index)}: {cause_of(error)}.") from error
         (unit, path, cause), *others = damaged
         more = f", and so are {len(others):,} more beside it" if others else ""
         raise DamagedInput(

@@ -23,9 +23,10 @@ from filler_dist.model.model import Model
 from filler_dist.source import Source
 from filler_dist.storage import access
 from filler_dist.storage.guards import check_apart, check_replaceable
+from filler_dist.storage.icechunk import FIRST_SNAPSHOT, explained, is_vacant
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
-from filler_dist.storage.repositories import FIRST_SNAPSHOT, Ref, explained, is_vacant
+from filler_dist.storage.repositories import Ref
 from filler_dist.storage.zarr_store import JOB_MODEL
 
 if TYPE_CHECKING:

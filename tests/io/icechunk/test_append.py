@@ -1,5 +1,7 @@
 """An append is one commit too."""
 
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -45,6 +47,18 @@ def test_each_append_is_one_commit_of_what_a_zarr_output_gets(impute, verify, ho
     for model in out, twin:  # it lends its statistics
         assert impute(scene, tmp_path / f"by-{model.stem}.zarr", model=model).filled
     xr.testing.assert_equal(plain(tmp_path / "by-out.zarr"), plain(tmp_path / "by-twin.zarr"))
+
+
+def test_sessions_append_too_and_history_may_expire(impute, verify, home, out, tmp_path):
+    commit(raw := repository(home), sea(6))
+    impute(raw, repo := repository(out), append=True, scratch=tmp_path / "scratch")
+    grow(raw, 7)
+    for each in raw, repo:
+        each.expire_snapshots(now := datetime.now(UTC))
+        each.garbage_collect(now)
+    impute(raw, repo.writable_session("main"), append=True, scratch=tmp_path / "scratch")
+    assert history(repo)[0] == "Append 1 along time, to reach 7"
+    assert verify(home, out).ok
 
 
 def test_an_append_keeps_what_the_user_has_added(impute, home, out):

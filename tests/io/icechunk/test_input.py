@@ -7,7 +7,8 @@ import xarray as xr
 import zarr
 
 import filler_dist
-from filler_dist import InputError
+from filler_dist import InputError, JobError
+from filler_dist.storage.icechunk import FIRST_SNAPSHOT
 from tests.support.interrupts import at_log, interrupted
 from tests.support.repositories import commit, plain, repository, sea
 
@@ -76,11 +77,20 @@ def test_a_mask_may_be_in_a_repository(impute, home, out, source):
     assert plain(out)["sst_imputed"].any(("time", "lat")).to_numpy().tolist() == (~kept[0]).tolist()
 
 
+def test_a_lost_chunk_is_named_in_one_line(impute, home, out):
+    commit(repository(home), sea())
+    for chunk in (home / "chunks").iterdir():
+        chunk.unlink()
+    with pytest.raises(JobError, match=r"^Cannot read sst.*chunks/\w+ not found.*\.$"):
+        impute(home, out)
+
+
 def test_a_wrong_name_is_refused_and_nothing_is_made(impute, home, out, tmp_path):
     commit(repository(home), sea())
     for source, target, message in [
         (f"{home}@v2", out, "no branch or tag 'v2'. Choose from: main"),
         (tmp_path / "typo.icechunk", out, "no Icechunk repository at"),
+        (f"{home}@{FIRST_SNAPSHOT}", out, "Nothing has been committed"),
         (home, home / "inner.zarr", "lies inside the input"),
     ]:
         with pytest.raises(InputError, match=message):
