@@ -55,7 +55,7 @@ class Archive:
 def main(arguments: list[str] | None = None) -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--lengths", nargs=2, type=int, default=[100, 1000])
-    options.add_argument("--side", type=int, default=96)
+    options.add_argument("--side", type=int, default=64)
     options.add_argument("--days", type=int, default=3, help="for each way to append")
     options.add_argument("--steps", type=int, help="of training; the default is the method's")
     options.add_argument("--refit", action="store_true")

@@ -50,11 +50,14 @@ class ShardIndex(NamedTuple):
         size = 16 * math.prod(counts) + 4 * (len(sharding["index_codecs"]) - 1)
         return cls(counts, size, sharding["index_location"] == "start")
 
-    def stored(self, shard: bytes) -> np.ndarray:
-        """Which chunks a shard has. Its index alone will do for `shard`."""
+    def entries(self, shard: bytes) -> np.ndarray:
+        """(chunks, 2) offsets and sizes. Its index alone will do for `shard`."""
         index = shard[: self.size] if self.is_first else shard[-self.size :]
-        offsets = np.frombuffer(index, "<u8", 2 * math.prod(self.counts))[::2]
-        return np.asarray(offsets != NO_CHUNK).reshape(self.counts)
+        return np.frombuffer(index, "<u8", 2 * math.prod(self.counts)).reshape(-1, 2)
+
+    def stored(self, shard: bytes) -> np.ndarray:
+        """Which chunks a shard has."""
+        return np.asarray(self.entries(shard)[:, 0] != NO_CHUNK).reshape(self.counts)
 
 
 @dataclass(frozen=True)

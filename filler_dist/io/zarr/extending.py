@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import zarr
-from zarr.abc.store import ByteRequest, Store
+from zarr.abc.store import ByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
 
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.io.zarr.reader import quiet_zarr, storage_unit
+from filler_dist.io.zarr.shards import beside_older
 from filler_dist.io.zarr.writer import ZarrWriter, create, in_turns
 from filler_dist.source import Source
 from filler_dist.storage import objects
@@ -23,16 +24,25 @@ from filler_dist.storage.zarr_store import JOB_FOLDER, METADATA_FILES, PathStore
 class DraftStore(PathStore):
     """It reads what it lacks from an older array, so a chunk that gains steps keeps its others."""
 
-    def __init__(self, path: AnyPath, lease: Lease | None, older: Store, folder: str) -> None:
+    def __init__(self, path: AnyPath, lease: Lease | None, older: zarr.Array) -> None:
         super().__init__(path, writable=True, lease=lease)
-        self.older, self.folder = older, folder
+        self.older = older
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         if (found := await super().get(key, prototype, byte_range)) is not None:
             return found
-        return await self.older.get(posixpath.join(self.folder, key), prototype, byte_range)
+        return await (self.older.store_path / key).get(prototype, byte_range)
+
+    def write(self, path: AnyPath, data: bytes | memoryview) -> None:
+        older = self.older
+        # A repository's readers keep their snapshot, so only a plain store's can be misled.
+        if older.shards and isinstance(older.store, PathStore):
+            key = str(path).removeprefix(f"{self.path}/")
+            if old := objects.read(older.store.path / older.path / key):
+                data = beside_older(bytes(data), old, older)
+        super().write(path, data)
 
 
 class DraftWriter(ZarrWriter):
@@ -61,8 +71,7 @@ class DraftWriter(ZarrWriter):
         super().commit(replace(like, groups=groups), provenance)
 
     def _store(self, key: str) -> PathStore:
-        older = self.older.arrays[key]
-        return DraftStore(self.path / key, self.lease, older.store, older.path)
+        return DraftStore(self.path / key, self.lease, self.older.arrays[key])
 
 
 def chunked_like(source: Source, output: Source) -> Source:

@@ -1,5 +1,6 @@
 """An append that is stopped or killed, and what readers find meanwhile."""
 
+import shutil
 import threading
 from functools import partial
 
@@ -11,7 +12,7 @@ import filler_dist
 from filler_dist import InputError, JobError
 from filler_dist.storage import objects
 from tests.support.growing import Record, hourly_series
-from tests.support.helpers import decoded
+from tests.support.helpers import decoded, stored
 from tests.support.interrupts import at_log, contents, interrupted
 from tests.support.killing import STAGES, kill_appends
 
@@ -20,9 +21,9 @@ DATA = hourly_series(400, rate=0.6)
 
 @pytest.fixture
 def begin(impute, source, out, tune):
-    def begin(**stored):
+    def begin(**form):
         tune(block_rows=64)
-        record = Record(source, DATA, 300, chunks={"time": 32}, **stored)
+        record = Record(source, DATA, 300, chunks={"time": 32}, **form)
         impute(source, out, method="linear")
         return record
 
@@ -47,9 +48,9 @@ def test_a_kill_in_each_stage_leaves_a_whole_output(client, append, verify, begi
     assert verify(record.path, out).ok
 
 
-@pytest.mark.parametrize("stored", [{"zarr_format": 2}, {"shards": {"time": 64}}])
-def test_xarray_opens_it_after_every_move(append, begin, out, monkeypatch, stored):
-    record, move, turn, seen = begin(**stored), objects.move, threading.Lock(), []
+@pytest.mark.parametrize("form", [{"zarr_format": 2}, {"shards": {"time": 64}}])
+def test_xarray_opens_it_after_every_move(append, begin, out, monkeypatch, form):
+    record, move, turn, seen = begin(**form), objects.move, threading.Lock(), []
     opened = xr.open_zarr(out, chunks=None)
 
     def move_and_read(*args):
@@ -67,6 +68,22 @@ def test_xarray_opens_it_after_every_move(append, begin, out, monkeypatch, store
         assert (found.level_imputed == DATA.level[: found.sizes["time"]].isnull()).all()
     assert_is_a_line(seen[lengths.index(350)])
     xr.testing.assert_equal(opened.load(), seen[-1].isel(time=slice(300)))
+
+
+def test_a_shards_old_index_still_finds_its_chunks(append, verify, begin, out):
+    record, shard = begin(shards={"time": 512}), out / "level/c/0/0"
+    for _ in range(4):
+        old, before = shard.read_bytes(), stored(out, "level")
+        append(record.grow(20), out)
+        # What a reader gets that took the index before the append, and the chunks after it.
+        (mixed := out.with_name("mixed") / "c/0").mkdir(parents=True, exist_ok=True)
+        (mixed / "0").write_bytes(shard.read_bytes() + old[-(16 * 16 + 4) :])
+        shutil.copy(out / "level/zarr.json", mixed.parents[1])
+        np.testing.assert_array_equal(stored(out.parent, "mixed")[: len(before)], before)
+    assert_is_a_line(decoded(out))
+    assert verify(record.path, out).ok
+    append(record.path, whole := out.with_name("whole.zarr"))
+    assert shard.stat().st_size < 2 * (whole / "level/c/0/0").stat().st_size
 
 
 @pytest.mark.parametrize("more", [0, 7])
