@@ -54,6 +54,7 @@ class Variable:
     masks_zero: bool = False  # xarray would read this array's zeros as gaps
     categories: tuple[Any, ...] | None = None  # the levels of text or booleans
     blanks: tuple[str, ...] = ()  # how its table spells a gap
+    gaps_where: str = ""  # the condition of --missing-where, where that applies to it
     default_fill: Any = None  # NetCDF's: what a cell holds that was never written
     user_type: UserType | None = None
     is_integer: bool = False  # in its table's file, though nulls make it floats here

@@ -80,7 +80,8 @@ def with_blanks(source: Source, settings: Settings, model: Model | None) -> Sour
         )
     for variable, condition in fitting:
         name, blanking = variable.name, _blanking(variable, condition, settings)
-        variables[name], templates[name] = blanking.variable, source.template(name)
+        variables[name] = replace(blanking.variable, gaps_where=text)
+        templates[name] = source.template(name)
         arrays[name] = _applied(blanking, source.arrays)
     return replace(source, variables=variables, arrays=arrays, templates=templates)
 

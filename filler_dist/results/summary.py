@@ -285,7 +285,8 @@ def describe_devices(fitted: Iterable[Fit], totals: Iterable[FillCounts] = ()) -
 
 def gap_rules(arrangement: Arrangement) -> dict[str, list[str]]:
     parts = (part for layout in arrangement.layouts.values() for part in layout.parts)
-    return {part.variable.name: part.encoding.describe(part.variable.blanks) for part in parts}
+    rules = ((part.variable, part.encoding.describe(part.variable.blanks)) for part in parts)
+    return {v.name: own + [f"where {v.gaps_where}"] * bool(v.gaps_where) for v, own in rules}
 
 
 def gap_facts(rules: dict[str, list[str]]) -> Iterator[tuple[str, str]]:

@@ -62,6 +62,7 @@ def test_a_part_with_bad_pixels(kind, impute, verify, tmp_path):
     part = data.sel(SEL)
     assert_as_if_prepared(out, part.assign(sst=part.sst.where(part.quality_level >= 4)))
     assert summary.copied["quality_level"] == summary.copied["mask"] == "in a condition"
+    assert summary.gap_rules["sst"][-1] == "where quality_level < 4"
     assert (checked := verify(given, out)).ok
     assert not checked.unchecked
     if kind == "store":
