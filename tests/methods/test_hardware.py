@@ -25,6 +25,7 @@ from filler_dist.methods.nn.networks import Merger
 from filler_dist.methods.validation.holdout import hold_out
 from filler_dist.stats.sampling import Sample
 from filler_dist.stats.statistics import Statistics
+from filler_dist.tuning import Tuning
 from tests.support.fake_gpu import Watch, fake_gpu, meta_gpu, waits
 from tests.support.helpers import curve, hide, mean_filled, rmse
 
@@ -156,6 +157,14 @@ def test_only_a_turn_of_the_bases_or_a_score_makes_training_wait():
     with fake_gpu(), Watch(see):
         case("table").train(steps=9, progress=lambda step, steps: done.insert(0, step))
     assert waited == {0, 3, 8, 9}
+
+
+def test_a_block_of_images_is_one_batch_of_a_gpu(monkeypatch):
+    images = case("images")
+    weights, block_rows = images.weights, Tuning.block_cells // images.schema.width
+    monkeypatch.undo()
+    with fake_gpu():
+        assert images.load(weights=weights).batches.size == block_rows
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -19,7 +19,8 @@ from filler_dist.methods.validation.calibration import Z
 from filler_dist.methods.validation.holdout import is_table
 from filler_dist.stats.statistics import Statistics
 
-# A batch keeps a GPU busy for longer than its kernels take to launch.
+# A batch keeps a GPU busy for longer than its kernels take to launch. It holds a whole block of
+# wide rows: a second one would be mostly padding.
 GPU_BATCH_CELLS, GPU_BATCH_ROWS = 2**22, 2**15
 SLAB_CELLS = 2**18
 FARTHEST = 1e6  # in scaled units; keeps float32 finite on rows far outside the fit's range
@@ -85,7 +86,7 @@ class GuidedPredictor:
         self.ranges = torch.tensor(np.ptp(schema.bounds, axis=0), device=device)
         self.mean_columns = torch.tensor(config["mean_columns"], dtype=torch.long, device=device)
         self.merge = networks.Merger(schema, device)
-        on_gpu = min(GPU_BATCH_ROWS, GPU_BATCH_CELLS // 2 ** (schema.width - 1).bit_length())
+        on_gpu = min(GPU_BATCH_ROWS, max(1, GPU_BATCH_CELLS // schema.width))
         size = on_gpu if hardware.is_gpu(device) else config["batch_rows"]
         self.batches = hardware.Batches(device, size)
 
