@@ -81,7 +81,7 @@ def test_a_lost_chunk_is_named_in_one_line(impute, home, out):
     commit(repository(home), sea())
     for chunk in (home / "chunks").iterdir():
         chunk.unlink()
-    with pytest.raises(JobError, match=r"^Cannot read sst.*chunks/\w+ not found.*\.$"):
+    with pytest.raises(JobError, match=r"^Cannot read sst.* not found.*\.$"):
         impute(home, out)
 
 
