@@ -60,7 +60,10 @@ def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[
         yield f"the input has gained {listing(added, most=5)}"
     for name in (name for name in now if name in before):
         old, new = before[name], now[name]
-        for key in (key for key in new | old if key != "shape" and old.get(key) != new.get(key)):
+        # xarray spells one origin in several ways.
+        is_same_clock = (units := TimeUnits.of(old)) and units == TimeUnits.of(new)
+        free = ("shape", "units") if is_same_clock else ("shape",)
+        for key in (key for key in new | old if key not in free and old.get(key) != new.get(key)):
             was, found = (repr(x[key]) if key in x else "none" for x in (old, new))
             yield f"{name} has the {key} {found}, and had {was}"
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import zarr
 from zarr.codecs import BloscCodec
 
@@ -13,6 +14,7 @@ from filler_dist.blocks import records
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.records import Fields, Record
 from filler_dist.checkpoint.identity import Fingerprint
+from filler_dist.encoding.numeric import cast_or_none
 from filler_dist.encoding.ranges import RANGE_ATTRIBUTES
 from filler_dist.executors.distributed import Distributed
 from filler_dist.io.attributes import as_json
@@ -27,8 +29,8 @@ from filler_dist.storage.paths import AnyPath
 
 # The attributes that say what a stored value means. Any other may change as the input grows.
 MEANINGS = (
-    *("units", "calendar", "scale_factor", "add_offset", "_Unsigned", "_FillValue"),
-    *("missing_value", "flag_values", "flag_masks", "flag_meanings", *RANGE_ATTRIBUTES),
+    *("units", "calendar", "scale_factor", "add_offset", "_Unsigned"),
+    *("flag_values", "flag_masks", "flag_meanings", *RANGE_ATTRIBUTES),
 )
 MOST_TIMES = 2**15
 CODEC: dict[str, Any] = {"cname": "lz4", "shuffle": "shuffle", "typesize": 4}
@@ -129,12 +131,20 @@ def outlines(source: Source) -> dict[str, dict[str, Any]]:
 
 def _outline(variable: Variable, source: Source) -> dict[str, Any]:
     meanings = {name: variable.attrs[name] for name in MEANINGS if name in variable.attrs}
-    if variable.masks_zero or variable.fill_value:
-        meanings["fill_value"] = variable.fill_value
+    if markers := _markers(variable):
+        meanings["markers of gaps"] = markers
     if any(starts := [span.start for span in source.selection.get(variable.name, ())]):
         meanings["start under --sel"] = starts
     form = {"dims": variable.dims, "shape": variable.shape, "dtype": str(variable.dtype)}
     return form | as_json(meanings)
+
+
+def _markers(variable: Variable) -> list[float]:
+    """Wherever they are declared, as a store and xarray differ in that. NaN is always one."""
+    given = [variable.attrs.get(name, []) for name in ("_FillValue", "missing_value")]
+    given += [variable.fill_value] * bool(variable.masks_zero or variable.fill_value)
+    found = (cast_or_none(x, np.dtype(float)) for own in given for x in np.ravel(own))
+    return sorted({float(x) for x in found if x is not None and not np.isnan(x)})
 
 
 def mask_digest(files: list[AnyPath]) -> str:

@@ -3,9 +3,11 @@
 import json
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
 
 from filler_dist.checkpoint.identity import Fingerprint, Watched, differences
 from filler_dist.checkpoint.journal import Request, read_versioned
+from filler_dist.errors import InputError
 from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT
 from filler_dist.io.zarr.extending import DraftWriter
@@ -49,7 +51,13 @@ class ManifestSink(GrowingSink):
     def ledger(self) -> Ledger | None:
         if not (data := self._read(LEDGER)) or not self.provenance():
             return None
-        return Ledger.from_bytes(data, self.ledger_array)
+        try:
+            return Ledger.from_bytes(data, self.ledger_array)
+        except (BadZipFile, FileNotFoundError, KeyError, ValueError) as error:
+            raise InputError(
+                f"The ledger in {self.path / JOB_FOLDER} is damaged ({error}). Restore it, or fill "
+                "the output anew with --overwrite."
+            ) from None
 
     def model(self) -> Model:
         return model_file.load(self.place)

@@ -14,6 +14,7 @@ from filler_dist.io.formats import ZARR
 from filler_dist.io.zarr import replacing
 from filler_dist.io.zarr.extending import publish
 from filler_dist.io.zarr.reader import open_store, quiet_zarr
+from filler_dist.io.zarr.writer import lost_chunks
 from filler_dist.jobs.sinks.base import Finished, FinishedFill
 from filler_dist.jobs.sinks.manifests import DRAFT, LEDGER, LEDGER_ARRAYS, MANIFEST, ManifestSink
 from filler_dist.source import Source
@@ -53,7 +54,10 @@ class StoreSink(ManifestSink):
         return self._finished_with(manifest)
 
     def ledger_array(self, name: str) -> zarr.Array:
-        return zarr.open_array(PathStore(self.path / LEDGER_ARRAYS / name), mode="r")
+        array = zarr.open_array(PathStore(self.path / LEDGER_ARRAYS / name), mode="r")
+        if can_list(self.path) and lost_chunks({name: array}):  # they would read as land
+            raise FileNotFoundError(f"chunks of {name} are gone")
+        return array
 
     def open(self) -> Source:
         """The consolidated metadata that an append writes would hide what others have added."""

@@ -64,6 +64,7 @@ FAULTS = {
     "back": (at("2019-12-31"), "time goes back to 2019-12-31 at position 10"),
     "hours": (at("2020-01-11 06:00"), "leaps to 2020-09-03 .* be 2020-01-11T06:00:00 if that"),
     "units": (attribute("sst", units="degC"), "sst has the units 'degC', and had 'K'"),
+    "markers": (attribute("sst", missing_value=-1), r"markers of gaps \[-1.0\], and had none"),
     "clock": (attribute("time", units="hours since 2020-01-01"), "time has the units 'hours"),
     "half written": (
         lambda x: zarr.open_array(x.path / "sst").resize((11, 32, 40)),
@@ -106,6 +107,18 @@ def test_added_attributes_stay_and_an_added_array_is_refused(impute, record, out
     zarr.create_array(out / "mine", data=np.zeros(11), dimension_names=["time"])
     with pytest.raises(InputError, match="holds mine, which filler did not write"):
         impute(record.grow(), out, append=True)
+
+
+@pytest.mark.parametrize("name", ["ledger.npz", "ledger/0.cells/c/0/0/0"])
+def test_a_damaged_ledger_is_named(impute, record, out, name):
+    path = out / ".filler" / name
+    path.write_bytes(path.read_bytes()[:99]) if path.suffix else path.unlink()
+    with pytest.raises(InputError, match=r"The ledger in .* is damaged"):
+        impute(record.grow(), out, append=True)
+
+
+def test_a_store_may_come_through_xarray_next_time(impute, record, out):
+    assert impute(xr.open_zarr(record.grow()), out, append=True).appended["added"] == 1
 
 
 def test_other_options_are_refused_and_a_plain_job_points_to_append(impute, record, out):
