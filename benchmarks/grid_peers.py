@@ -1,9 +1,12 @@
 """What people fill grids with today. Each takes a (steps, y, x) cube with NaN for a gap."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
+import xarray as xr
 from scipy.interpolate import griddata
+from scipy.signal import savgol_filter
 
 TOLERANCE, MOST_ITERATIONS = 1e-3, 300  # DINEOF's own defaults
 HELD_SHARE = 0.25  # of the steps, which lose another step's gaps to choose a rank by
@@ -14,13 +17,36 @@ def cell_mean(cube: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(cube), _means(cube), cube)
 
 
-def linear_in_time(cube: np.ndarray) -> np.ndarray:
+def linear_in_time(cube: np.ndarray, times: np.ndarray | None = None) -> np.ndarray:
     """As xarray's `interpolate_na`, with the nearest value at the ends."""
-    series, steps = cube.reshape(len(cube), -1).T.copy(), np.arange(len(cube))
+    series = cube.reshape(len(cube), -1).T.copy()
+    steps = np.arange(len(cube)) if times is None else times
     for values in series:
         if (known := ~np.isnan(values)).any():
             values[:] = np.interp(steps, steps[known], values[known])
     return series.T.reshape(cube.shape)
+
+
+def savitzky_golay(cube: np.ndarray, times: np.ndarray, window: int, order: int) -> np.ndarray:
+    """Over the steps, once a line has closed the gaps."""
+    closed = linear_in_time(cube, times)
+    return savgol_filter(np.nan_to_num(closed), window, order, axis=0) + 0 * closed
+
+
+def whittaker(cube: np.ndarray, times: np.ndarray, stiffness: float, order: int) -> np.ndarray:
+    """Eilers's (2003) smoother, with divided differences for uneven times."""
+    times = times / np.median(np.diff(times))
+    differences = np.eye(len(cube))
+    for lag in range(1, order + 1):
+        differences = np.diff(differences, axis=0) / (times[lag:] - times[:-lag]).clip(0.01)[:, None]
+    series = cube.reshape(len(cube), -1).T.astype(np.float64)
+    patterns, cells = np.unique(~np.isnan(series), axis=0, return_inverse=True)
+    for number, known in enumerate(patterns):
+        own = cells == number
+        system = np.diag(known.astype(float)) + stiffness * differences.T @ differences
+        if known.sum() >= order:
+            series[own] = np.linalg.solve(system, np.nan_to_num(series[own]).T).T
+    return linear_in_time(series.T.reshape(cube.shape), times)
 
 
 def linear_in_space(cube: np.ndarray) -> np.ndarray:
@@ -29,7 +55,7 @@ def linear_in_space(cube: np.ndarray) -> np.ndarray:
     for scene in filled:
         known = ~np.isnan(scene)
         points, values = np.argwhere(known), scene[known]
-        for method in ("linear", "nearest"):
+        for method in ("linear", "nearest") if known.any() else ():
             gaps = np.isnan(scene)
             scene[gaps] = griddata(points, values, np.argwhere(gaps), method)
     return filled
@@ -67,6 +93,18 @@ def dineof(cube: np.ndarray) -> np.ndarray:
     filled = cube.copy()
     filled[:, seen] = anomalies + centre
     return filled
+
+
+def pydineof(cube: np.ndarray, times: np.ndarray, modes: int) -> np.ndarray:
+    """The package, with its filter in time. It leaves out what is nearly never observed."""
+    from pydineof import run_2D
+
+    dates = np.datetime64("2000-01-01", "ns") + (times * 86400e9).astype("m8[ns]")
+    places = {dim: np.arange(length) for dim, length in zip("yx", cube.shape[1:], strict=True)}
+    given = xr.DataArray(cube, {"time": dates} | places, name="cube")
+    with contextlib.redirect_stdout(None):
+        found = run_2D(given, nev=modes, ncv=modes + 6, seed=0)
+    return found.transpose(*given.dims).reindex_like(given).values
 
 
 def _iterate(matrix: np.ndarray, gaps: np.ndarray, rank: int, spread: float) -> None:
