@@ -14,6 +14,9 @@ from filler_dist.methods.base import Estimates, Method, Training, Weights
 from filler_dist.methods.validation.scoring import Validation
 from filler_dist.stats.statistics import Statistics
 
+COARSE = 8  # the side of a coarse field's cell, which divides any stride
+HARMONICS = (1.0, 0.3)  # how large each is expected to be
+
 
 class Halo(NamedTuple):
     """All that a cell's estimate depends on. So any cut of a cube gives the same fill."""
@@ -41,11 +44,34 @@ class Tiling(Protocol):
     def feature_count(self) -> int: ...
 
     @property
+    def slots(self) -> int:
+        """The most composites that the whole record is summed up in."""
+
+    @property
     def origins(self) -> tuple[float, ...]:
         """For each variable, what the caller takes off its values, lest float32 blur them."""
 
     def features(self, values: np.ndarray) -> np.ndarray:
         """(t, v, h, w) to (t, f, v, h, w). The first feature is NaN exactly in the gaps."""
+
+    def clarity(self, values: np.ndarray) -> np.ndarray:
+        """Each cell's weight in a composite: a whole number, which is zero exactly in the gaps."""
+
+
+class Slots(NamedTuple):
+    """Which steps make up each composite."""
+
+    numbers: np.ndarray  # (t,) each step's slot, or -1 if it is not counted
+    times: np.ndarray  # (slots,) the mean of their steps'
+    cycle: float  # the length of a year or a day, in those times; zero if the record shows neither
+    repeats: bool  # whether a slot holds one season of many cycles, so its time is only a phase
+
+    def waves(self, times: np.ndarray) -> np.ndarray:
+        """(times, terms) that a season is made of: one, and the harmonics of any cycle."""
+        waves = [np.ones(len(times))]
+        for order, size in enumerate(HARMONICS if self.cycle else (), 1):
+            waves += [size * f(2 * np.pi * order * times / self.cycle) for f in (np.cos, np.sin)]
+        return np.stack(waves, axis=1, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -73,9 +99,17 @@ class Window:
     counted: np.ndarray  # (t,) whether the step is part of `cells`
     cells: Moments  # each (f, v, h, w) float32: of a cell's features, over the cube's counted steps
     layer: Moments  # each (v,): of the first feature, over the whole layer
+    composites: np.ndarray  # (slots, v, h, w) float32: the first feature's means, or NaN
+    slots: Slots
+    statics: np.ndarray  # (s, h, w) float32: fields that never change, such as elevation, or NaN
+    trust: np.ndarray  # (t, v): below one where a step shows so little that it may be all haze
     # Smooth and without gaps, these are all that is known where nothing in the halo was observed.
-    coarse_mean: np.ndarray  # (v, h / stride, w / stride): the first feature's mean over the steps
-    coarse_anomaly: np.ndarray  # (t, v, h / stride, w / stride): the coarse anomaly from that
+    coarse_mean: np.ndarray  # (v, h / COARSE, w / COARSE): the first feature's mean over the steps
+    coarse_anomaly: np.ndarray  # (t, v, h / COARSE, w / COARSE): the coarse anomaly from that
+    coarse_cover: np.ndarray  # (t, v, h / COARSE, w / COARSE): the observed share, over the usual
+    # (t, v, h / COARSE, w / COARSE): how far a step is likely to depart from its season and from
+    # the steps around it, by what it shows elsewhere
+    coarse_departure: np.ndarray
 
 
 class TilePredictor(Protocol):

@@ -133,9 +133,10 @@ def _completed(cube: Cube, lead: Variable, source: Source, settings: Settings) -
     axes = Axes(lead, source)
     mask = fitting_condition(settings.keep_missing, source, lead)
     is_decided = settings.empty_rows == "fill" or mask is not None
+    cube = replace(cube, times=stepping.spaced(cube, lead, source, settings))
     return replace(
         cube,
-        times=stepping.spaced(cube, lead, source, settings),
+        year=stepping.year(cube, lead, source, settings),
         counted=_counted(cube, source, settings),
         period=axes.period(cube.plane[1]),
         has_halo=settings.abilities.learns,

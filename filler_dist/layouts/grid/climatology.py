@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,10 +12,12 @@ from filler_dist.blocks.records import Fields
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.base import Layout, Rows
 from filler_dist.layouts.grid.coarse import CoarseField, patch_side
+from filler_dist.layouts.grid.composites import Composites, slots_of
 from filler_dist.layouts.grid.cube import NO_HALO, Cube, GridBlock
+from filler_dist.layouts.grid.statics import Statics
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.screening import Screening
-from filler_dist.methods.tiles import Halo, Moments, Tiling
+from filler_dist.methods.tiles import Halo, Moments, Slots, Tiling
 from filler_dist.source import Region, Values, Variable
 from filler_dist.stats.kernels import column_counts
 from filler_dist.stats.sampling import Quota, Reservoir
@@ -70,12 +73,24 @@ class GridStats(ColumnStats):
 
 
 @dataclass(frozen=True)
+class CellStats:
+    """All that a region's cells keep of some steps."""
+
+    statistics: Statistics  # (layers * features * variables * y * x,)
+    composites: Composites  # each (layers, variables, y, x)
+
+    def merge(self, other: Self) -> Self:
+        both = self.statistics.merge(other.statistics), self.composites.merge(other.composites)
+        return type(self)(*both)
+
+
+@dataclass(frozen=True)
 class PartialStats:
     """What some steps of one region add."""
 
     columns: ColumnStats
     patches: "csr_array"
-    cells: Statistics  # (layers * features * variables * y * x,)
+    cells: CellStats
     is_open: np.ndarray  # (layers, variables, y, x): it has a gap outside --keep-missing
 
     def merge(self, other: Self) -> Self:
@@ -94,17 +109,27 @@ class Climatology:
     layout: Layout
     cube: Cube
     tiling: Tiling | None
+    statics: Statics = Statics()
 
     @property
     def feature_count(self) -> int:
         """The last is the plain value, where means or z-scores need it."""
         return self.tiling.feature_count + self.layout.standardize if self.tiling else 1
 
+    @cached_property
+    def slots(self) -> Slots:
+        return slots_of(self.cube, self.tiling.slots if self.tiling else 0)
+
     @property
     def variable(self) -> Variable:
-        """The array of all the cells' statistics."""
+        """The array of all the cells' statistics: their moments, and then the composites."""
+        return self.variable_of(is_partial=False)
+
+    def variable_of(self, is_partial: bool) -> Variable:
+        """That of some of the steps also has the composites' weights, to merge them by."""
+        composites = len(self.slots.times) * (1 + is_partial)
         layers = {dim: self.cube.sizes[dim] for dim in self.cube.layer_dims}
-        moments = {CELLS: MOMENTS * self.feature_count * self.layout.width}
+        moments = {CELLS: (MOMENTS * self.feature_count + composites) * self.layout.width}
         sizes = layers | moments | {dim: self.cube.sizes[dim] for dim in self.cube.plane}
         is_exact = self.layout.standardize or not self.tiling
         dtype = np.dtype(np.float64 if is_exact else np.float32)
@@ -138,14 +163,19 @@ class Climatology:
         rows = layout.to_rows(block.crop(layout.inputs, gathered))
         columns = self._columns(block, rows)
         features = block.as_cube(rows.values)[:, :, None]  # (layers, steps, f, variables, y, x)
+        composites = Composites({})
         if self.tiling:
             _check_size(layout, columns.screening)
             layers = window_values(layout, block, gathered, self.tiling.origins)
             own = np.stack([self.tiling.features(x)[..., *block.inside[1:]] for x in layers])
             features = np.concatenate([own, features], axis=2) if layout.standardize else own
+            weights = self.tiling.clarity(layers)[..., *block.inside[1:]].swapaxes(0, 1)
+            slots = self.slots.numbers[block.axes[0]]
+            composites = Composites.of(slots, own[:, :, 0].swapaxes(0, 1), weights)
 
         by_step = _counted(block, features).swapaxes(0, 1)
-        cells = Statistics.of(by_step.reshape(len(by_step), math.prod(by_step.shape[1:])))
+        by_step = by_step.reshape(len(by_step), math.prod(by_step.shape[1:]))
+        cells = CellStats(Statistics.of(by_step), composites)
         todo = block.as_cube(rows.gaps if rows.kept is None else rows.gaps & ~rows.kept)
         is_open = np.asarray(todo.any(axis=1))
         return PartialStats(columns, self._patches(block, features[:, :, 0]), cells, is_open)
@@ -155,7 +185,7 @@ class Climatology:
         layers, variables = count.is_open.shape[:2]
         first = [
             x.reshape(layers, self.feature_count, -1)[:, 0].reshape(layers * variables, -1)
-            for x in vars(count.cells).values()
+            for x in vars(count.cells.statistics).values()
         ]
         seen = (first[0] > 0).reshape(count.is_open.shape)
         may_be_seen = self.cube.fills_unseen or len(block.axes[0]) < len(self.cube.times)
@@ -173,28 +203,42 @@ class Climatology:
             is_open=is_open,
         )
 
-    def stored(self, block: GridBlock, cells: Statistics) -> np.ndarray:
-        """A region of `variable`."""
-        moments = [x.reshape(len(block.layers), -1) for x in (cells.count, cells.mean, cells.std)]
-        shape = [len(block.inner[dim]) if dim != CELLS else -1 for dim in self.variable.dims]
-        return np.stack(moments, axis=1, dtype=self.variable.dtype).reshape(shape)
+    def stored(self, block: GridBlock, cells: CellStats, is_partial: bool = False) -> np.ndarray:
+        """A region of the variable."""
+        variable, known = self.variable_of(is_partial), cells.statistics
+        shape = [len(block.inner[dim]) if dim != CELLS else n for dim, n in variable.sizes.items()]
+        stored = np.empty(shape, variable.dtype)
+        moments = vars(self.moments(stored)).values()
+        for planes, figure in zip(moments, (known.count, known.mean, known.std), strict=True):
+            planes[:] = figure.reshape(planes.shape)
+        cells.composites.write(self.composites(stored).swapaxes(0, 1), len(self.slots.times))
+        return stored
 
     def moments(self, stored: np.ndarray) -> Moments:
         """Each (layers, features, variables, y, x)."""
-        shape = -1, MOMENTS, self.feature_count, self.layout.width, *stored.shape[-2:]
-        return Moments(*stored.reshape(shape).swapaxes(0, 1))
+        planes = self._by_variable(stored)[:, : MOMENTS * self.feature_count]
+        return Moments(*np.split(planes, MOMENTS, axis=1))
 
-    def statistics(self, stored: np.ndarray) -> Statistics:
+    def composites(self, stored: np.ndarray) -> np.ndarray:
+        """(layers, slots, variables, y, x)"""
+        return self._by_variable(stored)[:, MOMENTS * self.feature_count :]
+
+    def _by_variable(self, stored: np.ndarray) -> np.ndarray:
+        width, (*layers, planes, y, x) = self.layout.width, stored.shape
+        return stored.reshape(math.prod(layers), planes // width, width, y, x)
+
+    def partial_cells(self, stored: np.ndarray) -> CellStats:
         """Undo `stored`, but for the ranges."""
-        by_layer = stored.reshape(math.prod(stored.shape[:-3]), MOMENTS, -1).astype(np.float64)
-        count, mean, std = by_layer.swapaxes(0, 1).reshape(MOMENTS, -1)
-        return Statistics(count, mean, count * std**2, mean, mean)
+        count, mean, std = (x.astype(np.float64).ravel() for x in vars(self.moments(stored)).values())
+        composites = Composites.from_planes(self.composites(stored).swapaxes(0, 1))
+        return CellStats(Statistics(count, mean, count * std**2, mean, mean), composites)
 
     def coarse(self, stats: GridStats, for_training: bool) -> CoarseField:
         cube, (sums, counts) = self.cube, stats.patches.toarray().reshape(2, *self.patch_shape)
         if for_training:
             counts[:, ~cube.counted] = 0
-        return CoarseField.of(sums, counts, cube.times, cube.counted, self.edges, cube.period)
+        steps, waves = (cube.times, cube.counted), self.slots.waves(cube.times)
+        return CoarseField.of(sums, counts, *steps, self.edges, cube.period, waves)
 
     def _columns(self, block: GridBlock, rows: Rows) -> ColumnStats:
         by_step = rows.values.reshape(len(block.layers), len(block.axes[0]), -1)

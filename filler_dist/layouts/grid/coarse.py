@@ -12,6 +12,10 @@ BLURS = (16, 8, 4, 2, 1, 0)  # in patches
 TRUST = 0.05  # the observed share at which a patch counts as much as its surroundings
 FULLNESS = 7  # a power
 CLEAR = 0.1  # the weight from which a patch speaks for other steps
+SPARSE = 0.15  # of the usual cover: a step that shows this much is as likely haze as not
+COVER_BLUR = 2  # in patches
+STIFFNESS = 0.1  # the ridge of a patch's season
+RING = 3, 11  # the sides, in patches, between which others count as far from a patch
 
 
 def patch_side(shape: tuple[int, ...], variables: int) -> int:
@@ -28,6 +32,9 @@ def patch_side(shape: tuple[int, ...], variables: int) -> int:
 class CoarseField:
     level: np.ndarray  # (layers, v, y, x) each patch's mean over the counted steps
     anomalies: np.ndarray  # (layers, steps, v, y, x) from it
+    cover: np.ndarray  # these two in the same shape, and as a `Window` has them
+    departures: np.ndarray
+    trust: np.ndarray  # (layers, steps, v)
     centres: tuple[np.ndarray, np.ndarray]  # of the patches, in cells
     period: int | None
 
@@ -40,8 +47,9 @@ class CoarseField:
         counted: np.ndarray,
         edges: tuple[np.ndarray, np.ndarray],
         period: int | None,
+        waves: np.ndarray,
     ) -> Self:
-        """From each patch's observed cells, (layers, steps, v, y, x)."""
+        """From each patch's observed cells, (layers, steps, v, y, x), and the season's terms."""
         seen, most = counts[:, counted].sum(axis=1), counts.max(axis=1)
         means = sums[:, counted].sum(axis=1) / seen.clip(1)
         areas = np.outer(*map(np.diff, edges))
@@ -60,14 +68,60 @@ class CoarseField:
         expected = _from_other_steps(anomalies, weights > CLEAR, times)
         anomalies = expected + _spread(found - expected, weights, bool(period))
         y, x = ((ends[:-1] + ends[1:] - 1) / 2 for ends in edges)
-        return cls(level.astype(np.float32), anomalies.astype(np.float32), (y, x), period)
+
+        cover, trust = _cover(shares, most, counted)
+        unusual = found - _seasons(found[:, counted], weights[:, counted], waves, counted)
+        unusual -= _from_other_steps(unusual, weights > CLEAR, times)
+        departures = _spread(unusual, weights, bool(period)) * trust[..., None, None]
+        # Squared, since interpolation in time is the safer guess.
+        departures *= _carry(unusual[:, counted], weights[:, counted]) ** 2
+        fields = (x.astype(np.float32) for x in (level, anomalies, cover, departures, trust))
+        return cls(*fields, (y, x), period)
 
     def at(
         self, layer: int, steps: np.ndarray, y: np.ndarray, x: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The means and some steps' anomalies, interpolated to these places."""
+    ) -> tuple[np.ndarray, ...]:
+        """The means, and some steps' anomalies, cover and departures, interpolated to these places."""
         down, across = _weights(y, self.centres[0]), _weights(x, self.centres[1], self.period)
-        return down @ self.level[layer] @ across.T, down @ self.anomalies[layer, steps] @ across.T
+        by_step = (x[layer, steps] for x in (self.anomalies, self.cover, self.departures))
+        return tuple(down @ field @ across.T for field in (self.level[layer], *by_step))
+
+
+def _cover(shares: np.ndarray, most: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Around each patch, and the trust in each step."""
+    from scipy.ndimage import gaussian_filter  # a slow import
+
+    areas = most[:, None]
+    whole = (shares * areas).sum(axis=(-2, -1)) / areas.sum(axis=(-2, -1)).clip(1)
+    shown = np.ma.masked_equal(whole[:, counted], 0)
+    usual = np.ma.median(shown, axis=1, keepdims=True).filled(1)
+    near, room = (gaussian_filter(x * 1.0, COVER_BLUR, mode="constant", axes=(-2, -1)) for x in (shares * areas, areas))
+    cover = (near + whole[..., None, None]) / (room + 1) / usual[..., None, None]
+    odds = (whole / usual / SPARSE) ** 4
+    return cover, odds / (1 + odds)
+
+
+def _seasons(
+    values: np.ndarray, weights: np.ndarray, waves: np.ndarray, counted: np.ndarray
+) -> np.ndarray:
+    """Each patch's at every step, from the counted ones."""
+    own = waves[counted].astype(np.float64)
+    gram = np.tensordot(weights, own[:, :, None] * own[:, None], (1, 0))
+    sums = np.tensordot(weights * values, own, (1, 0))
+    terms = np.linalg.solve(gram + STIFFNESS * np.eye(waves.shape[1]), sums[..., None])[..., 0]
+    return np.moveaxis(terms @ waves.T, -1, 1)
+
+
+def _carry(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(v, 1, 1): the regression of a patch on the far ones of its step."""
+    from scipy.ndimage import uniform_filter  # a slow import
+
+    both = np.stack([values * weights, weights])
+    inner, outer = (n**2 * uniform_filter(both, n, mode="constant", axes=(-2, -1)) for n in RING)
+    total, weight = outer - inner
+    far, axes = total / (weight + CLEAR), (0, 1, 3, 4)
+    shared, power = (weights * far * values).sum(axes), (weights * far**2).sum(axes)
+    return np.divide(shared, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)[:, None, None]
 
 
 def _spread(values: np.ndarray, weights: np.ndarray, wraps: bool) -> np.ndarray:

@@ -16,7 +16,7 @@ from filler_dist.tuning import tuning
 
 NO_HALO = Halo(steps=0, cells=0, stride=1)
 LEAST_STEPS = 8
-WIDEST = Halo(steps=3, cells=64, stride=1)  # a plan is made before the fit
+WIDEST = Halo(steps=8, cells=96, stride=1)  # a plan is made before the fit
 STATISTICS_STEPS = 12  # the cells' statistics take as much memory as this many steps
 HALVINGS = 24
 
@@ -29,6 +29,7 @@ class Cube:
     step_dim: str | None
     times: np.ndarray  # (steps,) in units of their typical spacing
     counted: np.ndarray  # (steps,) those that statistics and training may see
+    year: float = 0.0  # its length in those units, if the steps have dates
     period: int | None = None  # after how many cells x has gone around the globe
     has_halo: bool = False  # whether a cell's fill depends on those around it
     fills_unseen: bool = False  # whether cells that were never observed get a value

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ from filler_dist.errors import InputError, listing
 from filler_dist.layouts import groups
 from filler_dist.layouts.base import Choice, Layout, MakeImputer, Part, PlannedGroup
 from filler_dist.layouts.grid import choice, long_gaps, sightings, steps, windows
-from filler_dist.layouts.grid.climatology import CELLS, Climatology, PartialStats
+from filler_dist.layouts.grid.climatology import CELLS, CellStats, Climatology, PartialStats
 from filler_dist.layouts.grid.cube import (
     LEAST_STEPS,
     NO_HALO,
@@ -40,6 +40,7 @@ from filler_dist.layouts.grid.imputer import GridContext
 from filler_dist.layouts.grid.long_gaps import GapLimit
 from filler_dist.layouts.grid.past import CubePast, Dates, grid_of
 from filler_dist.layouts.grid.sightings import SEEN
+from filler_dist.layouts.grid.statics import ROLE, Statics
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.past import Growth, Past
@@ -51,7 +52,6 @@ from filler_dist.model.fit import TILES, Fit
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.stats.angles import Angles
-from filler_dist.stats.statistics import Statistics
 
 SPAN = ".span"  # a long record is scanned in spans, which are then merged
 CHUNK_SIDES = range(512, 127, -1)  # of the climatology, so that a halo reads little
@@ -66,6 +66,7 @@ class GridLayout(Layout):
 
     cube: Cube
     gap_limit: GapLimit | None = None
+    statics: Statics = Statics()
 
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
@@ -83,7 +84,9 @@ class GridLayout(Layout):
         cls, group: VariableGroup, cube: Cube, source: Source, settings: Settings
     ) -> Choice:
         limit = steps.gap_limit(cube, group.variables[0], source, settings)
-        return Choice(group, partial(cls, cube=cube, gap_limit=limit))
+        statics = Statics.find(cube, group.variables, source, settings)
+        roles = {variable.name: ROLE for variable in statics.variables}
+        return Choice(group, partial(cls, cube=cube, gap_limit=limit, statics=statics), roles)
 
     @classmethod
     def tile_side(cls, fit: Fit) -> int | None:
@@ -96,7 +99,13 @@ class GridLayout(Layout):
             "layers": self.cube.layer_dims,
             "wraps": self.cube.period is not None,
             "reason": self.cube.reason,
+            "statics": [variable.name for variable in self.statics.variables],
+            "unused": list(self.statics.unused),
         }
+
+    @cached_property
+    def inputs(self) -> list[Variable]:
+        return list({v.name: v for v in (*super().inputs, *self.statics.variables)}.values())
 
     @property
     def record_count(self) -> int:
@@ -231,7 +240,7 @@ class GridLayout(Layout):
         assert group.past
         fit = group.past.fit
         assert fit
-        return Climatology(self._expanded(fit.angles), self.cube, _tiling_of(fit))
+        return Climatology(self._expanded(fit.angles), self.cube, _tiling_of(fit), self.statics)
 
     def _caught_up(self, group: PlannedGroup) -> CubePast:
         """The group's past, with what the input's later steps add to it."""
@@ -259,14 +268,15 @@ class GridLayout(Layout):
         self, group: PlannedGroup, tiling: Tiling | None, angles: Angles
     ) -> tuple[Climatology, Later[Any], Blocks]:
         """Store each cell's statistics. The blocks read them with the input, and a fill's halo."""
-        climatology = Climatology(self._expanded(angles), self.cube, tiling)
+        climatology = Climatology(self._expanded(angles), self.cube, tiling, self.statics)
         executor, label = group.executor, f"{group.number}-angles" if angles else group.number
         cells, places = climatology.variable, deepened(self.cube, group.plan)
         final = first = ArraySpec(CELLS, cells, CELLS, self._chunks(cells, group.plan))
         span = depth(self.cube, deepened(self.cube, group.plan, executor.span_cells))
         if (spans := -(-len(self.cube.times) // span)) > 1:
-            by_span = replace(cells, dims=(SPAN, *cells.dims), shape=(spans, *cells.shape))
-            first = ArraySpec(CELLS, by_span, CELLS, (1, *self._chunks(cells, group.plan)))
+            part = climatology.variable_of(is_partial=True)
+            by_span = replace(part, dims=(SPAN, *part.dims), shape=(spans, *part.shape))
+            first = ArraySpec(CELLS, by_span, CELLS, (1, *self._chunks(part, group.plan)))
         finish = partial(_store, climatology, span if spans > 1 else 0)
         scratch = executor.scratch(f"cells-{label}" + "-spans" * (spans > 1))
         task = self._pass("statistics", label, group, climatology, finish)
@@ -327,7 +337,8 @@ def _tiling_of(fit: Fit) -> Tiling | None:
 
 def _store(climatology: Climatology, span: int, block: GridBlock, total: PartialStats) -> Written:
     """Where there are spans, of `span` steps, each has a place of its own."""
-    stored, stats = climatology.stored(block, total.cells), climatology.stats(block, total)
+    stats = climatology.stats(block, total)
+    stored = climatology.stored(block, total.cells, is_partial=bool(span))
     if not span:
         return Written({CELLS: stored}, stats)
     number = block.axes[0].start // span
@@ -335,9 +346,9 @@ def _store(climatology: Climatology, span: int, block: GridBlock, total: Partial
     return Written({CELLS: stored[None]}, stats, region=region)
 
 
-def _read_span(climatology: Climatology, block: Block, gathered: Values) -> Statistics:
-    return climatology.statistics(gathered[CELLS])
+def _read_span(climatology: Climatology, block: Block, gathered: Values) -> CellStats:
+    return climatology.partial_cells(gathered[CELLS])
 
 
-def _store_merged(climatology: Climatology, block: Block, total: Statistics) -> Written:
+def _store_merged(climatology: Climatology, block: Block, total: CellStats) -> Written:
     return Written({CELLS: climatology.stored(climatology.block(block.region), total)}, None)

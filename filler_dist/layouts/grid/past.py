@@ -35,9 +35,10 @@ class Dates(NamedTuple):
 class CubePast:
     stats: GridStats  # with the patches of every step in `times`
     arrays: Arrays
-    times: np.ndarray  # these three as in `Cube`
+    times: np.ndarray  # these four as in `Cube`
     counted: np.ndarray
     first: int
+    year: float
     grid: dict[str, Any]  # as `grid_of` gives it
     has_calendar: bool
     last: float | None  # the last of `times`, on the clock
@@ -50,7 +51,8 @@ class CubePast:
         if (instants := dates.instants) is not None:
             way = np.sign((instants[-1] - instants[0]) * (cube.times[-1] - cube.times[0]))
             last, unit = float(instants[-1]), float(way * (usual_spacing(instants) or 0)) or None
-        return cls(stats, arrays, cube.times, cube.counted, 0, grid, dates.has_calendar, last, unit)
+        own = cube.times, cube.counted, 0, cube.year
+        return cls(stats, arrays, *own, grid, dates.has_calendar, last, unit)
 
     @classmethod
     def read(cls, past: Past) -> Self:
@@ -70,8 +72,8 @@ class CubePast:
         return len(self.times) - self.first
 
     def applied(self, climatology: Climatology) -> Climatology:
-        cube = replace(climatology.cube, times=self.times, counted=self.counted, first=self.first)
-        return replace(climatology, cube=cube)
+        own = {name: getattr(self, name) for name in (*STEPS, "first", "year")}
+        return replace(climatology, cube=replace(climatology.cube, **own))
 
     def lengthened(self, climatology: Climatology, dates: Dates) -> Self:
         """With room for the input's other steps, whose `GridStats` are then to be `added`."""

@@ -7,7 +7,9 @@ import numpy as np
 from filler_dist.encoding.conventions import Axes
 from filler_dist.encoding.durations import MaxGap
 from filler_dist.encoding.times import Clock, find_clocks
-from filler_dist.encoding.times.cf import TimeUnits
+from filler_dist.encoding.times.calendar import DAY
+from filler_dist.encoding.times.cells import Times
+from filler_dist.encoding.times.cf import TRUE_YEAR, TimeUnits
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts.grid.cube import Cube
 from filler_dist.layouts.grid.long_gaps import GapLimit, usual_spacing
@@ -56,6 +58,16 @@ def instants(cube: Cube, lead: Variable, source: Source, settings: Settings) -> 
         return None
 
 
+def year(cube: Cube, lead: Variable, source: Source, settings: Settings) -> float:
+    """Its length in the cube's times, or zero without dates."""
+    try:
+        clock = clock_of(cube, lead, source, settings)
+        dates = np.add(*_times(clock, lead, source)) if clock and clock.has_calendar else [0]
+    except InputError:  # `spaced` does without
+        return 0.0
+    return float(np.ptp(cube.times) / span * TRUE_YEAR * DAY) if (span := np.ptp(dates)) > 0 else 0.0
+
+
 def gap_limit(
     cube: Cube, lead: Variable, source: Source, settings: Settings, step: float | None = None
 ) -> GapLimit | None:
@@ -102,11 +114,15 @@ def _clock(dim: str, lead: Variable, source: Source, settings: Settings) -> Cloc
     return (clocks or find_clocks(source, lead, [dim], settings.missing))[0]
 
 
-def _read(clock: Clock, lead: Variable, source: Source) -> np.ndarray:
+def _times(clock: Clock, lead: Variable, source: Source) -> Times:
     values = {v.name: np.asarray(source.arrays[v.name][:]) for v in clock.variables}
     if clock.order is None and len(orders := clock.evidence(values).orders) == 1:
         clock = replace(clock, order=min(orders))
-    times = clock.read(values, np.arange(lead.sizes[clock.dim])).instants
+    return clock.read(values, np.arange(lead.sizes[clock.dim]))
+
+
+def _read(clock: Clock, lead: Variable, source: Source) -> np.ndarray:
+    times = _times(clock, lead, source).instants
     if np.isnan(times).any():
         raise InputError(
             f"Step {np.isnan(times).argmax():,} of {lead.name} has no time in {clock.title}. Give "

@@ -10,18 +10,17 @@ from dask.utils import format_bytes
 from filler_dist.errors import InputError
 from filler_dist.layouts.grid.climatology import (
     CELLS,
-    MOMENTS,
     Climatology,
     GridStats,
     window_values,
 )
 from filler_dist.layouts.grid.coarse import CoarseField
 from filler_dist.layouts.grid.cube import GridBlock
-from filler_dist.methods.tiles import Moments, Tiling, Window
+from filler_dist.methods.tiles import COARSE, Moments, Tiling, Window
 from filler_dist.source import Region, Values
 
-SAMPLE_BYTES = 192_000_000
-SAMPLE_STEPS, SAMPLE_SIDE = 6, 128  # of each window, where the sample cannot be the whole cube
+SAMPLE_BYTES = 256_000_000
+SAMPLE_STEPS, SAMPLE_SIDE = 8, 160  # of each window, where the sample cannot be the whole cube
 DRAWS = 8  # for each window wanted, since some draws fall in the same one
 
 
@@ -47,22 +46,27 @@ class Windows:
         return list(self._windows(block, gathered))
 
     def _windows(self, block: GridBlock, gathered: Values) -> Iterator[Window]:
-        cube, stride, features = block.cube, block.stride, self.tiling.feature_count
+        cube, features = block.cube, self.tiling.feature_count
         wanted, *plane = block.extent
         steps = np.clip(wanted, 0, len(cube.times) - 1)
         exists = steps == wanted
         times, counted = np.where(exists, cube.times[steps], np.nan), exists & cube.counted[steps]
-        y, x = (np.array(span[::stride]) + (stride - 1) / 2 for span in plane)
+        y, x = (np.array(span[::COARSE]) + (COARSE - 1) / 2 for span in plane)
 
         values = window_values(self.climatology.layout, block, gathered, self.tiling.origins)
         if self.for_training:
             values[:, ~counted] = np.nan
         stored = gathered[CELLS].astype(np.float32, copy=False)
-        stored = np.pad(stored, [(0, 0)] * (stored.ndim - 2) + block.padding()[1:])
-        cells = self.climatology.moments(stored)[:, :features]
+        padding = [(0, 0)] * 3 + block.padding()[1:]
+        moments = vars(self.climatology.moments(stored)[:, :features]).values()
+        cells = Moments(*(np.pad(figure, padding) for figure in moments))
+        composites = np.pad(self.climatology.composites(stored), padding, constant_values=np.nan)
+        slots, statics = self.climatology.slots, self.climatology.statics.read(block, gathered)
+        slots = slots._replace(numbers=np.where(exists, slots.numbers[steps], -1))
         for n, layer in enumerate(block.layers):
-            coarse = self.coarse.at(layer, steps, y, x)
-            yield Window(values[n], times, counted, cells[n], self.layers[layer], *coarse)
+            known = cells[n], self.layers[layer], composites[n], slots, statics
+            coarse = self.coarse.trust[layer, steps], *self.coarse.at(layer, steps, y, x)
+            yield Window(values[n], times, counted, *known, *coarse)
 
 
 def layer_moments(stats: GridStats) -> Moments:
@@ -88,7 +92,8 @@ def choose_regions(windows: Windows, stats: GridStats, budget: int, seed: int) -
 
     def room_for(size: tuple[int, ...]) -> int:
         t, y, x = map(len, windows.block(region(0, (0, 0, 0), size)).extent)
-        return 4 * climatology.layout.width * (t + MOMENTS * climatology.feature_count) * y * x
+        planes = climatology.layout.width * t + climatology.variable.sizes[CELLS]
+        return 4 * (planes + len(climatology.statics.variables)) * y * x
 
     seen = np.flatnonzero(counts.any(axis=(1, 2, 3, 4)))
     if len(seen) * room_for(whole := (steps, *plane)) <= budget:

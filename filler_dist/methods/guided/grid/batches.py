@@ -1,27 +1,36 @@
 """Tiles with hidden cells: some held out for good to validate a fit, the rest to train on."""
 
-from collections import defaultdict
+import copy
+import itertools
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from filler_dist.methods.guided.grid.guides import Guides, Record
+from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import FLIPS
-from filler_dist.methods.guided.grid.scenes import OFFSETS, Box, Scene, cut, interior
+from filler_dist.methods.guided.grid.scenes import GUIDES, OFFSETS, SIGNED, Box, Scene, cut, interior
+from filler_dist.methods.guided.grid.squares import SQUARE
 from filler_dist.methods.guided.grid.tiling import STRIDE, VALUE, GuidedTiling
 from filler_dist.methods.tiles import Window
 
 OVERHANG = 16
 NOISE_SIDE = 256  # the side of the fields that clouds are cut from, which wrap around
-CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0)  # of the blur; the first is the default
+CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0, 20.0)  # of the blur; the first is the default
 DEFAULT_COVER = -0.524  # three tenths of a standard normal lie below it
 TRIES = 8
+CLARITY = 3  # the power of its cover by which a step is drawn
 LEAST_HIDDEN = 0.1  # of a tile
 TILE_HALO = 8  # around a training tile, for the interpolations alone
+GUIDE_HALO = 32  # around that, for the regression. It would look farther, but a fit must be quick.
+POOL, USES = 64, 2  # tiles are kept, and each is seen about this often, mirrored anew
 HOLDOUT_SIDE, HOLDOUT_HALO = 64, 24  # of a tile with held-out cells
 HOLDOUT_CELLS = 2**19  # in all such tiles
 MOST_HOLDOUT = 0.25  # of the sample's observed cells
 OUTAGES = 0.04, 0.6  # the least and the greatest share of training tiles that hide a whole step
+LONGEST_OUTAGE = 6  # on either side of that step
 
 
 class TilePosition(NamedTuple):
@@ -48,8 +57,14 @@ class TileSample:
         self.size = min(side, *(x.height for x in boxes)), min(side, *(x.width for x in boxes))
         # Running counts of the observed cells, by squares of a stride's side.
         self._by_square = [_by_square(self.observed(step)).cumsum() for step in self.steps]
-        self._by_step = np.cumsum([0, *(counts[-1] for counts in self._by_square)])
-        self.cells = int(self._by_step[-1])
+        counts = np.array([counts[-1] for counts in self._by_square])
+        self.cells = int(counts.sum())
+        self._by_step = np.cumsum(counts * [*map(self.clarity, self.steps)])
+
+    def clarity(self, position: TilePosition) -> float:
+        """What shows between clouds is often haze, and no fill should look like that."""
+        cover = position.box.of(self.windows[position.window].coarse_cover[position.step], STRIDE)
+        return float(np.clip(cover.mean(), 0.1, 1)) ** CLARITY
 
     def observed(self, position: TilePosition) -> np.ndarray:
         return ~np.isnan(position.box.of(self.windows[position.window].values[position.step]))
@@ -61,11 +76,11 @@ class TileSample:
         steps = position.step + np.array(OFFSETS[1:])
         return not np.isnan(self.windows[position.window].times[steps]).all()
 
-    def draw(self, rng: np.random.Generator) -> TilePosition:
+    def draw(self, rng: np.random.Generator, size: tuple[int, int] | None = None) -> TilePosition:
         """A tile about an observed cell. It may overhang, so that a fit sees the cube's edges."""
-        cell = rng.integers(self.cells)
-        index = int(self._by_step.searchsorted(cell, "right")) - 1
-        square = int(self._by_square[index].searchsorted(cell - self._by_step[index], "right"))
+        index = int(self._by_step.searchsorted(rng.uniform(0, self._by_step[-1]), "right"))
+        counts = self._by_square[index]
+        square = int(counts.searchsorted(rng.integers(counts[-1]), "right"))
         window, step, box = self.steps[index]
         centre = divmod(square, box.width // STRIDE)
 
@@ -73,8 +88,9 @@ class TileSample:
             cells = (at - int(rng.integers(side // STRIDE))) * STRIDE
             return min(max(cells, -OVERHANG), extent - side + OVERHANG)
 
-        top, left = map(start, centre, self.size, box[2:])
-        return TilePosition(window, step, Box(box.top + top, box.left + left, *self.size))
+        size = size or self.size
+        top, left = map(start, centre, size, box[2:])
+        return TilePosition(window, step, Box(box.top + top, box.left + left, *size))
 
     def cover(self, side: int) -> list[TilePosition]:
         """Tiles of at most this side that hold every cell once."""
@@ -163,44 +179,74 @@ class TileHoldout(NamedTuple):
 class TileSampler:
     """Held-out cells may be shown in a batch, but are never asked for."""
 
-    def __init__(self, sample: TileSample, rng: np.random.Generator) -> None:
-        self.sample, self.rng = sample, rng
+    def __init__(
+        self, sample: TileSample, memories: list[Memory], rng: np.random.Generator
+    ) -> None:
+        self.sample, self.memories, self.rng = sample, memories, rng
         self.masks = TileMaskGenerator(sample, rng)
         self.holdout = self._hold_out()
         self._holdout_by_step = defaultdict(list)
         for tile in self.holdout:
             self._holdout_by_step[tile.position[:2]].append(tile)
+        self._pool: deque[tuple[Scene[np.ndarray], np.ndarray]] = deque(maxlen=POOL)
+        self._drawn = itertools.count()
+
+    def with_memories(self, memories: list[Memory], seed: int) -> "TileSampler":
+        """One seed gives the same tiles and masks, whatever the memories."""
+        other = copy.copy(self)
+        other.memories, other.masks = memories, copy.copy(self.masks)
+        other.rng = other.masks.rng = np.random.default_rng(seed)
+        return other
 
     def batch(self, tiles: int) -> list[np.ndarray]:
         """The truth, the flips and the parts of the `Scene`, each joined over so many tiles."""
-        positions = [self.sample.draw(self.rng) for _ in range(tiles)]
-        mirrored = (_mirror(*self.training_tile(position), self.rng) for position in positions)
+        mirrored = (_mirror(*self._next_tile(), self.rng) for _ in range(tiles))
         return [np.concatenate(parts) for parts in zip(*mirrored, strict=True)]
 
-    def training_tile(self, position: TilePosition) -> tuple[Scene[np.ndarray], np.ndarray]:
+    def _next_tile(self) -> tuple[Scene[np.ndarray], np.ndarray]:
+        if next(self._drawn) % USES:
+            return self._pool[self.rng.integers(len(self._pool))]
+        self._pool.append(self.training_tile(self.sample.draw(self.rng)))
+        return self._pool[-1]
+
+    def training_tile(self, position: TilePosition, outages: float | None = None) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene with some cells hidden, and the truth of those that a fit may learn."""
-        size = position.box.grown(TILE_HALO)[2:]
-        if self._is_outage(position, np.clip(self.masks.outages, *OUTAGES)):
-            scene, truth = self._hide(position, TILE_HALO, self.masks.everything(*size))
+        size, lost = _guided(position.box.grown(TILE_HALO))[2:], []
+        if self._is_outage(position, np.clip(self.masks.outages, *OUTAGES) if outages is None else outages):
+            hidden = self.masks.everything(*size)
             if self.rng.random() < 0.4:  # several missing steps in a row
-                scene.values[:, self.rng.choice([1, 2], 2)] = np.nan
+                before, after = (self.rng.geometric(0.45, 2) - 1).clip(max=LONGEST_OUTAGE)
+                lost = [position.step + n for n in range(-before, after + 1) if n]
         else:
-            scene, truth = self._hide(position, TILE_HALO, self.masks.varied(*size))
+            hidden = self.masks.varied(*size)
+        scene, truth = self._hide(position, TILE_HALO, hidden, lost)
         return scene, np.where(self._may_learn(position)[:, None], truth, np.nan)
 
     def holdout_tile(self, holdout: TileHoldout) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene without some held-out cells, and their truth."""
-        return self._hide(holdout.position, HOLDOUT_HALO, holdout.hidden)
+        return self._hide(holdout.position, HOLDOUT_HALO, holdout.hidden, [])
 
     def _hide(
-        self, position: TilePosition, halo: int, hidden: np.ndarray
+        self, position: TilePosition, halo: int, hidden: np.ndarray, lost: list[int]
     ) -> tuple[Scene[np.ndarray], np.ndarray]:
-        """The (v, 1, h, w) truth is in the scene's units, without the halo, and NaN if shown."""
-        window, around = self.sample.windows[position.window], position.box.grown(halo)
-        scene = cut(window, self.sample.tiling, position.step, around, hidden)
-        own = scene.values[:, :1]
-        truth = np.where(hidden[:, None], own, np.nan)
-        own[hidden[:, None]] = np.nan
+        """The (v, 1, h, w) truth is in the scene's units, without the halo, and NaN if shown.
+
+        `hidden` covers all that the guides see. The `lost` steps are hidden whole.
+        """
+        window, tiling, step = self.sample.windows[position.window], self.sample.tiling, position.step
+        around = position.box.grown(halo)
+        inside = around.within(outer := _guided(around))
+        guided = outer.grown(-GUIDE_HALO)
+        found = np.zeros((1, len(hidden), len(GUIDES), *guided[2:]), np.float32)
+        for variable, memory in enumerate(self.memories):
+            record = Record(window, tiling, variable, memory, [step], lost)
+            Guides(record, outer, hidden[variable]).write(guided, found[:, variable])
+        found = around.within(guided).of(found[0])
+        scene = cut(window, tiling, step, around, found, inside.of(hidden))
+        own, is_hidden = scene.values[:, :1], inside.of(hidden)[:, None]
+        truth = np.where(is_hidden, own, np.nan)
+        own[is_hidden] = np.nan
+        scene.values[:, np.isin(step + np.array(OFFSETS), lost)] = np.nan
 
         # The coarse fields knew the hidden cells, and so are made anew from what is left.
         is_known = scene.counts > 0
@@ -229,7 +275,9 @@ class TileSampler:
         holdout, room, spare = [], HOLDOUT_CELLS, MOST_HOLDOUT * self.sample.cells
         for index in self.rng.permutation(len(positions)):
             position = positions[index]
-            around = position.box.grown(HOLDOUT_HALO)
+            if self.rng.random() > self.sample.clarity(position):
+                continue
+            around = _guided(position.box.grown(HOLDOUT_HALO))
             is_outage = self._is_outage(position, self.masks.outages)
             draw = self.masks.everything if is_outage else self.masks.like_real
             hidden = self.masks.half_of(draw(*around[2:]))
@@ -245,6 +293,12 @@ class TileSampler:
         return bool(self.rng.random() < chance) and self.sample.has_neighbours(position)
 
 
+def _guided(box: Box) -> Box:
+    """With the cells that its guides see, in whole squares."""
+    top, left, height, width = box.grown(GUIDE_HALO)
+    return Box(top, left, height + -height % SQUARE, width + -width % SQUARE)
+
+
 def _mirror(scene: Scene, truth: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """In space, time and sign. The network is told how, since real fields have directions."""
     flips = rng.random(FLIPS) < 0.5
@@ -252,13 +306,14 @@ def _mirror(scene: Scene, truth: np.ndarray, rng: np.random.Generator) -> list[n
     rows, columns, transposed, backwards, negated = flips
     order = [OFFSETS.index(-offset if backwards else offset) for offset in OFFSETS]
 
-    def flipped(field: np.ndarray, has_sign: bool = True) -> np.ndarray:
-        field = field[:, order] if field.shape[1] > 1 else field
+    def flipped(field: np.ndarray, name: str = "") -> np.ndarray:
+        field = field[:, order] if name in ("values", "coarse_anomaly", "lags") else field
         field = field[..., :: -1 if rows else 1, :: -1 if columns else 1]
         field = field.swapaxes(2, 3) if transposed else field
-        return -field if negated and has_sign else field
+        has_sign = SIGNED if name == "guides" else name not in ("counts", "lags")
+        return field * np.where(has_sign, -1, 1).astype(np.float32) if negated else field
 
-    parts = (flipped(x, name not in ("counts", "lags")) for name, x in scene._asdict().items())
+    parts = (flipped(x, name) for name, x in scene._asdict().items())
     return [flipped(truth), np.tile(flips.astype(np.float32), (len(truth), 1)), *parts]
 
 

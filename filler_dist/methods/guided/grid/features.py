@@ -11,12 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filler_dist.methods.guided.grid.scenes import OFFSETS, Scene
+from filler_dist.methods.guided.grid.scenes import GUIDES, OFFSETS, Scene
 from filler_dist.methods.guided.grid.tiling import STRIDE
 
 STEPS = len(OFFSETS)
-COVARIATES = STEPS + 2  # the neighbours, the other variables, the climatology and its detail
-INPUTS = 1 + 2 + COVARIATES + STEPS + 5
+FIELDS = STEPS + 2  # the neighbours, the other variables, the climatology and its detail
+ADVICE = 3  # covariates from the guides
+COVARIATES = FIELDS + ADVICE
+UNGUIDED = 1 + 2 + FIELDS + STEPS + 5  # the inputs that come before those from the guides
+INPUTS = UNGUIDED + ADVICE + 3
 LARGEST = 8.0  # of an input, in local scales
 FAINT = 0.002  # the share of shown cells from which a wide average counts
 DOUBT = 0.03  # the share of shown cells at which a level counts as much as the one above
@@ -32,6 +35,8 @@ class TileFeatures(NamedTuple):
     residual: Tensor  # what the first estimate misses of the shown cells, in local scales
     shown: Tensor
     inputs: Tensor  # all that a network reads
+    advice: Tensor  # the way from the guide to interpolation, beside shown cells and near them
+    share: Tensor  # of the cells that are shown, over a wide area
 
 
 class _Filled(NamedTuple):
@@ -51,11 +56,13 @@ def extract(
     roughness: Tensor,
     persistence: Tensor,
     slopes: Tensor,
+    reliance: Tensor,
     halos: tuple[int, int],
 ) -> TileFeatures:
     """With a `TileNetwork`'s statistics. Each of the two interpolations drops one of `halos`."""
     first, second = halos
     roughness, persistence = (by_scene(x, scene.values) for x in (roughness, persistence))
+    reliance = reliance.repeat(len(scene.values) // len(reliance), 1)[..., None, None]
     *fine, wide = _fill(scene, roughness)
     climatology, anomalies, seen, cover, scale = (trim(part, first) for part in fine)
     wide, mean = trim(wide, first // STRIDE), trim(scene.coarse_mean, first // STRIDE)
@@ -64,14 +71,20 @@ def extract(
     shown, detail = seen[:, :1], trim(scene.detail, first)
     own = (trim(scene.values[:, :1], first) - climatology).nan_to_num_()
     others = _mix(slopes, anomalies[:, :1])
-    fields = torch.cat([own, anomalies[:, 1:], others, climatology, detail, shown], 1)
-    wide = torch.cat([wide, _mix(slopes, wide[:, :1]), mean, torch.zeros_like(mean)], 1)
-    smooth = trim(_push(_pull(fields * shown), 1 + COVARIATES, wide), second)
-    fields, climatology, seen, shown, cover, scale = (
-        trim(part, second) for part in (fields, climatology, seen, shown, cover, scale)
+    guides = dict(zip(GUIDES, trim(scene.guides, first).split(1, dim=1), strict=True))
+    guide, terrain = torch.lerp(climatology, guides["guide"], guides["known"]), guides["terrain"]
+    errors = own + climatology - guide
+    fields = [own, anomalies[:, 1:], others, climatology, detail, terrain, errors, shown]
+    fields, zeros = torch.cat(fields, 1), torch.zeros_like(mean)
+    level = functional.avg_pool2d(terrain, STRIDE)
+    wide = torch.cat([wide, _mix(slopes, wide[:, :1]), mean, zeros, level, zeros], 1)
+    smooth = trim(_push(_pull(fields * shown), 3 + FIELDS, wide), second)
+    fields, climatology, seen, shown, cover, scale, guide = (
+        trim(part, second) for part in (fields, climatology, seen, shown, cover, scale, guide)
     )
-    missed = (fields[:, :-1] - smooth).div_(scale)
-    covariates = missed[:, 1:]
+    guides = {name: trim(part, second) for name, part in guides.items()}
+    missed = (fields[:, :-2] - smooth[:, :-1]).div_(scale)
+    counts = trim(scene.counts, first + second)
 
     # As in linear interpolation, the nearest step on either side counts, where it was observed.
     nearness = 1 / scene.lags[:, 1:].clamp(min=0.1)
@@ -79,14 +92,25 @@ def extract(
     shares = torch.cat([near + 0.02, far * (1 - near) ** 2], dim=1).mul_(nearness)
     lead = (shares * missed[:, 1:STEPS]).sum(1, keepdim=True).div_(shares.sum(1, True) + 0.01)
     lead = persistence * lead + (1 - persistence / 2) * missed[:, STEPS : STEPS + 1]
-    start = torch.addcmul(climatology + smooth[:, :1], lead, scale)
+    # Where other steps know a cell, its climatology holds what a static field could add.
+    lead = torch.addcmul(lead, missed[:, -1:], 1 - counts.clamp(max=1))
+    plain = climatology + smooth[:, :1]
+
+    # The guide, bent to meet the shown cells, is another first estimate.
+    bend = smooth[:, -1:] / scale
+    difference = ((guide - plain) / scale + bend - lead) * guides["known"]
+    closeness = guides["share"].sqrt()
+    advice = torch.cat([cover[:, :1], closeness], dim=1) * difference
+    lead = lead + difference - (reliance * advice).sum(1, keepdim=True)
+    start = torch.addcmul(plain, lead, scale)
     residual = (missed[:, :1] - lead) * shown
 
-    counts = trim(scene.counts, first + second)
+    guided = torch.cat([difference, bend * guides["known"], guides["change"] / scale], dim=1)
+    covariates = torch.cat([missed[:, 1:-1], guided], dim=1)
     inputs = [
         2 * residual,
         2 * _gradients(smooth[:, :1]) / scale,
-        covariates,
+        covariates[:, :FIELDS],
         shown,
         seen[:, 1:] * nearness,
         _mix(slopes.abs() / (slopes.abs().sum(1, keepdim=True) + 1e-6), shown),
@@ -94,9 +118,13 @@ def extract(
         (cover[:, :1] + 0.003).log() / 3,
         (scale / roughness).log() / 2,
         start / 2,
+        guided,
+        (guides["nearness"] + 0.01).log() / 2,
+        closeness,
+        (guides["misfit"] / scale + 0.1).log() / 2,
     ]
     stacked = torch.cat(inputs, dim=1).clamp_(-LARGEST, LARGEST)
-    return TileFeatures(start, scale, covariates, residual, shown, stacked)
+    return TileFeatures(start, scale, covariates, residual, shown, stacked, -advice * scale, guides["share"])
 
 
 def by_scene(values: Tensor, scenes: Tensor) -> Tensor:
@@ -110,13 +138,14 @@ def _fill(scene: Scene[Tensor], roughness: Tensor) -> _Filled:
     coarse_mean = _enlarge(scene.coarse_mean, STRIDE)
     relief = (scene.climatology - coarse_mean) * known
     anomalies = (scene.values - (coarse_mean + relief)).nan_to_num_()
+    priors = _priors(scene, coarse_mean + relief)
     changes, pairs = _changes(anomalies[:, :1], seen[:, :1])
 
     levels = _pull(torch.cat([changes, pairs, anomalies, relief, seen, known], dim=1))
     changes, pairs = _blur(levels[-1][:, :2], 3).split(1, dim=1)
     scale = 2 * (changes + 0.02 * roughness) / (pairs + 0.02) + 0.1 * roughness
     levels = [level[:, 2:] for level in levels]
-    coarse_anomaly = functional.pad(scene.coarse_anomaly, (0, 0, 0, 0, 0, 1))
+    coarse_anomaly = functional.pad(priors, (0, 0, 0, 0, 0, 1))
     smooth = _push(levels, STEPS + 1, coarse_anomaly)
     return _Filled(
         climatology=coarse_mean + torch.lerp(smooth[:, STEPS:], relief, known),
@@ -124,8 +153,17 @@ def _fill(scene: Scene[Tensor], roughness: Tensor) -> _Filled:
         seen=seen,
         cover=_enlarge(levels[1][:, STEPS + 1 : -1], 4),
         scale=_enlarge(scale, STRIDE),
-        wide=_wide_anomalies(levels[-1], scene.coarse_anomaly),
+        wide=_wide_anomalies(levels[-1], priors),
     )
+
+
+def _priors(scene: Scene[Tensor], climatology: Tensor) -> Tensor:
+    """Each step's coarse anomaly where it shows nothing: the guide's, if there is one."""
+    guide, change, known = (scene.guides[:, None, GUIDES.index(x)] for x in ("guide", "change", "known"))
+    fields = torch.cat([guide - climatology, change, known], dim=1).mul_(known)
+    own, change, known = functional.avg_pool2d(fields, STRIDE).split(1, dim=1)
+    sums = torch.cat([own, (own - change).expand(-1, STEPS - 1, -1, -1)], dim=1)
+    return (sums + FAINT * scene.coarse_anomaly) / (known + FAINT)
 
 
 def _wide_anomalies(level: Tensor, coarse_anomaly: Tensor) -> Tensor:

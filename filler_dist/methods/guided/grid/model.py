@@ -17,8 +17,9 @@ from filler_dist.methods.guided.grid.batches import (
     TileSampler,
 )
 from filler_dist.methods.guided.grid.features import by_scene, trim
-from filler_dist.methods.guided.grid.network import NARROWEST, TileArchitecture, TileNetwork
-from filler_dist.methods.guided.grid.scenes import cut, mean_of_others, restore, units
+from filler_dist.methods.guided.grid.measures import choose_memories, choose_regressions, measure
+from filler_dist.methods.guided.grid.network import DEEP, NARROWEST, TileArchitecture, TileNetwork
+from filler_dist.methods.guided.grid.scenes import mean_of_others, restore, units
 from filler_dist.methods.guided.grid.tiling import RAW, VALUE, GuidedTiling
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.nn.training import TrainConfig, quantile_loss, train_loop
@@ -33,19 +34,14 @@ VALIDATION_CELLS = 2**17  # in the held-out tiles by which weights are compared
 LENIENCE = 0.99  # those tiles are few, so later weights win unless they are clearly worse
 QUANTILE_WEIGHT = 0.3
 
-MEASURED_CELLS = 2**17
-LAG = 4  # fields are compared by their changes over this many cells
-SMOOTHEST, DEFAULT_ROUGHNESS = 1e-4, 0.1  # in standard deviations
-FEW_PAIRS = 30  # on which a covariance counts half
-RIDGE = 0.02
-
 
 def train(
     windows: list[Window], tiling: GuidedTiling, statistics: Statistics, training: Training
 ) -> tuple[Weights, Validation | None]:
     """Fit on the windows' interiors. `statistics` are each variable's, over all the data."""
     sample = TileSample(windows, tiling)
-    sampler = TileSampler(sample, np.random.default_rng([training.seed, 3]))
+    rng = np.random.default_rng([training.seed, 3])
+    sampler = TileSampler(sample, choose_memories(sample, rng), rng)
     arch, config = _choose(sample)
     if training.steps is not None and sample.cells:
         config = replace(config, steps=training.steps)
@@ -78,6 +74,7 @@ def train(
     best, steps = train_loop(network, sampler.batch, loss, holdout_error, config, training.progress)
     factors, validation = validate(best, sampler, statistics)
     stored = {"shape": asdict(arch), "steps": steps, "tiling": tiling.to_json()}
+    stored["memories"] = sampler.memories
     return Weights(stored, networks.export(best, "network.") | {"factors": factors}), validation
 
 
@@ -110,71 +107,28 @@ def _start(sampler: TileSampler, arch: TileArchitecture) -> TileNetwork:
     network = networks.blank(TileNetwork, arch)
     networks.initialise(network, networks.generator_from(sampler.rng))
     networks.zero(network.decoder, network.spread, network.read_kind)
-    statistics = (torch.from_numpy(x).float() for x in _measure(sampler))
+    statistics = (torch.from_numpy(x).float() for x in measure(sampler))
     network.roughness, network.persistence, network.partners = statistics
+    network.reliance.zero_()
+    network.reliance.copy_(torch.from_numpy(choose_regressions(network, sampler)))
     return network
-
-
-def _measure(sampler: TileSampler) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The statistics that the first estimate rests on, from a few tiles."""
-    anomalies = _anomalies(sampler)
-    own = _changes(anomalies[:, 0], LAG)
-    between = _changes(anomalies[:, 1:3].mean(axis=1), LAG)
-    steps = np.ma.masked_invalid(np.abs(_changes(anomalies[:, 0], 1)))
-    roughness = steps.mean(axis=1).filled(DEFAULT_ROUGHNESS).clip(SMOOTHEST)
-
-    # Without evidence, half of what the steps on either side share is taken to last.
-    prior = FEW_PAIRS * roughness**2
-    shared, power = np.nansum(own * between, 1), np.nansum(between**2 * np.isfinite(own), 1)
-    persistence = ((shared + prior / 2) / (power + prior)).clip(0, 1)
-    return roughness, persistence, _regress(own)
-
-
-def _anomalies(sampler: TileSampler) -> np.ndarray:
-    """(v, offsets, tiles, h, w). Those of a single scene are its values."""
-    sample = sampler.sample
-    if not sample.cells:
-        return np.full((sample.variables, 3, 1, LAG + 1, LAG + 1), np.nan)
-    tiles = []
-    for _ in range(np.clip(MEASURED_CELLS // (sample.variables * math.prod(sample.size)), 8, 32)):
-        window, step, box = sample.draw(sampler.rng)
-        scene = cut(sample.windows[window], sample.tiling, step, box)
-        is_alone = ~scene.counts.any(axis=(2, 3), keepdims=True)
-        climatology = np.where(scene.counts > 0, scene.climatology, np.where(is_alone, 0, np.nan))
-        tiles.append(scene.values[:, :3] - climatology)
-    return np.stack(tiles, axis=2)
-
-
-def _changes(fields: np.ndarray, lag: int) -> np.ndarray:
-    """(v, n), along both axes."""
-    both = fields[..., lag:] - fields[..., :-lag], fields[..., lag:, :] - fields[..., :-lag, :]
-    return np.hstack([changes.reshape(len(fields), -1) for changes in both])
-
-
-def _regress(changes: np.ndarray) -> np.ndarray:
-    """Each variable on the others."""
-    known, changes = np.isfinite(changes).astype(float), np.nan_to_num(changes)
-    covariance = changes @ changes.T / (known @ known.T + FEW_PAIRS)
-    std = np.sqrt(covariance.diagonal()).clip(SMOOTHEST)
-    # Variables need not share their gaps, so these correlations may be of no joint distribution.
-    powers, axes = np.linalg.eigh(covariance / np.outer(std, std))
-    precision = axes / (powers.clip(0) + RIDGE) @ axes.T
-    slopes = np.eye(len(std)) - precision / precision.diagonal()[:, None]
-    return slopes * std[:, None] / std
 
 
 def validate(
     network: TileNetwork, sampler: TileSampler, statistics: Statistics
 ) -> tuple[np.ndarray, Validation | None]:
-    """Each variable's factor for the network's widths, and the validation if there is a holdout."""
+    """Each variable's factors for the widths, near shown cells and deep in a gap, and the validation if there is a holdout."""
     count = sampler.sample.variables
     if not sampler.holdout:
-        return np.ones(count), None
+        return np.ones((count, 2)), None
     tiles = [_score_tile(network, sampler, tile, statistics) for tile in sampler.holdout]
-    variable, errors, mean_errors, widths = map(np.concatenate, zip(*tiles, strict=True))
+    variable, errors, mean_errors, widths, shares = map(np.concatenate, zip(*tiles, strict=True))
     require_finite(errors)
     by_tile = np.array([tile.cells.sum() for tile in sampler.holdout])
-    factors, coverage = cross_calibrate(errors, widths, widths > 0, by_tile, variable, count)
+    # Errors deep in a cloud come in few, large patches, and would set the widths everywhere.
+    group = 2 * variable + (shares < DEEP)
+    factors, coverage = cross_calibrate(errors, widths, widths > 0, by_tile, group, 2 * count)
+    factors = factors.reshape(count, 2)
 
     std = np.where((statistics.std > 0) & (count > 1), statistics.std, 1.0)[variable]
     return factors, Validation(
@@ -202,8 +156,9 @@ def _score_tile(
     """Each held-out cell's variable, error, mean's error and width, in the data's units."""
     position, cells, _ = holdout
     window, tiling = sampler.sample.windows[position.window], sampler.sample.tiling
-    outputs = network(network.features(sampler.holdout_tile(holdout)[0], (0, TILE_HALO)))
-    scaled = (trim(part, HOLDOUT_HALO - TILE_HALO)[:, 0].cpu().numpy() for part in outputs)
+    features = network.features(sampler.holdout_tile(holdout)[0], (0, TILE_HALO))
+    outputs = *network(features), features.share
+    *scaled, shares = (trim(part, HOLDOUT_HALO - TILE_HALO)[:, 0].cpu().numpy() for part in outputs)
     estimates, widths = restore(window, tiling, *scaled)
     estimates = estimates.clip(statistics.minimum[:, None, None], statistics.maximum[:, None, None])
 
@@ -213,4 +168,4 @@ def _score_tile(
     overall = np.where(tiling.asinh_scales, statistics.mean, units(window)[0].ravel())
     means = np.where(counts > 0, means, overall[:, None, None])
     errors, mean_errors = (np.abs(guess - truth)[cells] for guess in (estimates, means))
-    return np.nonzero(cells)[0], errors, mean_errors, widths[cells]
+    return np.nonzero(cells)[0], errors, mean_errors, widths[cells], shares[cells]

@@ -24,6 +24,7 @@ from filler_dist.methods.nn import hardware
 
 FLIPS = 5  # the ways in which a training tile may be mirrored
 SQUARE = 4  # the cells that share a position in the latent grid
+DEEP = 0.005  # the share of shown cells around, below which a cell is deep in its gap
 NARROWEST, LOG_LIMIT = 1e-3, 8.0  # of an interval, in local scales
 
 
@@ -42,6 +43,7 @@ class TileNetwork(nn.Module):
     roughness: Tensor  # (v,) the mean change from cell to cell
     persistence: Tensor  # (v,) their regression on the steps before and after
     partners: Tensor  # (v, v) their regression on the other variables
+    reliance: Tensor  # (v, 2) on interpolation, in place of the guide
 
     def __init__(self, arch: TileArchitecture) -> None:
         super().__init__()
@@ -49,6 +51,7 @@ class TileNetwork(nn.Module):
         self.register_buffer("roughness", torch.empty(arch.variables))
         self.register_buffer("persistence", torch.empty(arch.variables))
         self.register_buffer("partners", torch.empty(arch.variables, arch.variables))
+        self.register_buffer("reliance", torch.empty(arch.variables, 2))
         self.read_kind = nn.Linear(arch.variables + FLIPS, sum(arch.channels))
         self.down = nn.ModuleList(
             nn.Conv2d(before, after, 2, stride=2, bias=False)
@@ -65,7 +68,8 @@ class TileNetwork(nn.Module):
     def features(self, scene: Sequence[hardware.Array], halos: tuple[int, int]) -> TileFeatures:
         """From the parts of a `Scene`, on the network's device."""
         parts = (hardware.upload(part, self.roughness.device) for part in scene)
-        return extract(Scene(*parts), self.roughness, self.persistence, self.partners, halos)
+        statistics = self.roughness, self.persistence, self.partners, self.reliance
+        return extract(Scene(*parts), *statistics, halos)
 
     def forward(self, features: TileFeatures, flips: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Estimates, and the distances from them within which nine truths in ten lie."""

@@ -17,6 +17,8 @@ from filler_dist.methods.guided.grid.tiling import (
 from filler_dist.methods.tiles import Window
 
 OFFSETS = (0, -1, 1, -2, 2)  # the step itself, then its neighbours
+GUIDES = ("guide", "change", "terrain", "known", "nearness", "share", "misfit")
+SIGNED = np.isin(GUIDES, ["guide", "change", "terrain"])[:, None, None]
 
 Array = TypeVar("Array")
 
@@ -43,12 +45,12 @@ class Box(NamedTuple):
         width = min(self.left + self.width, other.left + other.width) - left
         return Box(top, left, height, width) if min(height, width) > 0 else None
 
-    def split(self, side: int) -> list["Box"]:
+    def split(self, side: int, stride: int = STRIDE) -> list["Box"]:
         """Parts of like sizes, in whole strides, that are at most about this large."""
         return [
             Box(self.top + top, self.left + left, rows, columns)
-            for top, rows in _parts(self.height, side)
-            for left, columns in _parts(self.width, side)
+            for top, rows in _parts(self.height, side, stride)
+            for left, columns in _parts(self.width, side, stride)
         ]
 
     def of(self, array: np.ndarray, stride: int = 1) -> np.ndarray:
@@ -56,8 +58,8 @@ class Box(NamedTuple):
         return array[..., top : top + height, left : left + width]
 
 
-def _parts(extent: int, longest: int) -> list[tuple[int, int]]:
-    length = math.ceil(extent / math.ceil(extent / longest) / STRIDE) * STRIDE
+def _parts(extent: int, longest: int, stride: int) -> list[tuple[int, int]]:
+    length = math.ceil(extent / math.ceil(extent / longest) / stride) * stride
     return [(start, min(length, extent - start)) for start in range(0, extent, length)]
 
 
@@ -74,6 +76,7 @@ class Scene(NamedTuple, Generic[Array]):
     coarse_mean: Array  # (v, 1, h / stride, w / stride) the climatology, coarsely
     coarse_anomaly: Array  # (v, offsets, h / stride, w / stride) each step's, from that
     lags: Array  # (v, offsets, 1, 1) each step's distance in time; infinite if there is none
+    guides: Array  # (v, guides, h, w)
 
 
 def interior(window: Window, tiling: GuidedTiling) -> Box:
@@ -86,8 +89,19 @@ def units(window: Window) -> tuple[np.ndarray, np.ndarray]:
     return mean.astype(np.float32)[:, None, None], std.astype(np.float32)[:, None, None]
 
 
+def gains(window: Window) -> np.ndarray:
+    """The inverse of each unit, or zero."""
+    _, unit = units(window)
+    return np.divide(1, unit, out=np.zeros_like(unit), where=unit > np.finfo(unit.dtype).tiny)
+
+
 def cut(
-    window: Window, tiling: GuidedTiling, step: int, box: Box, hidden: np.ndarray | None = None
+    window: Window,
+    tiling: GuidedTiling,
+    step: int,
+    box: Box,
+    guides: np.ndarray | None = None,
+    hidden: np.ndarray | None = None,
 ) -> Scene[np.ndarray]:
     """With a (v, h, w) mask, the climatology is as if those cells had never been observed."""
     own = detail(tiling.compress(box.grown(NEAR).of(window.values[step])))
@@ -96,8 +110,9 @@ def cut(
     if hidden is not None:
         local = _local_mean_without(window, tiling, step, box, hidden)
 
-    origin, unit = units(window)
-    gain = np.divide(1, unit, out=np.zeros_like(unit), where=unit > np.finfo(unit.dtype).tiny)
+    (origin, unit), gain = units(window), gains(window)
+    if guides is None:
+        guides = np.zeros((len(unit), len(GUIDES), *box[2:]), np.float32)
     steps = step + np.array(OFFSETS)
     values = tiling.compress(box.of(window.values)[steps])
     values -= origin
@@ -113,6 +128,7 @@ def cut(
         coarse_mean=((mean - origin) * gain).astype(np.float32)[:, None],
         coarse_anomaly=np.nan_to_num(anomalies * gain).swapaxes(0, 1),
         lags=np.tile(np.where(np.isnan(lags), np.inf, lags)[:, None, None], (len(unit), 1, 1, 1)),
+        guides=guides,
     )
 
 

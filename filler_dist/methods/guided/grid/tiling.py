@@ -5,14 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from filler_dist.methods.tiles import Halo
+from filler_dist.methods.guided.grid.squares import REACH, SQUARE
+from filler_dist.methods.tiles import COARSE, Halo
 from filler_dist.stats.statistics import Statistics
 
-# The halo is what the stages look at, one after another: the square that a cell's detail departs
-# from, an interpolation of the covariates, one of the step itself, and the network.
+# The halo is what the stages look at, one after another: the guides' regression, an interpolation
+# of the step, and the network. Beside the first, and within its reach, lie the square that a cell's
+# detail departs from and an interpolation of the covariates.
 NEAR, INTERPOLATION, NETWORK = 8, 16, 24
-STRIDE = 8
-HALO = Halo(steps=2, cells=NEAR + 2 * INTERPOLATION + NETWORK, stride=STRIDE)
+STRIDE = COARSE
+GUIDED = -(-(INTERPOLATION + NETWORK) // SQUARE) * SQUARE  # how far around a box guides are needed
+HALO = Halo(steps=8, cells=REACH + GUIDED, stride=SQUARE)
+SLOTS = 24
+CLEAREST, CLARITY = 4096, 6  # a weight under a clear sky, and the power of the clear share
 FEATURE_HALO = 32  # the radius of the square that is averaged where nothing near was observed
 FAR = 0.004  # the weight of that square's cells, beside the near ones'
 TILE = 48
@@ -34,6 +39,7 @@ class GuidedTiling:
     asinh_scales: tuple[float, ...]
     # For each variable, what the caller takes off its values, where float32 would blur them.
     origins: tuple[float, ...] = ()
+    slots: int = 0  # a model without any has no guides
 
     @classmethod
     def choose(cls, statistics: Statistics, tile: int | None) -> Self:
@@ -42,17 +48,18 @@ class GuidedTiling:
         scales = np.where(is_skewed, ASINH_SCALE * statistics.mean, 0.0).tolist()
         is_distant = np.abs(statistics.mean) > DISTANT * statistics.std
         origins = np.where(is_distant, statistics.mean, 0.0).tolist()
-        return cls(tile or TILE, HALO, FEATURE_HALO, tuple(scales), tuple(origins))
+        return cls(tile or TILE, HALO, FEATURE_HALO, tuple(scales), tuple(origins), SLOTS)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         scales, origins = tuple(saved["knees"]), tuple(saved["origins"])
-        return cls(saved["tile"], Halo(*saved["reach"]), saved["rim"], scales, origins)
+        halo, slots = Halo(*saved["reach"]), saved.get("slots", 0)
+        return cls(saved["tile"], halo, saved["rim"], scales, origins, slots)
 
     def to_json(self) -> dict[str, Any]:
         """The keys are those that model files hold."""
         stored = {"tile": self.tile, "reach": self.halo, "rim": self.feature_halo}
-        return stored | {"knees": self.asinh_scales, "origins": self.origins}
+        return stored | {"knees": self.asinh_scales, "origins": self.origins, "slots": self.slots}
 
     @property
     def feature_count(self) -> int:
@@ -72,15 +79,26 @@ class GuidedTiling:
             own[RAW:] = step
         return features
 
+    def clarity(self, values: np.ndarray) -> np.ndarray:
+        """Cells near clouds are often hazy, and the edges of clouds would show in a composite."""
+        observed = ~np.isnan(values)
+        near = _box_sum(observed.astype(np.int16), FEATURE_HALO)
+        shares = np.linspace(0, 1, (2 * FEATURE_HALO + 1) ** 2 + 1)
+        return np.ceil(CLEAREST * shares**CLARITY).astype(np.float32)[near * observed]
+
     def compress(self, values: np.ndarray) -> np.ndarray:
         """(..., v, h, w) values on the scale that the method works in."""
         if not any(self.asinh_scales):
             return values
         compressed = values.copy()
-        for variable, scale in enumerate(self.asinh_scales):
-            if scale:
-                compressed[..., variable, :, :] = np.arcsinh(values[..., variable, :, :] / scale)
+        for variable in range(len(self.asinh_scales)):
+            self.compress_one(compressed[..., variable, :, :], variable)
         return compressed
+
+    def compress_one(self, values: np.ndarray, variable: int) -> None:
+        """The same for one variable, in place."""
+        if scale := self.asinh_scales[variable]:
+            np.arcsinh(values / scale, out=values)
 
     def expand(self, values: np.ndarray, widths: np.ndarray) -> None:
         """Undo `compress` in place, for estimates and for distances from them."""
