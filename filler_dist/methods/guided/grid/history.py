@@ -22,6 +22,7 @@ class Memory(NamedTuple):
     fading: float = 0.1  # the nearness of the season itself
     sharpness: int = 2  # how often nearness is squared, so that a step hides those behind it
     clarity: float = 1.0  # a power: how much less a cloudy step counts
+    lean: float = 0.0  # towards the higher side, where haze and snow only ever lower a value
     stiffness: float = 0.1  # the ridge of the harmonics
     ridge: float = 0.03  # that of the regression: the share of shown cells where it counts half
     compares: bool = True  # whether the composites are among its fields
@@ -81,7 +82,11 @@ class History:
 
         sides[:], nearness = self._sides(step, reach, terms, memory)
         total = nearness[..., 0, :] + nearness[..., 1, :]
-        departure = np.einsum("...sc,...sc->...c", nearness, sides) / (total + memory.fading)
+        shares = nearness / (total + memory.fading)[..., None, :]
+        departure = np.einsum("...sc,...sc->...c", shares, sides)
+        if memory.lean:
+            apart = abs(sides[..., 0, :] - sides[..., 1, :])
+            departure += memory.lean * apart * shares[..., 0, :] * shares[..., 1, :]
         return Recall(season + departure, counts + total > 0, total)
 
     def _terms_without(self, slot: int) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,7 @@ CHOICES = {
     "nugget": (0.0, 0.3, 1.0, 3.0),
     "fading": (0.01, 0.1, 0.3, 1.0, 10.0),
     "clarity": (0.0, 1.0, 2.0, 3.0),
+    "lean": (-1.0, -0.5, 0.0, 0.5, 1.0),
     "sharpness": (1, 2, 3),
 }
 # Whether the composites are compared, and the ridge.
