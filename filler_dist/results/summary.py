@@ -29,6 +29,8 @@ from filler_dist.results.views import (
 from filler_dist.settings import Settings
 from filler_dist.stats.skips import Skip
 
+UNUSED = "neither filled on the same grid, nor among its static fields"
+
 APPENDED = "dim", "length", "added", "refilled"
 
 
@@ -92,6 +94,8 @@ class FitSummary(Result):
         for fit in self.fits:
             which = f"{listing(fit.variables, most=3)}: " if len(self.fits) > 1 else ""
             yield "Tiles", fit.tiles and f"{which}{tile_text(fit.tiles)}"
+            unused = fit.tiles and fit.tiles.get("unused")
+            yield "Not informed by", unused and f"{which}{listing(unused)} ({UNUSED})"
             yield "Series", fit.series and f"{which}{series_text(fit.series)}"
             yield from ((name, text and which + text) for name, text in self._fit_facts(fit))
         if self.mean_columns:
@@ -229,6 +233,7 @@ def describe_model(arrangement: Arrangement, model: Model) -> dict[str, Any]:
         seen = fit.statistics.count > 0
         if fit.is_trained:
             lists["informed_by"] += layout.names(seen & layout.used)
+            lists["informed_by"] += (layout.describe() or {}).get("statics", ())
             lists["informed_by"] += (x for x in fit.covariates.names if x in arrangement.copied)
         lists["never_observed"] += layout.names(~seen & layout.used)
         lists["mean_columns"] += layout.titles(fit.mean_columns)

@@ -25,7 +25,7 @@ class Statics:
 
     @classmethod
     def find(cls, cube: Cube, filled: list[Variable], source: Source, settings: Settings) -> Self:
-        if not cube.has_halo:
+        if not cube.has_halo:  # means read nothing else
             return cls()
         plane, own = {dim: cube.sizes[dim] for dim in cube.plane}, {v.name for v in filled}
         unnamed = replace(settings, variables=())  # --var says what to fill, not what to read

@@ -212,7 +212,7 @@ class TileSampler:
     def training_tile(self, position: TilePosition, outages: float | None = None) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene with some cells hidden, and the truth of those that a fit may learn."""
         size, lost = _guided(position.box.grown(TILE_HALO))[2:], []
-        if self._is_outage(position, np.clip(self.masks.outages, *OUTAGES) if outages is None else outages):
+        if self._is_outage(position, np.clip(self.masks.outages**4, *OUTAGES) if outages is None else outages):
             hidden = self.masks.everything(*size)
             if self.rng.random() < 0.4:  # several missing steps in a row
                 before, after = (self.rng.geometric(0.45, 2) - 1).clip(max=LONGEST_OUTAGE)

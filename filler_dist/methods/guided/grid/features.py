@@ -36,6 +36,7 @@ class TileFeatures(NamedTuple):
     shown: Tensor
     inputs: Tensor  # all that a network reads
     advice: Tensor  # the way from the guide to interpolation, beside shown cells and near them
+    doubt: Tensor  # a first guess at the size of the error
     share: Tensor  # of the cells that are shown, over a wide area
 
 
@@ -107,6 +108,8 @@ def extract(
 
     guided = torch.cat([difference, bend * guides["known"], guides["change"] / scale], dim=1)
     covariates = torch.cat([missed[:, 1:-1], guided], dim=1)
+    misfit = (guides["misfit"] / scale + 0.1).log()
+    doubt = scale * (misfit * closeness / (closeness + 0.1) / 2).exp()
     inputs = [
         2 * residual,
         2 * _gradients(smooth[:, :1]) / scale,
@@ -121,10 +124,10 @@ def extract(
         guided,
         (guides["nearness"] + 0.01).log() / 2,
         closeness,
-        (guides["misfit"] / scale + 0.1).log() / 2,
+        misfit / 2,
     ]
     stacked = torch.cat(inputs, dim=1).clamp_(-LARGEST, LARGEST)
-    return TileFeatures(start, scale, covariates, residual, shown, stacked, -advice * scale, guides["share"])
+    return TileFeatures(start, scale, covariates, residual, shown, stacked, -advice * scale, doubt, guides["share"])
 
 
 def by_scene(values: Tensor, scenes: Tensor) -> Tensor:

@@ -32,7 +32,8 @@ CHANNELS = (24, 32, 48)  # wider networks were no more accurate, and fill more s
 BATCH_CELLS, MOST_STEPS, RATE = 2**13, 1500, 3.5e-3
 VALIDATION_CELLS = 2**17  # in the held-out tiles by which weights are compared
 LENIENCE = 0.99  # those tiles are few, so later weights win unless they are clearly worse
-QUANTILE_WEIGHT = 0.3
+QUANTILE_WEIGHT = 0.5
+FEW = 64  # hidden cells, with which a tile counts half
 
 
 def train(
@@ -97,9 +98,10 @@ def _loss(estimates: Tensor, widths: Tensor, truth: Tensor, roughness: Tensor) -
     size = widths.detach() + 0.3 * roughness
     squares = nn.functional.huber_loss(errors / size, torch.zeros_like(size), "none", delta=1.0)
     excess = (errors.detach().abs() + NARROWEST * roughness).log() - widths.log()
-    pinball = quantile_loss(excess, COVERAGE) * asked
+    # Each tile counts alike, or those that hide a whole step would set the widths.
+    pinball = quantile_loss(excess, COVERAGE) * asked / (asked.sum((2, 3), keepdim=True) + FEW)
     weights = size / roughness / asked.sum().clamp(min=1)
-    return (weights * squares).sum() + QUANTILE_WEIGHT * pinball.sum() / asked.sum().clamp(min=1)
+    return (weights * squares).sum() + QUANTILE_WEIGHT * pinball.sum() / len(pinball)
 
 
 def _start(sampler: TileSampler, arch: TileArchitecture) -> TileNetwork:

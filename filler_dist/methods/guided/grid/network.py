@@ -83,7 +83,7 @@ class TileNetwork(nn.Module):
         change = pixel_shuffle(self._decode(latent, covariates), 2)
         logs = pixel_shuffle(self.spread(latent).float().contiguous(), 2)
         widths = logs.clamp(-LOG_LIMIT, LOG_LIMIT).exp() + NARROWEST
-        return features.start + change * features.scale, widths * features.scale
+        return features.start + change * features.scale, widths * features.doubt
 
     def _first_step(self, inputs: Tensor, flips: Tensor | None) -> Tensor:
         variables, scenes = len(self.roughness), len(inputs)

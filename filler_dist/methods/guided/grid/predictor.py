@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from filler_dist.methods.base import Estimates, Weights
+from filler_dist.methods.guided.grid.earlier import with_guides
 from filler_dist.methods.guided.grid.features import trim
 from filler_dist.methods.guided.grid.guides import Guides, Record
 from filler_dist.methods.guided.grid.history import Memory
@@ -29,11 +30,12 @@ class GridPredictor:
     def __init__(self, weights: Weights, tiling: GuidedTiling, device_name: str) -> None:
         device = hardware.locate(device_name)
         blank = networks.blank(TileNetwork, TileArchitecture(**weights.config["shape"]))
-        self.network = networks.restore(blank, weights.tensors, "network.").to(device)
+        tensors = weights.tensors if tiling.slots else with_guides(weights.tensors)
+        self.network = networks.restore(blank, tensors, "network.").to(device)
         self.tiling, self.together = tiling, GPU_PIECES if hardware.is_gpu(device) else 1
         self.batches = hardware.Batches(device, self.together, padded=False)
         self.memories = [Memory(*row) for row in weights.config.get("memories", ())]
-        self.factors = (weights.tensors["factors"] / Z).astype(np.float32).T[..., None, None]
+        self.factors = (tensors["factors"] / Z).astype(np.float32).T[..., None, None]
 
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
         values, std = np.zeros((2, *wanted.shape), np.float32)
