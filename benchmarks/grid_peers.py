@@ -38,7 +38,9 @@ def whittaker(cube: np.ndarray, times: np.ndarray, stiffness: float, order: int)
     times = times / np.median(np.diff(times))
     differences = np.eye(len(cube))
     for lag in range(1, order + 1):
-        differences = np.diff(differences, axis=0) / (times[lag:] - times[:-lag]).clip(0.01)[:, None]
+        differences = (
+            np.diff(differences, axis=0) / (times[lag:] - times[:-lag]).clip(0.01)[:, None]
+        )
     series = cube.reshape(len(cube), -1).T.astype(np.float64)
     patterns, cells = np.unique(~np.isnan(series), axis=0, return_inverse=True)
     for number, known in enumerate(patterns):

@@ -99,7 +99,9 @@ class Window:
     counted: np.ndarray  # (t,) whether the step is part of `cells`
     cells: Moments  # each (f, v, h, w) float32: of a cell's features, over the cube's counted steps
     layer: Moments  # each (v,): of the first feature, over the whole layer
-    composites: np.ndarray  # (slots, v, h, w) float32: the first feature's means, or NaN
+    # (slots, v, ...) float32: the first feature's means, or NaN. They are many, and so not padded.
+    composites: np.ndarray
+    corner: tuple[int, int]  # where in the window they begin
     slots: Slots
     statics: np.ndarray  # (s, h, w) float32: fields that never change, such as elevation, or NaN
     trust: np.ndarray  # (t, v): below one where a step shows so little that it may be all haze

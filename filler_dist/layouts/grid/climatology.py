@@ -229,7 +229,9 @@ class Climatology:
 
     def partial_cells(self, stored: np.ndarray) -> CellStats:
         """Undo `stored`, but for the ranges."""
-        count, mean, std = (x.astype(np.float64).ravel() for x in vars(self.moments(stored)).values())
+        count, mean, std = (
+            x.astype(np.float64).ravel() for x in vars(self.moments(stored)).values()
+        )
         composites = Composites.from_planes(self.composites(stored).swapaxes(0, 1))
         return CellStats(Statistics(count, mean, count * std**2, mean, mean), composites)
 

@@ -95,7 +95,10 @@ def _cover(shares: np.ndarray, most: np.ndarray, counted: np.ndarray) -> tuple[n
     whole = (shares * areas).sum(axis=(-2, -1)) / areas.sum(axis=(-2, -1)).clip(1)
     shown = np.ma.masked_equal(whole[:, counted], 0)
     usual = np.ma.median(shown, axis=1, keepdims=True).filled(1)
-    near, room = (gaussian_filter(x * 1.0, COVER_BLUR, mode="constant", axes=(-2, -1)) for x in (shares * areas, areas))
+    near, room = (
+        gaussian_filter(x * 1.0, COVER_BLUR, mode="constant", axes=(-2, -1))
+        for x in (shares * areas, areas)
+    )
     cover = (near + whole[..., None, None]) / (room + 1) / usual[..., None, None]
     odds = (whole / usual / SPARSE) ** 4
     return cover, odds / (1 + odds)
@@ -121,7 +124,9 @@ def _carry(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     total, weight = outer - inner
     far, axes = total / (weight + CLEAR), (0, 1, 3, 4)
     shared, power = (weights * far * values).sum(axes), (weights * far**2).sum(axes)
-    return np.divide(shared, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)[:, None, None]
+    return np.divide(shared, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)[
+        :, None, None
+    ]
 
 
 def _spread(values: np.ndarray, weights: np.ndarray, wraps: bool) -> np.ndarray:

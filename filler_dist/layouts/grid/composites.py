@@ -27,7 +27,9 @@ def slots_of(cube: Cube, most: int) -> Slots:
     else:
         own = times.argsort(kind="stable").argsort() * count // len(times)
     numbers[cube.counted] = own
-    within = (times - times.min() + 0.5) % (ROUNDS * cycle) - 0.5 + times.min() if repeats else times
+    within = (
+        (times - times.min() + 0.5) % (ROUNDS * cycle) - 0.5 + times.min() if repeats else times
+    )
     centres = np.bincount(own, within, count) / np.bincount(own, minlength=count).clip(1)
     return Slots(numbers, centres, cycle, repeats)
 

@@ -37,7 +37,9 @@ class Statics:
         ]
         found = [v for v in others if v.role == NUMBER and v.is_numeric and _lies_on(v, plane)]
         names = {v.name for v in found[:MOST_STATICS]}
-        return cls(tuple(found[:MOST_STATICS]), tuple(v.name for v in others if v.name not in names))
+        return cls(
+            tuple(found[:MOST_STATICS]), tuple(v.name for v in others if v.name not in names)
+        )
 
     def read(self, block: GridBlock, gathered: Values) -> np.ndarray:
         """(s, y, x) of a block and its halo; NaN beyond the cube's ends."""
@@ -45,7 +47,9 @@ class Statics:
         fields = np.empty((len(self.variables), *shape), np.float32)
         for field, variable in zip(fields, self.variables, strict=True):
             # Nothing in a field that is only copied may stop a job.
-            encoding = replace(NumericEncoding.of(variable), doubts_zero=False, range_is_settled=True)
+            encoding = replace(
+                NumericEncoding.of(variable), doubts_zero=False, range_is_settled=True
+            )
             axes = [variable.dims.index(dim) for dim in block.cube.plane]
             stored = np.moveaxis(gathered[variable.name], axes, (-2, -1)).reshape(-1, 1)
             values = encoding.decode(stored, np.dtype(np.float64))[0].reshape(shape)

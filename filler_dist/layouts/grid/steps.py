@@ -65,7 +65,9 @@ def year(cube: Cube, lead: Variable, source: Source, settings: Settings) -> floa
         dates = np.add(*_times(clock, lead, source)) if clock and clock.has_calendar else [0]
     except InputError:  # `spaced` does without
         return 0.0
-    return float(np.ptp(cube.times) / span * TRUE_YEAR * DAY) if (span := np.ptp(dates)) > 0 else 0.0
+    return (
+        float(np.ptp(cube.times) / span * TRUE_YEAR * DAY) if (span := np.ptp(dates)) > 0 else 0.0
+    )
 
 
 def gap_limit(

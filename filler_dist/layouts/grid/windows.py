@@ -60,11 +60,12 @@ class Windows:
         padding = [(0, 0)] * 3 + block.padding()[1:]
         moments = vars(self.climatology.moments(stored)[:, :features]).values()
         cells = Moments(*(np.pad(figure, padding) for figure in moments))
-        composites = np.pad(self.climatology.composites(stored), padding, constant_values=np.nan)
+        composites = self.climatology.composites(stored)
+        corner = padding[-2][0], padding[-1][0]
         slots, statics = self.climatology.slots, self.climatology.statics.read(block, gathered)
         slots = slots._replace(numbers=np.where(exists, slots.numbers[steps], -1))
         for n, layer in enumerate(block.layers):
-            known = cells[n], self.layers[layer], composites[n], slots, statics
+            known = cells[n], self.layers[layer], composites[n], corner, slots, statics
             coarse = self.coarse.trust[layer, steps], *self.coarse.at(layer, steps, y, x)
             yield Window(values[n], times, counted, *known, *coarse)
 

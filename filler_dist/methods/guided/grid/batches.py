@@ -11,7 +11,15 @@ from scipy import ndimage
 from filler_dist.methods.guided.grid.guides import Guides, Record
 from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import FLIPS
-from filler_dist.methods.guided.grid.scenes import GUIDES, OFFSETS, SIGNED, Box, Scene, cut, interior
+from filler_dist.methods.guided.grid.scenes import (
+    GUIDES,
+    OFFSETS,
+    SIGNED,
+    Box,
+    Scene,
+    cut,
+    interior,
+)
 from filler_dist.methods.guided.grid.squares import SQUARE
 from filler_dist.methods.guided.grid.tiling import STRIDE, VALUE, GuidedTiling
 from filler_dist.methods.tiles import Window
@@ -209,10 +217,14 @@ class TileSampler:
         self._pool.append(self.training_tile(self.sample.draw(self.rng)))
         return self._pool[-1]
 
-    def training_tile(self, position: TilePosition, outages: float | None = None) -> tuple[Scene[np.ndarray], np.ndarray]:
+    def training_tile(
+        self, position: TilePosition, outages: float | None = None
+    ) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene with some cells hidden, and the truth of those that a fit may learn."""
         size, lost = _guided(position.box.grown(TILE_HALO))[2:], []
-        if self._is_outage(position, np.clip(self.masks.outages**4, *OUTAGES) if outages is None else outages):
+        if self._is_outage(
+            position, np.clip(self.masks.outages**4, *OUTAGES) if outages is None else outages
+        ):
             hidden = self.masks.everything(*size)
             if self.rng.random() < 0.4:  # several missing steps in a row
                 before, after = (self.rng.geometric(0.45, 2) - 1).clip(max=LONGEST_OUTAGE)
@@ -233,7 +245,11 @@ class TileSampler:
 
         `hidden` covers all that the guides see. The `lost` steps are hidden whole.
         """
-        window, tiling, step = self.sample.windows[position.window], self.sample.tiling, position.step
+        window, tiling, step = (
+            self.sample.windows[position.window],
+            self.sample.tiling,
+            position.step,
+        )
         around = position.box.grown(halo)
         inside = around.within(outer := _guided(around))
         guided = outer.grown(-GUIDE_HALO)

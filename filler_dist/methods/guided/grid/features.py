@@ -19,9 +19,10 @@ FIELDS = STEPS + 2  # the neighbours, the other variables, the climatology and i
 ADVICE = 3  # covariates from the guides
 COVARIATES = FIELDS + ADVICE
 UNGUIDED = 1 + 2 + FIELDS + STEPS + 5  # the inputs that come before those from the guides
-INPUTS = UNGUIDED + ADVICE + 3
+INPUTS = UNGUIDED + 4
 LARGEST = 8.0  # of an input, in local scales
 FAINT = 0.002  # the share of shown cells from which a wide average counts
+CLOSE = 0.02  # the same, in the guides' regression, from which interpolation has half a say
 DOUBT = 0.03  # the share of shown cells at which a level counts as much as the one above
 TOP = 0.003  # the same for the last level, which has only the coarse field above it
 
@@ -100,16 +101,16 @@ def extract(
     # The guide, bent to meet the shown cells, is another first estimate.
     bend = smooth[:, -1:] / scale
     difference = ((guide - plain) / scale + bend - lead) * guides["known"]
-    closeness = guides["share"].sqrt()
+    closeness = guides["share"] / (guides["share"] + CLOSE)
     advice = torch.cat([cover[:, :1], closeness], dim=1) * difference
     lead = lead + difference - (reliance * advice).sum(1, keepdim=True)
     start = torch.addcmul(plain, lead, scale)
     residual = (missed[:, :1] - lead) * shown
 
-    guided = torch.cat([difference, bend * guides["known"], guides["change"] / scale], dim=1)
+    guided = torch.cat([difference, guides["change"] / scale, bend * guides["known"]], dim=1)
     covariates = torch.cat([missed[:, 1:-1], guided], dim=1)
     misfit = (guides["misfit"] / scale + 0.1).log()
-    doubt = scale * (misfit * closeness / (closeness + 0.1) / 2).exp()
+    doubt = scale * (misfit * closeness / 2).exp()
     inputs = [
         2 * residual,
         2 * _gradients(smooth[:, :1]) / scale,
@@ -121,13 +122,14 @@ def extract(
         (cover[:, :1] + 0.003).log() / 3,
         (scale / roughness).log() / 2,
         start / 2,
-        guided,
-        (guides["nearness"] + 0.01).log() / 2,
-        closeness,
-        misfit / 2,
+        guided[:, :2],
+        guides["share"].sqrt(),
+        torch.lerp(-(guides["nearness"] + 0.01).log(), misfit, closeness) / 2,
     ]
     stacked = torch.cat(inputs, dim=1).clamp_(-LARGEST, LARGEST)
-    return TileFeatures(start, scale, covariates, residual, shown, stacked, -advice * scale, doubt, guides["share"])
+    return TileFeatures(
+        start, scale, covariates, residual, shown, stacked, -advice * scale, doubt, guides["share"]
+    )
 
 
 def by_scene(values: Tensor, scenes: Tensor) -> Tensor:
@@ -162,7 +164,9 @@ def _fill(scene: Scene[Tensor], roughness: Tensor) -> _Filled:
 
 def _priors(scene: Scene[Tensor], climatology: Tensor) -> Tensor:
     """Each step's coarse anomaly where it shows nothing: the guide's, if there is one."""
-    guide, change, known = (scene.guides[:, None, GUIDES.index(x)] for x in ("guide", "change", "known"))
+    guide, change, known = (
+        scene.guides[:, None, GUIDES.index(x)] for x in ("guide", "change", "known")
+    )
     fields = torch.cat([guide - climatology, change, known], dim=1).mul_(known)
     own, change, known = functional.avg_pool2d(fields, STRIDE).split(1, dim=1)
     sums = torch.cat([own, (own - change).expand(-1, STEPS - 1, -1, -1)], dim=1)

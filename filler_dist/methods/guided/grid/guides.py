@@ -51,8 +51,10 @@ class Record:
         slots, times = window.slots._replace(numbers=window.slots.numbers[span]), window.times[span]
         planes = _empty(box, len(times) + len(slots.times), cells)
         values, composites = np.split(planes, [len(times)], axis=-2)
-        self.tiling.compress_one(to_squares(box.of(window.values[span, variable]), values), variable)
-        to_squares(box.of(window.composites[:, variable]), composites)
+        self.tiling.compress_one(
+            to_squares(box.of(window.values[span, variable]), values), variable
+        )
+        to_squares(self._composites(box), composites)
         planes -= units(window)[0][variable].item()
         planes *= gains(window)[variable].item()
         for step in self.lost:
@@ -60,6 +62,16 @@ class Record:
             values[..., step - self.first, :] = composites[..., slot : slot + 1, :] = np.nan
         cover = _by_square(box, window.coarse_cover[span, variable])
         return History(planes, times, cover.transpose(1, 2, 0), slots, self.memory)
+
+    def _composites(self, box: Box) -> np.ndarray:
+        stored = self.window.composites[:, self.variable]
+        whole = Box(*self.window.corner, *stored.shape[1:])
+        if (common := box.overlap(whole)) == box:
+            return box.within(whole).of(stored)
+        padded = np.full((len(stored), *box[2:]), np.nan, np.float32)
+        if common:
+            common.within(box).of(padded)[:] = common.within(whole).of(stored)
+        return padded
 
     def fields(self, box: Box, cells: int) -> Iterator["_Fields"]:
         """For each step. They share their memory."""
@@ -90,7 +102,9 @@ class Guides:
         # The terrain is what the static fields alone make of a step.
         self.terrain_fields = [0, *range(-1 - 2 * len(record.window.statics), 0)]
         solved = [self._solve(*x) for x in zip(record.steps, *self._products(hidden), strict=True)]
-        self.weights, self.terrain, self.quality = (np.stack(x, 2) for x in zip(*solved, strict=True))
+        self.weights, self.terrain, self.quality = (
+            np.stack(x, 2) for x in zip(*solved, strict=True)
+        )
 
     def write(self, box: Box, out: np.ndarray) -> None:
         """Fill in (steps, GUIDES, h, w), for some of the inner squares."""
@@ -115,7 +129,10 @@ class Guides:
     def _products(self, hidden: np.ndarray | None) -> list[np.ndarray]:
         """(steps, rows, columns, fields, fields), for the guide and for the terrain."""
         record, has_statics = self.record, bool(len(self.record.window.statics))
-        counts = record.references + len(self.terrain_fields), len(self.terrain_fields) * has_statics
+        counts = (
+            record.references + len(self.terrain_fields),
+            len(self.terrain_fields) * has_statics,
+        )
         shape = len(record.steps), self.box.height // SQUARE, self.box.width // SQUARE
         totals = [np.zeros((*shape, count, count), np.float32) for count in counts]
         for part in self.box.split(2 * int(PART_CELLS**0.5), SQUARE):
@@ -130,7 +147,9 @@ class Guides:
                 main[step] = products_of(fields, seen * is_shown * recall.is_known)
                 if has_statics:
                     fields[..., -1, :] = values
-                    terrain[step] = products_of(fields[..., self.terrain_fields, :], seen * is_shown)
+                    terrain[step] = products_of(
+                        fields[..., self.terrain_fields, :], seen * is_shown
+                    )
         return totals
 
     def _solve(self, step: int, main: np.ndarray, terrain: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -141,7 +160,9 @@ class Guides:
         ridges = record.memory.ridge * np.concatenate([sizes, self._static_sizes], axis=-1)
         window, variable = record.window, record.variable
         # In training, this would give the hidden cells away.
-        far = _by_square(self.box, window.coarse_departure[step, variable])[..., None] * self.is_real
+        far = (
+            _by_square(self.box, window.coarse_departure[step, variable])[..., None] * self.is_real
+        )
         far *= gains(window)[variable]
         weights, left = regression.solve(ridges, OFFSET_RIDGE, window.trust[step, variable], far)
         share = regression.share

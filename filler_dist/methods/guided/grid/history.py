@@ -72,10 +72,18 @@ class History:
         """
         slot, slots = self.slots.numbers[step], slice(self.steps, None)
         terms, counts = self._terms_without(slot)
-        season, sides, others = references[..., 0, :], references[..., 1:3, :], references[..., 3:, :]
+        season, sides, others = (
+            references[..., 0, :],
+            references[..., 1:3, :],
+            references[..., 3:, :],
+        )
         season[:] = np.einsum("n,n...->...", self.waves[step], terms)
         if others.size:
-            seasons = self.waves[slots] @ np.moveaxis(terms, 0, -2) if terms[1:].size else season[..., None, :]
+            seasons = (
+                self.waves[slots] @ np.moveaxis(terms, 0, -2)
+                if terms[1:].size
+                else season[..., None, :]
+            )
             np.subtract(self.values[..., slots, :], seasons, out=others)
             others *= self.seen[..., slots, :]
             others[..., slot : slot + 1, :] = 0  # nothing, for a step that has no slot
@@ -109,7 +117,8 @@ class History:
         near = slice(step - reach, step + reach + 1)
         covers, spans = self.cover[..., near], [near]
         if not self.slots.repeats:  # then composites stand in for the steps that are out of reach
-            is_far = ~np.isin(np.arange(len(self.slots.times)), self.slots.numbers[near])
+            numbers, is_far = self.slots.numbers[near], np.ones(len(self.slots.times), bool)
+            is_far[numbers[numbers >= 0]] = False
             spans += [slice(self.steps, None)] * bool(is_far.any())
         sums = moments = np.float32(0)
         for span in spans:

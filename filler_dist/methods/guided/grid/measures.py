@@ -27,6 +27,7 @@ CHOICES = {
     "lean": (-1.0, -0.5, 0.0, 0.5, 1.0),
     "sharpness": (1, 2, 3),
 }
+CHANCE = 0.002  # of the error: a smaller gain changes nothing
 # Whether the composites are compared, and the ridge.
 REGRESSIONS = (False, 0.1), (False, 3.0), (True, 0.03), (True, 0.3)
 DOUBT = 0.1  # a ridge, in tiles
@@ -63,7 +64,8 @@ def _choose_memory(sample: TileSample, positions: list[TilePosition], variable: 
 
     memory = Memory()
     for name, values in [*CHOICES.items()] * 2:
-        memory = min([memory, *(memory._replace(**{name: x}) for x in values)], key=error)
+        best = min((memory._replace(**{name: x}) for x in values), key=error)
+        memory = best if error(best) < (1 - CHANCE) * error(memory) else memory
     return memory
 
 

@@ -22,8 +22,8 @@ from filler_dist.methods.validation.calibration import Z
 PIECE_CELLS = 2**18  # in all variables, without halos
 AROUND = 2 * INTERPOLATION + NETWORK  # the halo of a scene
 SHARE = GUIDES.index("share")
-GROUP_STEPS = 8  # that share the work on their history
-GPU_PIECES = 8  # at once
+GROUP_STEPS = 4  # that share the work on their history
+GPU_PIECES = GROUP_STEPS  # at once
 
 
 class GridPredictor:
@@ -82,7 +82,7 @@ class GridPredictor:
         estimates, widths = restore(window, self.tiling, *found)
         shares = np.stack([box.within(box.grown(AROUND)).of(x.guides[:, SHARE]) for x in scenes])
         near, deep = self.factors
-        return estimates, widths * (near + (deep - near) * (DEEP / (DEEP + shares)) )
+        return estimates, widths * (near + (deep - near) * (DEEP / (DEEP + shares)))
 
     def _work(self, *parts: Tensor) -> None:
         scenes = [part.flatten(0, 1) for part in parts[:-2]]

@@ -31,7 +31,11 @@ class Regression(NamedTuple):
         return self.covariance.diagonal(axis1=-2, axis2=-1).clip(0)
 
     def solve(
-        self, ridges: np.ndarray, offset_ridge: float, trust: float = 1, usual: np.ndarray | float = 0
+        self,
+        ridges: np.ndarray,
+        offset_ridge: float,
+        trust: float = 1,
+        usual: np.ndarray | float = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The last field on the others: the intercept with the slopes, and the variance left."""
         share, shared = trust * self.share, self.covariance[..., :-1, -1]
@@ -39,7 +43,9 @@ class Regression(NamedTuple):
         ridges = ridges + ROUNDING * self.means[..., :-1] ** 2 + EMPTY
         np.einsum("...ii->...i", system)[:] += ridges
         slopes, is_shown = np.zeros_like(shared), share[..., 0] > 0
-        slopes[is_shown] = np.linalg.solve(system[is_shown], (share * shared)[is_shown, :, None])[..., 0]
+        slopes[is_shown] = np.linalg.solve(system[is_shown], (share * shared)[is_shown, :, None])[
+            ..., 0
+        ]
         offset = (share * self.means[..., -1:] + offset_ridge * usual) / (share + offset_ridge)
         offset -= (slopes * self.means[..., :-1]).sum(axis=-1, keepdims=True)
         left = self.variances[..., -1:] - (slopes * shared).sum(axis=-1, keepdims=True)
