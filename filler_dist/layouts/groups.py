@@ -28,7 +28,7 @@ def choose(source: Source, settings: Settings) -> tuple[list[VariableGroup], dic
     reasons = {
         name: reason
         for name, variable in source.variables.items()
-        if (reason := reason_to_copy(variable, named, tested, source, settings))
+        if (reason := _reason_to_copy(variable, named, tested, source, settings))
     }
     _check_dims(source, settings.sample_dims)
 
@@ -80,7 +80,7 @@ def match(
     raise other_columns(f"the variables do not all have the dimensions {listing(sample_dims)}")
 
 
-def reason_to_copy(
+def _reason_to_copy(
     variable: Variable, named: set[str], tested: set[str], source: Source, settings: Settings
 ) -> str | None:
     def among(*names: str | None) -> bool:

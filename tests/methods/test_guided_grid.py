@@ -12,19 +12,20 @@ from scipy.ndimage import gaussian_filter
 from benchmarks import grid_peers
 from filler_dist.errors import JobError
 from filler_dist.layouts.grid.coarse import CoarseField
-from filler_dist.methods.base import Training
+from filler_dist.methods.base import Estimates, Training
 from filler_dist.methods.guided.grid import model, scenes
 from filler_dist.methods.guided.grid import tiling as tilings
 from filler_dist.methods.guided.grid.batches import TileSample, TileSampler
+from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.predictor import GridPredictor
 from filler_dist.methods.guided.grid.tiling import GuidedTiling
 from filler_dist.methods.nn import hardware
-from filler_dist.methods.tiles import Moments, Window
+from filler_dist.methods.tiles import Moments, Slots, Window
 from filler_dist.stats.statistics import Statistics
 from tests.support.cubes import clouded, clouds, land, rmse, waves
 from tests.support.fake_gpu import fake_gpu
 
-STEPS, HALO, _ = tilings.HALO
+STEPS, HALO, STRIDE = tilings.HALO
 
 
 def statistics_of(cube):
@@ -41,9 +42,9 @@ def moments(values, axis):
     return Moments(*(figure.astype("f4") for figure in figures))
 
 
-def window_of(cube, tiling, times=None):
-    """All of a (steps, variables, y, x) cube, whose sides are whole strides."""
-    plane = [(HALO, HALO)] * 2
+def window_of(cube, tiling, times=None, cycle=0.0, statics=None):
+    """All of a (steps, variables, y, x) cube. Each step is a composite of its own."""
+    plane = [(HALO, HALO + -side % STRIDE) for side in cube.shape[2:]]
     features = tiling.features(cube)
     cells, layer = moments(features, 0), moments(features[:, 0], (0, 2, 3))
     cells = Moments(*(np.pad(x, [(0, 0), (0, 0), *plane]) for x in vars(cells).values()))
@@ -52,7 +53,24 @@ def window_of(cube, tiling, times=None):
     times = np.pad(np.array(times, float), STEPS, constant_values=np.nan)
     anomalies = np.zeros_like(values[..., ::8, ::8])
     coarse_mean = anomalies[0] + layer.mean[:, None, None]
-    return Window(values, times, ~np.isnan(times), cells, layer, coarse_mean, anomalies)
+    counted, numbers = ~np.isnan(times), np.pad(np.arange(len(cube)), STEPS, constant_values=-1)
+    statics = np.zeros((0, *cube.shape[2:])) if statics is None else statics
+    return Window(
+        values=values,
+        times=times,
+        counted=counted,
+        cells=cells,
+        layer=layer,
+        composites=features[:, 0],
+        corner=(HALO, HALO),
+        slots=Slots(numbers, times[counted], cycle, repeats=False),
+        statics=np.pad(statics.astype("f4"), [(0, 0), *plane], constant_values=np.nan),
+        trust=np.ones(values.shape[:2]),
+        coarse_mean=coarse_mean,
+        coarse_anomaly=anomalies,
+        coarse_cover=anomalies + 1,
+        coarse_departure=anomalies,
+    )
 
 
 def part_of(window, top, left, height, width):
@@ -61,8 +79,9 @@ def part_of(window, top, left, height, width):
         window,
         values=box.of(window.values),
         cells=Moments(*map(box.of, vars(window.cells).values())),
-        coarse_mean=box.of(window.coarse_mean, 8),
-        coarse_anomaly=box.of(window.coarse_anomaly, 8),
+        corner=(HALO - top, HALO - left),
+        statics=box.of(window.statics),
+        **{name: box.of(x, 8) for name, x in vars(window).items() if name.startswith("coarse")},
     )
 
 
@@ -75,7 +94,9 @@ def train(cube, steps, **options):
 def fill(weights, cube, times=None):
     tiling = tiling_of(cube)
     predictor = GridPredictor(weights, tiling, "cpu")
-    return predictor(window_of(cube, tiling, times), np.isnan(cube), True)
+    wanted = np.pad(np.isnan(cube), [(0, 0), (0, 0), *((0, -n % STRIDE) for n in cube.shape[2:])])
+    found = predictor(window_of(cube, tiling, times), wanted, True)
+    return Estimates(*map(scenes.Box(0, 0, *cube.shape[2:]).of, found))
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -144,7 +165,7 @@ def test_any_cut_gives_the_same_estimates(trained, monkeypatch):
     predictor = GridPredictor(trained[0], tiling, "cpu")
     whole = np.array(predictor(window, wanted, True))
 
-    for box in [scenes.Box(0, 0, 8, 8), scenes.Box(104, 96, 8, 16), scenes.Box(32, 72, 24, 8)]:
+    for box in [scenes.Box(0, 0, 16, 16), scenes.Box(96, 80, 16, 32), scenes.Box(32, 64, 32, 16)]:
         part = predictor(part_of(window, *box), box.of(wanted), True)
         np.testing.assert_allclose(part, box.of(whole), atol=1e-4)
     monkeypatch.setattr("filler_dist.methods.guided.grid.predictor.PIECE_CELLS", 1)
@@ -172,7 +193,7 @@ def test_hidden_cells_leave_no_trace_in_the_climatology(steps, rate, is_skewed, 
     tiling, box = tiling_of(cube), scenes.Box(HALO + 8, HALO + 8, 16, 16)
     window = window_of(cube, tiling)
     never_seen = replace(window_of(blanked, tiling), layer=window.layer)
-    found = scenes.cut(window, tiling, STEPS, box, hidden)
+    found = scenes.cut(window, tiling, STEPS, box, hidden=hidden)
     expected = scenes.cut(never_seen, tiling, STEPS, box)
     np.testing.assert_array_equal(found.counts, expected.counts)
     np.testing.assert_allclose(found.detail, expected.detail, atol=1e-4)
@@ -182,7 +203,9 @@ def test_hidden_cells_leave_no_trace_in_the_climatology(steps, rate, is_skewed, 
 def test_holdout_cells_are_never_asked_for(truth):
     cube = clouded(truth)
     tiling = tiling_of(cube)
-    sampler = TileSampler(TileSample([window_of(cube, tiling)], tiling), np.random.default_rng(0))
+    sampler = TileSampler(
+        TileSample([window_of(cube, tiling)], tiling), [Memory()], np.random.default_rng(0)
+    )
     assert len(sampler.holdout) > 4
     for tile in sampler.holdout:
         asked = ~np.isnan([sampler.training_tile(tile.position)[1][:, 0] for _ in range(3)]).all(
@@ -228,9 +251,11 @@ def test_a_clouded_patch_follows_its_own_past_and_future():
     counts = np.full(values.shape, 1024)
     counts[:, 1:3, ..., :2] = 0
     edges = (np.arange(5) * 32,) * 2
-    coarse = CoarseField.of(values * counts, counts, times, np.ones(5, bool), edges, None)
+    coarse = CoarseField.of(
+        values * counts, counts, times, np.ones(5, bool), edges, None, np.ones((5, 1))
+    )
     centres = np.arange(4) * 32 + 15.5
-    found = sum(coarse.at(0, np.arange(5), centres, centres))
+    found = sum(coarse.at(0, np.arange(5), centres, centres)[:2])
     np.testing.assert_allclose(found, values[0], atol=0.5)
 
 

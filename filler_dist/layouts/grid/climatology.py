@@ -14,7 +14,7 @@ from filler_dist.layouts.base import Layout, Rows
 from filler_dist.layouts.grid.coarse import CoarseField, patch_side
 from filler_dist.layouts.grid.composites import Composites, slots_of
 from filler_dist.layouts.grid.cube import NO_HALO, Cube, GridBlock
-from filler_dist.layouts.grid.statics import Statics
+from filler_dist.layouts.grid.statics import NO_STATICS, Statics
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.screening import Screening
 from filler_dist.methods.tiles import Halo, Moments, Slots, Tiling
@@ -109,7 +109,7 @@ class Climatology:
     layout: Layout
     cube: Cube
     tiling: Tiling | None
-    statics: Statics = Statics()
+    statics: Statics = NO_STATICS
 
     @property
     def feature_count(self) -> int:

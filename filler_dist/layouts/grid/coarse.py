@@ -30,13 +30,13 @@ def patch_side(shape: tuple[int, ...], variables: int) -> int:
 
 @dataclass(frozen=True)
 class CoarseField:
+    centres: tuple[np.ndarray, np.ndarray]  # of the patches, in cells
+    period: int | None
     level: np.ndarray  # (layers, v, y, x) each patch's mean over the counted steps
     anomalies: np.ndarray  # (layers, steps, v, y, x) from it
     cover: np.ndarray  # these two in the same shape, and as a `Window` has them
     departures: np.ndarray
     trust: np.ndarray  # (layers, steps, v)
-    centres: tuple[np.ndarray, np.ndarray]  # of the patches, in cells
-    period: int | None
 
     @classmethod
     def of(
@@ -76,12 +76,12 @@ class CoarseField:
         # Squared, since interpolation in time is the safer guess.
         departures *= _carry(unusual[:, counted], weights[:, counted]) ** 2
         fields = (x.astype(np.float32) for x in (level, anomalies, cover, departures, trust))
-        return cls(*fields, (y, x), period)
+        return cls((y, x), period, *fields)
 
     def at(
         self, layer: int, steps: np.ndarray, y: np.ndarray, x: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """The means, and some steps' anomalies, cover and departures, interpolated to these places."""
+        """The means, and some steps' anomalies, cover and departures, at these places."""
         down, across = _weights(y, self.centres[0]), _weights(x, self.centres[1], self.period)
         by_step = (x[layer, steps] for x in (self.anomalies, self.cover, self.departures))
         return tuple(down @ field @ across.T for field in (self.level[layer], *by_step))

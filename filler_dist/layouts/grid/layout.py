@@ -1,6 +1,6 @@
 """A cube that is filled in tiles. It has a row for each cell, and a column for each variable."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -40,7 +40,7 @@ from filler_dist.layouts.grid.imputer import GridContext
 from filler_dist.layouts.grid.long_gaps import GapLimit
 from filler_dist.layouts.grid.past import CubePast, Dates, grid_of
 from filler_dist.layouts.grid.sightings import SEEN
-from filler_dist.layouts.grid.statics import ROLE, Statics
+from filler_dist.layouts.grid.statics import NO_STATICS, ROLE, STATICS, Statics
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.past import Growth, Past
@@ -66,7 +66,7 @@ class GridLayout(Layout):
 
     cube: Cube
     gap_limit: GapLimit | None = None
-    statics: Statics = Statics()
+    statics: Statics = NO_STATICS
 
     @classmethod
     def choose(cls, group: VariableGroup, source: Source, settings: Settings) -> Iterator[Choice]:
@@ -77,15 +77,21 @@ class GridLayout(Layout):
     def match(cls, fit: Fit, source: Source, settings: Settings) -> Choice | None:
         if not (group := groups.match(source, settings, fit.columns, ())):
             return None
-        return cls._choice(*choice.for_model(group, source, settings), source, settings)
+        statics = fit.weights.config.get(STATICS, ()) if fit.is_trained else ()
+        return cls._choice(*choice.for_model(group, source, settings), source, settings, statics)
 
     @classmethod
     def _choice(
-        cls, group: VariableGroup, cube: Cube, source: Source, settings: Settings
+        cls,
+        group: VariableGroup,
+        cube: Cube,
+        source: Source,
+        settings: Settings,
+        fitted: Collection[str] | None = None,
     ) -> Choice:
         limit = steps.gap_limit(cube, group.variables[0], source, settings)
-        statics = Statics.find(cube, group.variables, source, settings)
-        roles = {variable.name: ROLE for variable in statics.variables}
+        statics = Statics.find(cube, group.variables, source, settings, fitted)
+        roles = dict.fromkeys(statics.names, ROLE)
         return Choice(group, partial(cls, cube=cube, gap_limit=limit, statics=statics), roles)
 
     @classmethod
@@ -99,7 +105,7 @@ class GridLayout(Layout):
             "layers": self.cube.layer_dims,
             "wraps": self.cube.period is not None,
             "reason": self.cube.reason,
-            "statics": [variable.name for variable in self.statics.variables],
+            "statics": self.statics.names,
             "unused": list(self.statics.unused),
         }
 
@@ -162,6 +168,7 @@ class GridLayout(Layout):
         known = replace(known, **{end: getattr(known, end) - tiling.origins for end in SHIFTED})
         cuts, method = [window for cut in sample for window in cut], for_tiles(settings.abilities)
         weights, validation = method.train_tiles(cuts, tiling, known, training)
+        weights = replace(weights, config=weights.config | {STATICS: self.statics.names})
         validation = validation and circular.collapse_validation(validation, fit.schema)
         return replace(fit, method=method.name, weights=weights, validation=validation)
 

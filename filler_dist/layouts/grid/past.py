@@ -72,7 +72,7 @@ class CubePast:
         return len(self.times) - self.first
 
     def applied(self, climatology: Climatology) -> Climatology:
-        own = {name: getattr(self, name) for name in (*STEPS, "first", "year")}
+        own = {name: getattr(self, name) for name in ("times", "counted", "first", "year")}
         return replace(climatology, cube=replace(climatology.cube, **own))
 
     def lengthened(self, climatology: Climatology, dates: Dates) -> Self:

@@ -253,7 +253,7 @@ class TileSampler:
         around = position.box.grown(halo)
         inside = around.within(outer := _guided(around))
         guided = outer.grown(-GUIDE_HALO)
-        found = np.zeros((1, len(hidden), len(GUIDES), *guided[2:]), np.float32)
+        found = np.zeros((1, len(hidden), GUIDES, *guided[2:]), np.float32)
         for variable, memory in enumerate(self.memories):
             record = Record(window, tiling, variable, memory, [step], lost)
             Guides(record, outer, hidden[variable]).write(guided, found[:, variable])
@@ -326,8 +326,8 @@ def _mirror(scene: Scene, truth: np.ndarray, rng: np.random.Generator) -> list[n
         field = field[:, order] if name in ("values", "coarse_anomaly", "lags") else field
         field = field[..., :: -1 if rows else 1, :: -1 if columns else 1]
         field = field.swapaxes(2, 3) if transposed else field
-        has_sign = SIGNED if name == "guides" else name not in ("counts", "lags")
-        return field * np.where(has_sign, -1, 1).astype(np.float32) if negated else field
+        signed = {"counts": 0, "lags": 0, "guides": SIGNED}.get(name, field.shape[1]) * negated
+        return np.concatenate([-field[:, :signed], field[:, signed:]], axis=1)
 
     parts = (flipped(x, name) for name, x in scene._asdict().items())
     return [flipped(truth), np.tile(flips.astype(np.float32), (len(truth), 1)), *parts]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from filler_dist.methods.guided.grid.scenes import GUIDES, OFFSETS, Scene
+from filler_dist.methods.guided.grid.scenes import OFFSETS, Guide, Scene
 from filler_dist.methods.guided.grid.tiling import STRIDE
 
 STEPS = len(OFFSETS)
@@ -73,18 +73,17 @@ def extract(
     shown, detail = seen[:, :1], trim(scene.detail, first)
     own = (trim(scene.values[:, :1], first) - climatology).nan_to_num_()
     others = _mix(slopes, anomalies[:, :1])
-    guides = dict(zip(GUIDES, trim(scene.guides, first).split(1, dim=1), strict=True))
-    guide, terrain = torch.lerp(climatology, guides["guide"], guides["known"]), guides["terrain"]
-    errors = own + climatology - guide
-    fields = [own, anomalies[:, 1:], others, climatology, detail, terrain, errors, shown]
-    fields, zeros = torch.cat(fields, 1), torch.zeros_like(mean)
-    level = functional.avg_pool2d(terrain, STRIDE)
+    guide = Guide(*trim(scene.guides, first).split(1, dim=1))
+    unguided = (own + climatology - guide.estimate).mul_(guide.known)
+    statics = [climatology, detail, guide.terrain]
+    fields = torch.cat([own, anomalies[:, 1:], others, *statics, unguided, shown], 1)
+    zeros, level = torch.zeros_like(mean), functional.avg_pool2d(guide.terrain, STRIDE)
     wide = torch.cat([wide, _mix(slopes, wide[:, :1]), mean, zeros, level, zeros], 1)
     smooth = trim(_push(_pull(fields * shown), 3 + FIELDS, wide), second)
-    fields, climatology, seen, shown, cover, scale, guide = (
-        trim(part, second) for part in (fields, climatology, seen, shown, cover, scale, guide)
+    fields, climatology, seen, shown, cover, scale = (
+        trim(part, second) for part in (fields, climatology, seen, shown, cover, scale)
     )
-    guides = {name: trim(part, second) for name, part in guides.items()}
+    guide = Guide(*(trim(part, second) for part in guide))
     missed = (fields[:, :-2] - smooth[:, :-1]).div_(scale)
     counts = trim(scene.counts, first + second)
 
@@ -100,16 +99,16 @@ def extract(
 
     # The guide, bent to meet the shown cells, is another first estimate.
     bend = smooth[:, -1:] / scale
-    difference = ((guide - plain) / scale + bend - lead) * guides["known"]
-    closeness = guides["share"] / (guides["share"] + CLOSE)
+    difference = ((guide.estimate - plain) / scale + bend - lead) * guide.known
+    closeness = guide.share / (guide.share + CLOSE)
     advice = torch.cat([cover[:, :1], closeness], dim=1) * difference
     lead = lead + difference - (reliance * advice).sum(1, keepdim=True)
     start = torch.addcmul(plain, lead, scale)
     residual = (missed[:, :1] - lead) * shown
 
-    guided = torch.cat([difference, guides["change"] / scale, bend * guides["known"]], dim=1)
+    guided = torch.cat([difference, guide.change / scale, bend * guide.known], dim=1)
     covariates = torch.cat([missed[:, 1:-1], guided], dim=1)
-    misfit = (guides["misfit"] / scale + 0.1).log()
+    misfit = (guide.misfit / scale + 0.1).log()
     doubt = scale * (misfit * closeness / 2).exp()
     inputs = [
         2 * residual,
@@ -123,12 +122,12 @@ def extract(
         (scale / roughness).log() / 2,
         start / 2,
         guided[:, :2],
-        guides["share"].sqrt(),
-        torch.lerp(-(guides["nearness"] + 0.01).log(), misfit, closeness) / 2,
+        guide.share.sqrt(),
+        torch.lerp(-(guide.nearness + 0.01).log(), misfit, closeness) / 2,
     ]
     stacked = torch.cat(inputs, dim=1).clamp_(-LARGEST, LARGEST)
     return TileFeatures(
-        start, scale, covariates, residual, shown, stacked, -advice * scale, doubt, guides["share"]
+        start, scale, covariates, residual, shown, stacked, -advice * scale, doubt, guide.share
     )
 
 
@@ -163,11 +162,14 @@ def _fill(scene: Scene[Tensor], roughness: Tensor) -> _Filled:
 
 
 def _priors(scene: Scene[Tensor], climatology: Tensor) -> Tensor:
-    """Each step's coarse anomaly where it shows nothing: the guide's, if there is one."""
-    guide, change, known = (
-        scene.guides[:, None, GUIDES.index(x)] for x in ("guide", "change", "known")
+    """Each step's coarse anomaly where it shows nothing: the guide's, if there is one.
+
+    The coarse field rests on the step's own cells, and in training would give the hidden ones away.
+    """
+    guide = Guide(*scene.guides.split(1, dim=1))
+    fields = torch.cat([guide.estimate - climatology, guide.change, guide.known], 1).mul_(
+        guide.known
     )
-    fields = torch.cat([guide - climatology, change, known], dim=1).mul_(known)
     own, change, known = functional.avg_pool2d(fields, STRIDE).split(1, dim=1)
     sums = torch.cat([own, (own - change).expand(-1, STEPS - 1, -1, -1)], dim=1)
     return (sums + FAINT * scene.coarse_anomaly) / (known + FAINT)

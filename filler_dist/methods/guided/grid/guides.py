@@ -14,13 +14,13 @@ import numpy as np
 from filler_dist.methods.guided.grid import squares
 from filler_dist.methods.guided.grid.history import History, Memory, Recall
 from filler_dist.methods.guided.grid.regression import EMPTY, Regression, products_of
-from filler_dist.methods.guided.grid.scenes import GUIDES, Box, gains, units
+from filler_dist.methods.guided.grid.scenes import Box, Guide, gains, units
 from filler_dist.methods.guided.grid.squares import SQUARE, to_field, to_squares
 from filler_dist.methods.guided.grid.tiling import STRIDE, GuidedTiling
 from filler_dist.methods.tiles import Window
 
 ALL, SOME = SQUARE**2, SQUARE**2 // 4  # of a square's cells; a regression needs only some
-PART_CELLS = 2**14  # that are worked on together, so that they stay in the cache
+PART_SIDE = 176  # of the cells that are worked on together, so that they stay in the cache
 OFFSET_RIDGE = 0.03  # the share of shown cells at which the intercept counts half
 STATIC_RIDGE = 0.003
 
@@ -107,8 +107,8 @@ class Guides:
         )
 
     def write(self, box: Box, out: np.ndarray) -> None:
-        """Fill in (steps, GUIDES, h, w), for some of the inner squares."""
-        for part in box.split(int(PART_CELLS**0.5), SQUARE):
+        """Fill in (steps, guides, h, w), for some of the inner squares."""
+        for part in box.split(PART_SIDE, SQUARE):
             top, left, rows, columns = (x // SQUARE for x in part.grown(SQUARE).within(self.box))
             weights, terrain, quality = (
                 squares.around(x[top : top + rows, left : left + columns])
@@ -117,14 +117,21 @@ class Guides:
             for step, (fields, _, _, recall) in enumerate(self.record.fields(part, ALL)):
                 change = squares.blend(weights[..., step, :], fields[..., :-1, :])
                 share, misfit = np.moveaxis(quality[..., step, :], -1, 0) @ squares.SHARES
-                found = {"guide": recall.expected + change, "change": change}
-                found |= {"known": recall.is_known, "nearness": recall.nearness}
-                found |= {"share": share, "misfit": misfit}
-                if terrain.size:
-                    statics = fields[..., self.terrain_fields[:-1], :]
-                    found["terrain"] = squares.blend(terrain[..., step, :], statics)
-                for name, field in found.items():
-                    to_field(field, part.within(box).of(out[step, GUIDES.index(name)]))
+                statics = fields[..., self.terrain_fields[:-1], :] if terrain.size else None
+                found = Guide(
+                    estimate=recall.expected + change,
+                    change=change,
+                    terrain=statics
+                    if statics is None
+                    else squares.blend(terrain[..., step, :], statics),
+                    known=recall.is_known,
+                    nearness=recall.nearness,
+                    share=share,
+                    misfit=misfit,
+                )
+                for field, plane in zip(found, part.within(box).of(out[step]), strict=True):
+                    if field is not None:
+                        to_field(field, plane)
 
     def _products(self, hidden: np.ndarray | None) -> list[np.ndarray]:
         """(steps, rows, columns, fields, fields), for the guide and for the terrain."""
@@ -135,7 +142,7 @@ class Guides:
         )
         shape = len(record.steps), self.box.height // SQUARE, self.box.width // SQUARE
         totals = [np.zeros((*shape, count, count), np.float32) for count in counts]
-        for part in self.box.split(2 * int(PART_CELLS**0.5), SQUARE):
+        for part in self.box.split(2 * PART_SIDE, SQUARE):
             top, left, rows, columns = (x // SQUARE for x in part.within(self.box))
             main, terrain = (x[:, top : top + rows, left : left + columns] for x in totals)
             is_shown: np.ndarray | int = 1

@@ -4,6 +4,7 @@ Fields are squares, in a scene's units. Nothing here rests on the step itself, s
 same under a real cloud as where it is known.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -120,7 +121,7 @@ class History:
             numbers, is_far = self.slots.numbers[near], np.ones(len(self.slots.times), bool)
             is_far[numbers[numbers >= 0]] = False
             spans += [slice(self.steps, None)] * bool(is_far.any())
-        sums = moments = np.float32(0)
+        totals = []
         for span in spans:
             lags = self.times[span] - self.times[step]
             is_side = np.stack([lags <= 0, lags > 0])
@@ -130,8 +131,8 @@ class History:
             weights = (clear**memory.clarity * is_side / distances) ** 2**memory.sharpness
             by_wave = weights[..., None, :] * self.waves[span].T
             by_wave = by_wave.reshape(*weights.shape[:-2], -1, len(lags))
-            sums = sums + weights @ self.values[..., span, :]
-            moments = moments + by_wave @ self.seen[..., span, :]
+            totals.append((weights @ self.values[..., span, :], by_wave @ self.seen[..., span, :]))
+        sums, moments = (reduce(np.add, parts) for parts in zip(*totals, strict=True))
         moments = moments.reshape(*sums.shape[:-1], len(terms), -1)
         sums -= np.einsum("...snc,n...c->...sc", moments, terms)
         nearness = total = moments[..., 0, :]

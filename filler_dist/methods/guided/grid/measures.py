@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ SMOOTHEST, DEFAULT_ROUGHNESS = 1e-4, 0.1  # in standard deviations
 FEW_PAIRS = 30  # on which a covariance counts half
 RIDGE = 0.02
 HISTORIES, GUIDED_TILES = 256, 64  # in all variables
-CHOICES = {
+CHOICES: dict[str, tuple[Any, ...]] = {
     "stiffness": (0.02, 0.1, 1.0, 1000.0),
     "nugget": (0.0, 0.3, 1.0, 3.0),
     "fading": (0.01, 0.1, 0.3, 1.0, 10.0),
@@ -71,7 +72,7 @@ def _choose_memory(sample: TileSample, positions: list[TilePosition], variable: 
 
 def choose_regressions(network: TileNetwork, sampler: TileSampler) -> np.ndarray:
     """Settle the sampler's memories, and return the (v, 2) reliance that they give."""
-    seed, memories, trials = sampler.rng.integers(2**32), sampler.memories, []
+    seed, memories, trials = int(sampler.rng.integers(2**32)), sampler.memories, []
     for compares, ridge in REGRESSIONS:
         tried = [memory._replace(compares=compares, ridge=ridge) for memory in memories]
         reliance, errors = _reliance(network, sampler.with_memories(tried, seed))
@@ -83,7 +84,7 @@ def choose_regressions(network: TileNetwork, sampler: TileSampler) -> np.ndarray
 
 @torch.no_grad()
 def _reliance(network: TileNetwork, sampler: TileSampler) -> tuple[np.ndarray, np.ndarray]:
-    """The regression of what interpolation misses on the guide's advice, and the error it leaves."""
+    """The regression of the guide's errors on the way to interpolation, and what it leaves."""
     sample = sampler.sample
     tiles = [np.zeros((sample.variables, 3, 3))]
     for _ in range(min(max(16, GUIDED_TILES // sample.variables), sample.cells // SQUARE**2)):

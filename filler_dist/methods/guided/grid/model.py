@@ -119,7 +119,7 @@ def _start(sampler: TileSampler, arch: TileArchitecture) -> TileNetwork:
 def validate(
     network: TileNetwork, sampler: TileSampler, statistics: Statistics
 ) -> tuple[np.ndarray, Validation | None]:
-    """Each variable's factors for the widths, near shown cells and deep in a gap, and the validation if there is a holdout."""
+    """The (v, 2) factors of the widths near shown cells and deep in gaps, and any validation."""
     count = sampler.sample.variables
     if not sampler.holdout:
         return np.ones((count, 2)), None

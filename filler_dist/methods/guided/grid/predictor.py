@@ -13,7 +13,7 @@ from filler_dist.methods.guided.grid.features import trim
 from filler_dist.methods.guided.grid.guides import Guides, Record
 from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import DEEP, TileArchitecture, TileNetwork
-from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Scene, cut, interior, restore
+from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Guide, Scene, cut, interior, restore
 from filler_dist.methods.guided.grid.tiling import GUIDED, INTERPOLATION, NETWORK, GuidedTiling
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.tiles import Window
@@ -21,7 +21,7 @@ from filler_dist.methods.validation.calibration import Z
 
 PIECE_CELLS = 2**18  # in all variables, without halos
 AROUND = 2 * INTERPOLATION + NETWORK  # the halo of a scene
-SHARE = GUIDES.index("share")
+SHARE = Guide._fields.index("share")
 GROUP_STEPS = 4  # that share the work on their history
 GPU_PIECES = GROUP_STEPS  # at once
 
@@ -46,7 +46,8 @@ class GridPredictor:
             guides = self._guides(window, group + first)
             for box in inside.split(side, self.tiling.halo.stride):
                 piece = box.within(inside)
-                if not (is_wanted := piece.of(wanted)[group].any(axis=(1, 2, 3))).any():
+                is_wanted = [piece.of(wanted[step]).any() for step in group]
+                if not any(is_wanted):
                     continue
                 scenes = compress(self._scenes(window, group + first, box, guides), is_wanted)
                 own = group[is_wanted]
@@ -68,7 +69,7 @@ class GridPredictor:
         self, window: Window, steps: np.ndarray, box: Box, guides: list[Guides]
     ) -> Iterator[Scene[np.ndarray]]:
         around, guided = box.grown(AROUND), box.grown(GUIDED)
-        found = np.zeros((len(steps), window.values.shape[1], len(GUIDES), *around[2:]), np.float32)
+        found = np.zeros((len(steps), window.values.shape[1], GUIDES, *around[2:]), np.float32)
         for variable, own in enumerate(guides):
             own.write(guided, guided.within(around).of(found[:, variable]))
         for step, planes in zip(steps, found, strict=True):
@@ -82,7 +83,7 @@ class GridPredictor:
         estimates, widths = restore(window, self.tiling, *found)
         shares = np.stack([box.within(box.grown(AROUND)).of(x.guides[:, SHARE]) for x in scenes])
         near, deep = self.factors
-        return estimates, widths * (near + (deep - near) * (DEEP / (DEEP + shares)))
+        return estimates, widths * (near + (deep - near) * DEEP / (DEEP + shares))
 
     def _work(self, *parts: Tensor) -> None:
         scenes = [part.flatten(0, 1) for part in parts[:-2]]

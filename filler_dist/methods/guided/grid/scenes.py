@@ -17,8 +17,6 @@ from filler_dist.methods.guided.grid.tiling import (
 from filler_dist.methods.tiles import Window
 
 OFFSETS = (0, -1, 1, -2, 2)  # the step itself, then its neighbours
-GUIDES = ("guide", "change", "terrain", "known", "nearness", "share", "misfit")
-SIGNED = np.isin(GUIDES, ["guide", "change", "terrain"])[:, None, None]
 
 Array = TypeVar("Array")
 
@@ -61,6 +59,22 @@ class Box(NamedTuple):
 def _parts(extent: int, longest: int, stride: int) -> list[tuple[int, int]]:
     length = math.ceil(extent / math.ceil(extent / longest) / stride) * stride
     return [(start, min(length, extent - start)) for start in range(0, extent, length)]
+
+
+class Guide(NamedTuple, Generic[Array]):
+    """The planes of a scene's `guides`. A model without guides has zeros."""
+
+    estimate: Array  # from the cell's history, and the regression on the record
+    change: Array  # the regression's part in that
+    terrain: Array  # the step as the static fields alone explain it
+    known: Array  # whether the cell has a history
+    nearness: Array  # in time, of its observations
+    share: Array  # of the cells that the step shows, in the regression's region
+    misfit: Array  # what the regression leaves of them
+
+
+GUIDES = len(Guide._fields)
+SIGNED = 3  # the first of them are values, and the others sizes
 
 
 class Scene(NamedTuple, Generic[Array]):
@@ -112,7 +126,7 @@ def cut(
 
     (origin, unit), gain = units(window), gains(window)
     if guides is None:
-        guides = np.zeros((len(unit), len(GUIDES), *box[2:]), np.float32)
+        guides = np.zeros((len(unit), GUIDES, *box[2:]), np.float32)
     steps = step + np.array(OFFSETS)
     values = tiling.compress(box.of(window.values)[steps])
     values -= origin
