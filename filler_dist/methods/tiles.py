@@ -37,6 +37,10 @@ class Tiling(Protocol):
     def halo(self) -> Halo: ...
 
     @property
+    def training_halo(self) -> Halo:
+        """That of the windows that a fit gets."""
+
+    @property
     def feature_halo(self) -> int:
         """How far from a cell its features look."""
 

@@ -42,9 +42,9 @@ def moments(values, axis):
     return Moments(*(figure.astype("f4") for figure in figures))
 
 
-def window_of(cube, tiling, times=None, cycle=0.0, statics=None):
+def window_of(cube, tiling, times=None, cycle=0.0, statics=None, halo=HALO):
     """All of a (steps, variables, y, x) cube. Each step is a composite of its own."""
-    plane = [(HALO, HALO + -side % STRIDE) for side in cube.shape[2:]]
+    plane = [(halo, halo + -side % STRIDE) for side in cube.shape[2:]]
     features = tiling.features(cube)
     cells, layer = moments(features, 0), moments(features[:, 0], (0, 2, 3))
     cells = Moments(*(np.pad(x, [(0, 0), (0, 0), *plane]) for x in vars(cells).values()))
@@ -62,7 +62,7 @@ def window_of(cube, tiling, times=None, cycle=0.0, statics=None):
         cells=cells,
         layer=layer,
         composites=features[:, 0],
-        corner=(HALO, HALO),
+        corner=(halo, halo),
         slots=Slots(numbers, times[counted], cycle, repeats=False),
         statics=np.pad(statics.astype("f4"), [(0, 0), *plane], constant_values=np.nan),
         trust=np.ones(values.shape[:2]),
@@ -88,7 +88,9 @@ def part_of(window, top, left, height, width):
 def train(cube, steps, **options):
     tiling = tiling_of(cube)
     training = Training(steps=steps, **options)
-    return model.train([window_of(cube, tiling)], tiling, statistics_of(cube), training)
+    return model.train(
+        [window_of(cube, tiling, halo=tilings.TRAINING_HALO)], tiling, statistics_of(cube), training
+    )
 
 
 def fill(weights, cube, times=None):
@@ -204,7 +206,9 @@ def test_holdout_cells_are_never_asked_for(truth):
     cube = clouded(truth)
     tiling = tiling_of(cube)
     sampler = TileSampler(
-        TileSample([window_of(cube, tiling)], tiling), [Memory()], np.random.default_rng(0)
+        TileSample([window_of(cube, tiling, halo=tilings.TRAINING_HALO)], tiling),
+        [Memory()],
+        np.random.default_rng(0),
     )
     assert len(sampler.holdout) > 4
     for tile in sampler.holdout:

@@ -159,7 +159,7 @@ class GridLayout(Layout):
         climatology, later, blocks = self._climatology(group, tiling, fit.angles)
         cutter = Windows.of(climatology, stats := later.result(), for_training=True)
         regions = windows.choose_regions(cutter, stats, size, group.settings.seed)
-        return group.executor.sample(blocks, cutter.cut, regions)
+        return group.executor.sample(replace(blocks, at=cutter.block), cutter.cut, regions)
 
     def train(
         self, fit: Fit, settings: Settings, sample: list[list[Window]], training: Training

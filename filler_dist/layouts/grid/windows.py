@@ -19,8 +19,10 @@ from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.methods.tiles import COARSE, Moments, Tiling, Window
 from filler_dist.source import Region, Values
 
-SAMPLE_BYTES = 256_000_000
-SAMPLE_STEPS, SAMPLE_SIDE = 8, 160  # of each window, where the sample cannot be the whole cube
+SAMPLE_BYTES = 320_000_000
+# The steps and the side of each window, where the sample cannot be the whole cube.
+WINDOW_SIZES = (8, 160), (6, 128), (6, 0)
+FEW_WINDOWS = 4
 DRAWS = 8  # for each window wanted, since some draws fall in the same one
 
 
@@ -39,7 +41,8 @@ class Windows:
         return cls(climatology, climatology.tiling, layer_moments(stats), coarse, for_training)
 
     def block(self, region: Region) -> GridBlock:
-        return self.climatology.cube.block(region, self.tiling.halo)
+        halo = self.tiling.training_halo if self.for_training else self.tiling.halo
+        return self.climatology.cube.block(region, halo)
 
     def cut(self, block: GridBlock, gathered: Values) -> list[Window]:
         """One for each layer of a block."""
@@ -100,8 +103,11 @@ def choose_regions(windows: Windows, stats: GridStats, budget: int, seed: int) -
     if len(seen) * room_for(whole := (steps, *plane)) <= budget:
         return [region(layer, (first, 0, 0), whole) for layer in seen.tolist()]
 
-    side = max(SAMPLE_SIDE, 2 * windows.tiling.tile)
-    size = min(SAMPLE_STEPS, steps), *(min(side, n) for n in plane)
+    # Many variables, or a small sample, get smaller windows.
+    for depth, side in WINDOW_SIZES:
+        size = min(depth, steps), *(min(max(side, windows.tiling.tile + 16), n) for n in plane)
+        if budget >= FEW_WINDOWS * room_for(size):
+            break
     if not (count := budget // room_for(size)):
         raise InputError(
             f"One training window takes {format_bytes(room_for(size))}, and the sample has "

@@ -163,6 +163,8 @@ def test_the_coarse_field_spans_a_wide_cloud_and_a_long_outage():
     counts[:, 2:5] = counts[:, 0, :, 2:4, 3:5] = 0
     sums = counts * (ground + season[:, None, None, None])
     edges = np.arange(0, 61, 10), np.arange(0, 81, 10)
-    coarse = CoarseField.of(sums, counts, np.arange(7.0), np.ones(7, bool), edges, None)
-    found = sum(coarse.at(0, np.arange(7), np.array([29.5]), np.array([39.5])))
+    coarse = CoarseField.of(
+        sums, counts, np.arange(7.0), np.ones(7, bool), edges, None, np.ones((7, 1))
+    )
+    found = sum(coarse.at(0, np.arange(7), np.array([29.5]), np.array([39.5]))[:2])
     np.testing.assert_allclose(found.ravel(), 2.5 + 3.5 + season, atol=1.01)

@@ -50,6 +50,14 @@ def test_the_fill_does_not_depend_on_chunks(impute, model, source, out, request,
     np.testing.assert_allclose(decoded(out).sst, whole, atol=1e-3)
 
 
+def test_a_record_that_is_scanned_in_spans_fills_alike(impute, model, source, out, tune):
+    data = labelled(clouded(waves((30, 40, 48))), is_global=True)  # more steps than composites
+    whole = model.transform(data).sst
+    tune(grid_block_cells=6000, span_cells=10_000)
+    impute(write(source, data, {"time": 3}), out, model=model)
+    np.testing.assert_allclose(decoded(out).sst, whole, atol=1e-3)
+
+
 def test_a_global_grid_looks_across_its_edge(model):
     def east_of(values, is_global):
         return model.transform(labelled(values, is_global=is_global)).sst.to_numpy()[3, :, -1]
@@ -131,7 +139,7 @@ def test_a_resumed_cube_comes_out_the_same(impute, source, out, tmp_path):
 
 def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch, tune):
     samples = []
-    monkeypatch.setattr("filler_dist.layouts.grid.windows.SAMPLE_SIDE", 32)
+    monkeypatch.setattr("filler_dist.layouts.grid.windows.WINDOW_SIZES", [(6, 32)])
 
     class Watched(Guided):
         def train_tiles(self, windows, tiling, statistics, training):
@@ -141,7 +149,7 @@ def test_a_sample_of_windows_sees_only_fit_rows_and_no_chunks(monkeypatch, tune)
     monkeypatch.setitem(METHODS, "guided", Watched())
     values = clouded(waves((9, 300, 300)))
     values[:, :150] = np.nan
-    options = {"tile": 16, "fit_rows": ":7", "sample_size": "4MB", "progress": False}
+    options = {"tile": 16, "fit_rows": ":7", "sample_size": "12MB", "progress": False}
     Imputer(**options).fit(labelled(values))
     values[7:] = 1000
     tune(grid_block_cells=200_000)

@@ -53,7 +53,10 @@ class TileSample:
     def __init__(self, windows: list[Window], tiling: GuidedTiling) -> None:
         self.windows, self.tiling = windows, tiling
         self.variables = windows[0].values.shape[1]
-        halo, boxes = tiling.halo.steps, [interior(window, tiling) for window in windows]
+        halo, boxes = (
+            tiling.halo.steps,
+            [interior(window, tiling.training_halo) for window in windows],
+        )
         self.steps = [
             TilePosition(number, step, boxes[number])
             for number, window in enumerate(windows)
@@ -277,7 +280,7 @@ class TileSampler:
     def _may_learn(self, position: TilePosition) -> np.ndarray:
         """The cells of a tile that lie in its window's interior, and are not held out."""
         mask = np.zeros((self.sample.variables, *position.box[2:]), bool)
-        whole = interior(self.sample.windows[position.window], self.sample.tiling)
+        whole = interior(self.sample.windows[position.window], self.sample.tiling.training_halo)
         if inside := position.box.overlap(whole):
             inside.within(position.box).of(mask)[:] = True
         for (_, _, box), cells, _ in self._holdout_by_step[position[:2]]:

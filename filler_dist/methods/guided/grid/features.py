@@ -23,6 +23,7 @@ INPUTS = UNGUIDED + 4
 LARGEST = 8.0  # of an input, in local scales
 FAINT = 0.002  # the share of shown cells from which a wide average counts
 CLOSE = 0.02  # the same, in the guides' regression, from which interpolation has half a say
+MISLED = 8.0  # in local scales
 DOUBT = 0.03  # the share of shown cells at which a level counts as much as the one above
 TOP = 0.003  # the same for the last level, which has only the coarse field above it
 
@@ -101,6 +102,8 @@ def extract(
     bend = smooth[:, -1:] / scale
     difference = ((guide.estimate - plain) / scale + bend - lead) * guide.known
     closeness = guide.share / (guide.share + CLOSE)
+    # Interpolation is never this wrong near shown cells. A cloud that stays can mislead the guide.
+    difference /= 1 + (guide.share * (difference / MISLED).square()).square()
     advice = torch.cat([cover[:, :1], closeness], dim=1) * difference
     lead = lead + difference - (reliance * advice).sum(1, keepdim=True)
     start = torch.addcmul(plain, lead, scale)

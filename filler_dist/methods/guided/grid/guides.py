@@ -142,7 +142,9 @@ class Guides:
         )
         shape = len(record.steps), self.box.height // SQUARE, self.box.width // SQUARE
         totals = [np.zeros((*shape, count, count), np.float32) for count in counts]
-        for part in self.box.split(2 * PART_SIDE, SQUARE):
+        for part in self.box.split(PART_SIDE, SQUARE):
+            if np.isnan(part.of(record.window.values[:, record.variable])[record.steps]).all():
+                continue
             top, left, rows, columns = (x // SQUARE for x in part.within(self.box))
             main, terrain = (x[:, top : top + rows, left : left + columns] for x in totals)
             is_shown: np.ndarray | int = 1

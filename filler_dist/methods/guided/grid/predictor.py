@@ -39,7 +39,7 @@ class GridPredictor:
 
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
         values, std = np.zeros((2, *wanted.shape), np.float32)
-        inside, first = interior(window, self.tiling), self.tiling.halo.steps
+        inside, first = interior(window, self.tiling.halo), self.tiling.halo.steps
         side = max(48, math.isqrt(PIECE_CELLS // wanted.shape[1]))
         steps = np.flatnonzero(wanted.any(axis=(1, 2, 3)))
         for group in np.split(steps, np.flatnonzero(np.diff(steps // GROUP_STEPS)) + 1):

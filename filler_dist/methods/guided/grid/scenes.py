@@ -14,7 +14,7 @@ from filler_dist.methods.guided.grid.tiling import (
     detail,
     local_mean,
 )
-from filler_dist.methods.tiles import Window
+from filler_dist.methods.tiles import Halo, Window
 
 OFFSETS = (0, -1, 1, -2, 2)  # the step itself, then its neighbours
 
@@ -93,8 +93,8 @@ class Scene(NamedTuple, Generic[Array]):
     guides: Array  # (v, guides, h, w)
 
 
-def interior(window: Window, tiling: GuidedTiling) -> Box:
-    return Box(0, 0, *window.values.shape[2:]).grown(-tiling.halo.cells)
+def interior(window: Window, halo: Halo) -> Box:
+    return Box(0, 0, *window.values.shape[2:]).grown(-halo.cells)
 
 
 def units(window: Window) -> tuple[np.ndarray, np.ndarray]:

@@ -16,6 +16,7 @@ NEAR, INTERPOLATION, NETWORK = 8, 16, 24
 STRIDE = COARSE
 GUIDED = -(-(INTERPOLATION + NETWORK) // SQUARE) * SQUARE  # how far around a box guides are needed
 HALO = Halo(steps=8, cells=REACH + GUIDED, stride=SQUARE)
+TRAINING_HALO = 64  # a fit looks less far, so that its sample holds more
 SLOTS = 24
 CLEAREST, CLARITY = 4096, 6  # a weight under a clear sky, and the power of the clear share
 FEATURE_HALO = 32  # the radius of the square that is averaged where nothing near was observed
@@ -60,6 +61,10 @@ class GuidedTiling:
         """The keys are those that model files hold."""
         stored = {"tile": self.tile, "reach": self.halo, "rim": self.feature_halo}
         return stored | {"knees": self.asinh_scales, "origins": self.origins, "slots": self.slots}
+
+    @property
+    def training_halo(self) -> Halo:
+        return self.halo._replace(cells=TRAINING_HALO)
 
     @property
     def feature_count(self) -> int:
