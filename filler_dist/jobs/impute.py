@@ -15,7 +15,7 @@ from filler_dist.io import model_file
 from filler_dist.io.base import OUTPUT_FORMAT, Opening, TextOptions
 from filler_dist.io.formats import Inputs, open_input
 from filler_dist.io.held import Given
-from filler_dist.jobs.appending.borrowing import BORROWED, lender_of, with_borrowed
+from filler_dist.jobs.appending.borrowing import BORROWED, check_not_alone, lender_of, with_borrowed
 from filler_dist.jobs.appending.job import Append
 from filler_dist.jobs.appending.ledger import Ledger
 from filler_dist.jobs.appending.request import growing, settings_for, to_extend, with_append
@@ -90,6 +90,8 @@ def run_impute(
             with run.workload(inputs, settings, given, job) as work:
                 if given:
                     work = with_borrowed(work, given, lender_of(run, model, path), job.journal)
+                elif not append:  # a record may begin with one step
+                    check_not_alone(work)
                 fitted = _obtain_model(work, job, given)
                 fields = _fill_and_commit(work, job, inputs, fitted, bool(given))
                 workers = len(work.executor.workers.info)

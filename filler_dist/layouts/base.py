@@ -166,11 +166,12 @@ class Layout(ABC):
         """As `context`, for an imputer that is asked for nothing but `standard`."""
         return self.context(group, fit)
 
-    def borrow(self, group: "PlannedGroup", fit: Fit, past: Past | None) -> Past | None:
-        """Under a saved model: the `past` of the output that it came from, if this input needs it.
+    def borrow(self, group: "PlannedGroup", fit: Fit, past: Past) -> Past | None:
+        """The `past` of the output that a model came from, if this input needs it."""
+        return None
 
-        Refuses an input that is too short to be filled otherwise.
-        """
+    def why_alone(self, group: "PlannedGroup", has_model: bool, past: Past | None) -> str | None:
+        """Of a single step that could get no fill, what it needs. It did not `borrow` this past."""
         return None
 
     @property

@@ -33,7 +33,7 @@ from filler_dist.layouts.base import (
 from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
 from filler_dist.layouts.label import LabelReader
-from filler_dist.layouts.past import Growth
+from filler_dist.layouts.past import Growth, Past
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
 from filler_dist.methods.base import StdPredictor, Training
@@ -249,6 +249,11 @@ class RowLayout(Layout):
 
     def refill_start(self, group: PlannedGroup, fit: Fit, growth: Growth) -> int:
         return 0 if growth.dim == self.time_dim else growth.before
+
+    def why_alone(self, group: PlannedGroup, has_model: bool, past: Past | None) -> str | None:
+        if has_model or self.row_count > 1 or not self.has_images:
+            return None
+        return "its gaps are observed nowhere. Give more steps, or pass a --model"
 
     def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
         """Only a coordinate names its rows. Any other time may be shared by chance."""

@@ -100,7 +100,8 @@ def test_a_swath_is_a_single_scene(impute, inspect, source, out, data):
     data.to_zarr(source, consolidated=False)
     tiles = inspect(source).plans[0]["tiles"]
     assert (tiles["plane"], tiles["steps"]) == (list(data.sst.dims), None)
-    assert impute(source, out, method="guided").filled == 0  # it may all be land
+    with pytest.raises(InputError, match="tell its clouds from its land"):
+        impute(source, out, method="guided")
 
 
 @pytest.mark.parametrize(

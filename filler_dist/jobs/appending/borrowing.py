@@ -31,16 +31,28 @@ def lender_of(run: Run, model: Any, target: Place) -> GrowingSink | None:
 
 
 def with_borrowed(work: Job, model: Model, lender: GrowingSink | None, journal: Journal) -> Job:
-    """Refuses an input of which the model alone could fill nothing."""
     ledger = None
     if lender and (data := journal.read(LENDER)):
         ledger = Ledger.from_bytes(data, lender.ledger_array)
     elif lender:
         ledger = lender.ledger()
-    work = _borrow(work, model, ledger.pasts if ledger else {})
+    work = _borrow(work, model, offered := ledger.pasts if ledger else {})
     if ledger and any(group.past for group in work.groups):
         journal.write(LENDER, ledger.to_bytes())
+    else:
+        check_not_alone(work, offered)
     return work
+
+
+def check_not_alone(work: Job, offered: Mapping[int, Past] | None = None) -> None:
+    """Refuse a single step whose gaps would all stay. Only a saved model has `offered` any.
+
+    The largest group decides, since a static map beside it has a single step too.
+    """
+    group = work.groups[0]
+    why = group.layout.why_alone(group, offered is not None, (offered or {}).get(group.number))
+    if why and group.layout.scan(group, 0).result().gaps.any():
+        raise InputError(f"{group.layout.parts[0].variable.name} has a single step, so {why}.")
 
 
 def as_borrowed(
@@ -54,8 +66,6 @@ def as_borrowed(
 
 
 def _borrow(work: Job, model: Model, offered: Mapping[int, Past]) -> Job:
-    pasts = {
-        x.number: x.layout.borrow(x, model.fits[x.number], offered.get(x.number))
-        for x in work.groups
-    }
+    groups = (group for group in work.groups if group.number in offered)
+    pasts = {x.number: x.layout.borrow(x, model.fits[x.number], offered[x.number]) for x in groups}
     return with_pasts(work, pasts, model)

@@ -213,25 +213,28 @@ class GridLayout(Layout):
     def clock(self, dim: str, source: Source, settings: Settings) -> Clock | None:
         return steps.clock_of(self.cube, self.parts[0].variable, source, settings)
 
-    def borrow(self, group: PlannedGroup, fit: Fit, past: Past | None) -> Past | None:
-        if (count := len(self.cube.times)) >= LEAST_STEPS:
+    def borrow(self, group: PlannedGroup, fit: Fit, past: Past) -> Past | None:
+        kept = CubePast.read(past)
+        if len(self.cube.times) >= min(LEAST_STEPS, kept.counted.sum()):
             return None
-        lack = "which a model does not hold"
-        if past and (kept := CubePast.read(past)).counted.sum() > count:
-            grid = grid_of(self, self.cube, group.source)
-            if not (others := [name for name in grid if grid[name] != kept.grid[name]]):
-                climatology = self._kept_climatology(replace(group, past=replace(past, fit=fit)))
-                lent = kept.lent(climatology, self._dates(group)).to_past()
-                return replace(lent, length=past.length)
-            lack = f"and the model's output differs from it in its {listing(others)}"
-        if count == 1 and not self.cube.fills_unseen and self.scan(group, 0).result().gaps.any():
-            alone = ", or --empty-rows fill to fill every gap, land too" * self.cube.has_halo
-            raise InputError(
-                f"{self.parts[0].variable.name} has a single step, so only the statistics of a "
-                f"longer record can tell its clouds from its land, {lack}. Pass --model with the "
-                f"Zarr output of such a record on this grid{alone}."
-            )
-        return None
+        if kept.grid != grid_of(self, self.cube, group.source):
+            return None
+        climatology = self._kept_climatology(replace(group, past=replace(past, fit=fit)))
+        return replace(kept.lent(climatology, self._dates(group)).to_past(), length=past.length)
+
+    def why_alone(self, group: PlannedGroup, has_model: bool, past: Past | None) -> str | None:
+        if len(self.cube.times) > 1 or self.cube.fills_unseen:
+            return None
+        lack = ", which a model does not hold" * has_model
+        if past:
+            ours, theirs = grid_of(self, self.cube, group.source), CubePast.read(past).grid
+            if others := [name for name in ours if ours[name] != theirs[name]]:
+                lack = f", and the model's output differs from it in its {listing(others)}"
+        ways = ", or --keep-missing with the land, or --empty-rows fill if there is none"
+        return (
+            f"only the statistics of a longer record can tell its clouds from its land{lack}. Pass "
+            f"--model with the Zarr output of such a record on this grid{ways * self.cube.has_halo}"
+        )
 
     def _dates(self, group: PlannedGroup) -> Dates:
         return Dates.of(self, self.cube, group.source, group.settings)

@@ -228,16 +228,13 @@ class SeriesLayout(RowLayout):
         clock = self.timing.clock
         return clock if clock.dim == dim and clock.variables and not self.timing.groups else None
 
-    def borrow(self, group: PlannedGroup, fit: Fit, past: Past | None) -> Past | None:
-        dim = self.timing.clock.dim
-        is_alone = self.sizes[dim] == 1 and self.leaves_unseen
-        if is_alone and self.scan(group, 0).result().gaps.any():
-            raise InputError(
-                f"{self.parts[0].variable.name} has a single step of {dim}, and its gaps are "
-                "filled from their own series. Give the earlier steps too. If an output has those, "
-                "pass --append to fill only the new one."
-            )
-        return None
+    def why_alone(self, group: PlannedGroup, has_model: bool, past: Past | None) -> str | None:
+        if not (has_model and self.leaves_unseen) or self.sizes[self.timing.clock.dim] > 1:
+            return None
+        return (
+            "its series have no line to follow. Give the earlier steps too. If an output "
+            "has those, pass --append to fill only the new one"
+        )
 
     def _needs_order(self, fit: Fit) -> bool:
         has_model = self.estimates_in_time and fit.is_trained

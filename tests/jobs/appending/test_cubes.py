@@ -205,6 +205,23 @@ def test_a_scene_can_grow_into_a_record(impute, verify, archive, source, out):
     assert verify(source, out).ok
 
 
+def test_a_scene_is_refused_without_a_model_unless_it_begins_a_record(impute, source, out):
+    Record(source, DATA, 1)
+    with pytest.raises(InputError, match="single step, so its gaps are observed nowhere"):
+        impute(source, out)
+    assert impute(source, out, append=True).rows == 1
+
+
+def test_a_static_map_is_no_scene_and_an_append_leaves_it(impute, verify, source, out, tmp_path):
+    record = Record(source, DATA.assign(bed=DATA.sst[0].drop_vars("time")), 10)
+    assert len(impute(source, out, tile=16, variables=["sst", "bed"]).fits) == 2
+    assert impute(source, tmp_path / "again.zarr", model=out).filled
+    before = times(out / "bed/c")
+    assert impute(record.grow(), out, append=True).cells == DATA.sst[0].size
+    assert times(out / "bed/c") == before
+    assert verify(source, out).ok
+
+
 def test_a_scene_without_statistics_is_refused(impute, archive, tmp_path, out):
     scene = DATA.isel(time=[12])
     source, model = cubes.write(tmp_path / "scene", scene), archive / ".filler/model.safetensors"

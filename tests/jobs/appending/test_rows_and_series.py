@@ -129,7 +129,7 @@ def test_one_step_of_series_with_a_model_is_refused(impute, source, out, tmp_pat
     data = hourly_series()
     impute(Record(source, data, 100).path, out, method="linear")
     data.level[0, 0] = np.nan
-    with pytest.raises(InputError, match=r"single step of time.* Give the earlier steps too"):
+    with pytest.raises(InputError, match=r"single step.* Give the earlier steps too"):
         impute(Record(tmp_path / "one.zarr", data, 1).path, tmp_path / "o.zarr", model=out)
 
 

@@ -83,11 +83,10 @@ def test_missing_steps_are_filled_from_their_neighbours(model):
 def test_a_mask_lets_a_single_scene_be_filled(impute, verify, source, out):
     scene = labelled(GAPPY[0], ("lat", "lon")).assign(shore=(("lat", "lon"), ~SEA))
     write(source, scene)
-    unmasked = impute(source, out, **QUICK)
-    assert (unmasked.filled, unmasked.fits[0].method) == (0, "mean")  # with nothing to train for
-    assert "--keep-missing" in str(unmasked)
+    with pytest.raises(InputError, match=r"single step.* `keep_missing` with the land"):
+        impute(source, out, **QUICK)
 
-    impute(source, out, **QUICK, keep_missing="shore", overwrite=True)
+    impute(source, out, **QUICK, keep_missing="shore")
     filled, cells = decoded(out).sst.to_numpy(), clouds(TRUTH.shape)[0] & SEA
     np.testing.assert_array_equal(np.isnan(filled), ~SEA)
     assert rmse(filled, TRUTH[0], cells) < np.nanstd(GAPPY[0]) * 0.7
