@@ -90,12 +90,21 @@ def guided(gappy: xr.DataArray) -> np.ndarray:
 def peers(gappy: xr.DataArray) -> Iterator[tuple[str, str, Callable[[], np.ndarray]]]:
     """Each with each of its settings."""
     cube, days = gappy.values, ((gappy.time - gappy.time[0]) / np.timedelta64(1, "D")).values
-    yield "DINEOF", "ours", partial(grid_peers.dineof, cube)
-    for modes in (m for m in (3, 10) if m + 6 < len(cube)):
-        yield "DINEOF", f"pydineof {modes}", partial(grid_peers.pydineof, cube, days, modes)
+    shown = ~np.isnan(cube).all(axis=(1, 2))
+
+    def by_dates(fill: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """DINEOF can do nothing with an empty date, so a line between its fills closes those."""
+        filled = cube.copy()
+        filled[shown] = fill(cube[shown])
+        return grid_peers.linear_in_time(filled, days)
+
+    yield "DINEOF", "ours", partial(by_dates, grid_peers.dineof)
+    for modes in (m for m in (3, 10) if m + 6 < shown.sum()):
+        package = partial(grid_peers.pydineof, times=days[shown], modes=modes)
+        yield "DINEOF", f"pydineof {modes}", partial(by_dates, package)
     yield "linear in time", "", partial(grid_peers.linear_in_time, cube, days)
     yield "linear in space", "", partial(grid_peers.linear_in_space, cube)
-    for given in itertools.product((5, 7, 9), (2, 3)):
+    for given in itertools.product((5, 7, 9), (1, 2, 3)):
         yield "Savitzky-Golay", f"{given}", partial(grid_peers.savitzky_golay, cube, days, *given)
     for given in itertools.product((0.1, 1, 10, 100, 1000), (1, 2)):
         yield "Whittaker", f"{given}", partial(grid_peers.whittaker, cube, days, *given)

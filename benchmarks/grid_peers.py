@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
-from scipy.interpolate import griddata
+from scipy.interpolate import griddata, make_interp_spline
 from scipy.signal import savgol_filter
 
 TOLERANCE, MOST_ITERATIONS = 1e-3, 300  # DINEOF's own defaults
@@ -28,9 +28,12 @@ def linear_in_time(cube: np.ndarray, times: np.ndarray | None = None) -> np.ndar
 
 
 def savitzky_golay(cube: np.ndarray, times: np.ndarray, window: int, order: int) -> np.ndarray:
-    """Over the steps, once a line has closed the gaps."""
+    """Over the steps, once a line has closed the gaps. Uneven ones are resampled first."""
     closed = linear_in_time(cube, times)
-    return savgol_filter(np.nan_to_num(closed), window, order, axis=0) + 0 * closed
+    even = np.linspace(times[0], times[-1], round(np.ptp(times) / np.median(np.diff(times))) + 1)
+    resampled = make_interp_spline(times, np.nan_to_num(closed), k=1)(even)
+    smooth = make_interp_spline(even, savgol_filter(resampled, window, order, axis=0), k=1)(times)
+    return np.where(np.isnan(closed), np.nan, smooth)
 
 
 def whittaker(cube: np.ndarray, times: np.ndarray, stiffness: float, order: int) -> np.ndarray:

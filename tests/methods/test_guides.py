@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist.methods.guided.grid import squares
-from filler_dist.methods.guided.grid.guides import Guides, Record
+from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
 from filler_dist.methods.guided.grid.history import History, Memory
 from filler_dist.methods.guided.grid.regression import Regression, products_of
 from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Guide
@@ -93,10 +93,10 @@ def test_hidden_cells_leave_no_trace_in_the_guides(seed, cycle):
 
     def guides(mask):
         record, out = (
-            Record(window, tiling, 0, Memory(), [STEPS + 5]),
+            Excerpt(window, tiling, 0, Memory(), [STEPS + 5]),
             np.zeros((1, GUIDES, 32, 32)),
         )
-        Guides(record, box.grown(16), np.pad(mask, 16)).write(box, out)
+        RegionalGuides(record, box.grown(16), np.pad(mask, 16)).write(box, out)
         return Guide(*out[0])
 
     found = guides(hidden)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from filler_dist.methods.guided.grid.guides import Guides, Record
+from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
 from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import FLIPS
 from filler_dist.methods.guided.grid.scenes import (
@@ -258,8 +258,8 @@ class TileSampler:
         guided = outer.grown(-GUIDE_HALO)
         found = np.zeros((1, len(hidden), GUIDES, *guided[2:]), np.float32)
         for variable, memory in enumerate(self.memories):
-            record = Record(window, tiling, variable, memory, [step], lost)
-            Guides(record, outer, hidden[variable]).write(guided, found[:, variable])
+            excerpt = Excerpt(window, tiling, variable, memory, [step], lost)
+            RegionalGuides(excerpt, outer, hidden[variable]).write(guided, found[:, variable])
         found = around.within(guided).of(found[0])
         scene = cut(window, tiling, step, around, found, inside.of(hidden))
         own, is_hidden = scene.values[:, :1], inside.of(hidden)[:, None]

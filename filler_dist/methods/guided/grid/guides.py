@@ -26,7 +26,7 @@ STATIC_RIDGE = 0.003
 
 
 @dataclass(frozen=True)
-class Record:
+class Excerpt:
     """One variable of a window, for some steps. The `lost` ones are as if they were missing."""
 
     window: Window
@@ -91,17 +91,17 @@ class _Fields(NamedTuple):
     recall: Recall
 
 
-class Guides:
-    """Of a record's steps in a box of whole squares, whose outer `REACH` only informs the rest.
+class RegionalGuides:
+    """Of an excerpt's steps in a box of whole squares, whose outer `REACH` only informs the rest.
 
     With an (h, w) mask of the box, they are as if those cells were gaps.
     """
 
-    def __init__(self, record: Record, box: Box, hidden: np.ndarray | None = None) -> None:
-        self.record, self.box, self.is_real = record, box, hidden is None
+    def __init__(self, excerpt: Excerpt, box: Box, hidden: np.ndarray | None = None) -> None:
+        self.excerpt, self.box, self.is_real = excerpt, box, hidden is None
         # The terrain is what the static fields alone make of a step.
-        self.terrain_fields = [0, *range(-1 - 2 * len(record.window.statics), 0)]
-        solved = [self._solve(*x) for x in zip(record.steps, *self._products(hidden), strict=True)]
+        self.terrain_fields = [0, *range(-1 - 2 * len(excerpt.window.statics), 0)]
+        solved = [self._solve(*x) for x in zip(excerpt.steps, *self._products(hidden), strict=True)]
         self.weights, self.terrain, self.quality = (
             np.stack(x, 2) for x in zip(*solved, strict=True)
         )
@@ -114,7 +114,7 @@ class Guides:
                 squares.around(x[top : top + rows, left : left + columns])
                 for x in (self.weights, self.terrain, self.quality)
             )
-            for step, (fields, _, _, recall) in enumerate(self.record.fields(part, ALL)):
+            for step, (fields, _, _, recall) in enumerate(self.excerpt.fields(part, ALL)):
                 change = squares.blend(weights[..., step, :], fields[..., :-1, :])
                 share, misfit = np.moveaxis(quality[..., step, :], -1, 0) @ squares.SHARES
                 statics = fields[..., self.terrain_fields[:-1], :] if terrain.size else None
@@ -135,15 +135,15 @@ class Guides:
 
     def _products(self, hidden: np.ndarray | None) -> list[np.ndarray]:
         """(steps, rows, columns, fields, fields), for the guide and for the terrain."""
-        record, has_statics = self.record, bool(len(self.record.window.statics))
+        excerpt, has_statics = self.excerpt, bool(len(self.excerpt.window.statics))
         counts = (
-            record.references + len(self.terrain_fields),
+            excerpt.references + len(self.terrain_fields),
             len(self.terrain_fields) * has_statics,
         )
-        shape = len(record.steps), self.box.height // SQUARE, self.box.width // SQUARE
+        shape = len(excerpt.steps), self.box.height // SQUARE, self.box.width // SQUARE
         totals = [np.zeros((*shape, count, count), np.float32) for count in counts]
         for part in self.box.split(PART_SIDE, SQUARE):
-            if np.isnan(part.of(record.window.values[:, record.variable])[record.steps]).all():
+            if np.isnan(part.of(excerpt.window.values[:, excerpt.variable])[excerpt.steps]).all():
                 continue
             top, left, rows, columns = (x // SQUARE for x in part.within(self.box))
             main, terrain = (x[:, top : top + rows, left : left + columns] for x in totals)
@@ -151,7 +151,7 @@ class Guides:
             if hidden is not None:
                 mask = ~part.within(self.box).of(hidden[None])
                 is_shown = to_squares(mask, _empty(part, 1, SOME))[..., 0, :]
-            for step, (fields, values, seen, recall) in enumerate(record.fields(part, SOME)):
+            for step, (fields, values, seen, recall) in enumerate(excerpt.fields(part, SOME)):
                 fields[..., -1, :] = values - recall.expected
                 main[step] = products_of(fields, seen * is_shown * recall.is_known)
                 if has_statics:
@@ -162,12 +162,15 @@ class Guides:
         return totals
 
     def _solve(self, step: int, main: np.ndarray, terrain: np.ndarray) -> tuple[np.ndarray, ...]:
-        record, regression = self.record, Regression.of(main)
+        excerpt, regression = self.excerpt, Regression.of(main)
         # A reference that is flat where it is shown need not be so under the cloud.
-        own, target = regression.variances[..., : record.references], regression.variances[..., -1:]
+        own, target = (
+            regression.variances[..., : excerpt.references],
+            regression.variances[..., -1:],
+        )
         sizes = (own + own.mean(axis=-1, keepdims=True) + target) / 3
-        ridges = record.memory.ridge * np.concatenate([sizes, self._static_sizes], axis=-1)
-        window, variable = record.window, record.variable
+        ridges = excerpt.memory.ridge * np.concatenate([sizes, self._static_sizes], axis=-1)
+        window, variable = excerpt.window, excerpt.variable
         # In training, this would give the hidden cells away.
         far = (
             _by_square(self.box, window.coarse_departure[step, variable])[..., None] * self.is_real
@@ -184,7 +187,7 @@ class Guides:
     @cached_property
     def _static_sizes(self) -> np.ndarray:
         """Their variances around each square, shown or not."""
-        fields = _statics(self.record.window, self.box, SOME).astype(np.float64)
+        fields = _statics(self.excerpt.window, self.box, SOME).astype(np.float64)
         count, sums, powers = (squares.blur(np.mean(fields**n, axis=-1)) for n in range(3))
         return ((powers / count - (sums / count) ** 2).clip(0) + EMPTY).astype(np.float32)
 

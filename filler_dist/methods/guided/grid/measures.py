@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from filler_dist.methods.guided.grid.batches import TILE_HALO, TilePosition, TileSample, TileSampler
-from filler_dist.methods.guided.grid.guides import ALL, Record
+from filler_dist.methods.guided.grid.guides import ALL, Excerpt
 from filler_dist.methods.guided.grid.history import History, Memory
 from filler_dist.methods.guided.grid.network import TileNetwork
 from filler_dist.methods.guided.grid.scenes import cut
@@ -50,7 +50,7 @@ def _choose_memory(sample: TileSample, positions: list[TilePosition], variable: 
     def histories(stiffness: float) -> list[History]:
         memory = Memory(stiffness=stiffness)
         return [
-            Record(sample.windows[window], tiling, variable, memory, [step]).history(box, ALL)
+            Excerpt(sample.windows[window], tiling, variable, memory, [step]).history(box, ALL)
             for window, step, box in positions
         ]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from filler_dist.methods.base import Estimates, Weights
 from filler_dist.methods.guided.grid.earlier import with_guides
 from filler_dist.methods.guided.grid.features import trim
-from filler_dist.methods.guided.grid.guides import Guides, Record
+from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
 from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import DEEP, TileArchitecture, TileNetwork
 from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Guide, Scene, cut, interior, restore
@@ -58,15 +58,15 @@ class GridPredictor:
                         piece.of(std)[some] = widths
         return Estimates(values, std)
 
-    def _guides(self, window: Window, steps: np.ndarray) -> list[Guides]:
+    def _guides(self, window: Window, steps: np.ndarray) -> list[RegionalGuides]:
         whole = Box(0, 0, *window.values.shape[2:])
         return [
-            Guides(Record(window, self.tiling, variable, memory, steps.tolist()), whole)
+            RegionalGuides(Excerpt(window, self.tiling, variable, memory, steps.tolist()), whole)
             for variable, memory in enumerate(self.memories if len(steps) else ())
         ]
 
     def _scenes(
-        self, window: Window, steps: np.ndarray, box: Box, guides: list[Guides]
+        self, window: Window, steps: np.ndarray, box: Box, guides: list[RegionalGuides]
     ) -> Iterator[Scene[np.ndarray]]:
         around, guided = box.grown(AROUND), box.grown(GUIDED)
         found = np.zeros((len(steps), window.values.shape[1], GUIDES, *around[2:]), np.float32)
