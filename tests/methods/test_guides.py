@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filler_dist.methods.guided.grid import squares
-from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
+from filler_dist.methods.guided.grid.excerpts import Excerpt
+from filler_dist.methods.guided.grid.guides import RegionalGuides
 from filler_dist.methods.guided.grid.history import History, Memory
 from filler_dist.methods.guided.grid.regression import Regression, products_of
 from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Guide

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
+from filler_dist.methods.guided.grid.excerpts import Excerpt
+from filler_dist.methods.guided.grid.guides import RegionalGuides
 from filler_dist.methods.guided.grid.history import Memory
 from filler_dist.methods.guided.grid.network import FLIPS
 from filler_dist.methods.guided.grid.scenes import (
@@ -87,19 +88,25 @@ class TileSample:
         steps = position.step + np.array(OFFSETS[1:])
         return not np.isnan(self.windows[position.window].times[steps]).all()
 
-    def draw(self, rng: np.random.Generator, size: tuple[int, int] | None = None) -> TilePosition:
+    def draw(self, rng: np.random.Generator) -> TilePosition:
         """A tile about an observed cell. It may overhang, so that a fit sees the cube's edges."""
-        index = int(self._by_step.searchsorted(rng.uniform(0, self._by_step[-1]), "right"))
+        return self._draw(rng.random(), self.size, rng)
+
+    def spread(self, count: int, side: int, rng: np.random.Generator) -> list[TilePosition]:
+        """Such tiles, of which each step gets its share."""
+        return [self._draw((n + 0.5) / count, (side, side), rng) for n in range(count)]
+
+    def _draw(self, at: float, size: tuple[int, int], rng: np.random.Generator) -> TilePosition:
+        index = int(self._by_step.searchsorted(at * self._by_step[-1], "right"))
         counts = self._by_square[index]
         square = int(counts.searchsorted(rng.integers(counts[-1]), "right"))
         window, step, box = self.steps[index]
         centre = divmod(square, box.width // STRIDE)
 
-        def start(at: int, side: int, extent: int) -> int:
-            cells = (at - int(rng.integers(side // STRIDE))) * STRIDE
+        def start(place: int, side: int, extent: int) -> int:
+            cells = (place - int(rng.integers(side // STRIDE))) * STRIDE
             return min(max(cells, -OVERHANG), extent - side + OVERHANG)
 
-        size = size or self.size
         top, left = map(start, centre, size, box[2:])
         return TilePosition(window, step, Box(box.top + top, box.left + left, *size))
 

@@ -9,12 +9,10 @@ def with_guides(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     def widened(name: str, at: int, count: int, axis: int) -> dict[str, np.ndarray]:
         return {name: np.insert(tensors[name], [at] * count, 0, axis)}
 
-    factors = tensors["factors"]
     return (
         tensors
         | widened("network.down.0.weight", UNGUIDED, INPUTS - UNGUIDED, 1)
         | widened("network.decoder.weight", FIELDS, ADVICE, 0)
         | widened("network.decoder.bias", FIELDS, ADVICE, 0)
-        | {"network.reliance": np.zeros((len(factors), 2), np.float32)}
-        | {"factors": np.stack([factors] * 2, axis=1)}
+        | {"network.reliance": np.zeros((len(tensors["factors"]), 2), np.float32)}
     )

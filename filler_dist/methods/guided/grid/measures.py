@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from filler_dist.methods.guided.grid.batches import TILE_HALO, TilePosition, TileSample, TileSampler
-from filler_dist.methods.guided.grid.guides import ALL, Excerpt
+from filler_dist.methods.guided.grid.excerpts import ALL, Excerpt
 from filler_dist.methods.guided.grid.history import History, Memory
 from filler_dist.methods.guided.grid.network import TileNetwork
 from filler_dist.methods.guided.grid.scenes import cut
@@ -19,7 +19,7 @@ LAG = 4  # fields are compared by their changes over this many cells
 SMOOTHEST, DEFAULT_ROUGHNESS = 1e-4, 0.1  # in standard deviations
 FEW_PAIRS = 30  # on which a covariance counts half
 RIDGE = 0.02
-HISTORIES, GUIDED_TILES = 256, 64  # in all variables
+HISTORIES, GUIDED_TILES = 384, 64  # in all variables
 CHOICES: dict[str, tuple[Any, ...]] = {
     "stiffness": (0.02, 0.1, 1.0, 1000.0),
     "nugget": (0.0, 0.3, 1.0, 3.0),
@@ -37,8 +37,8 @@ LEAST_GAIN = 0.02  # of the squared error, for which comparing is worth its time
 
 def choose_memories(sample: TileSample, rng: np.random.Generator) -> list[Memory]:
     """For each variable, the one by which a cell's other steps predict it best."""
-    count = min(max(32, HISTORIES // sample.variables), sample.cells // SQUARE)
-    positions = [sample.draw(rng, (SQUARE, SQUARE)) for _ in range(count)]
+    count = min(max(32, HISTORIES // sample.variables), sample.cells // 64)
+    positions = sample.spread(count, SQUARE, rng)
     return [_choose_memory(sample, positions, variable) for variable in range(sample.variables)]
 
 

@@ -18,7 +18,7 @@ from filler_dist.methods.guided.grid.batches import (
 )
 from filler_dist.methods.guided.grid.features import by_scene, trim
 from filler_dist.methods.guided.grid.measures import choose_memories, choose_regressions, measure
-from filler_dist.methods.guided.grid.network import DEEP, NARROWEST, TileArchitecture, TileNetwork
+from filler_dist.methods.guided.grid.network import NARROWEST, TileArchitecture, TileNetwork
 from filler_dist.methods.guided.grid.scenes import mean_of_others, restore, units
 from filler_dist.methods.guided.grid.tiling import RAW, VALUE, GuidedTiling
 from filler_dist.methods.nn import hardware, networks
@@ -33,6 +33,8 @@ BATCH_CELLS, MOST_STEPS, RATE = 2**13, 1500, 3.5e-3
 VALIDATION_CELLS = 2**17  # in the held-out tiles by which weights are compared
 LENIENCE = 0.99  # those tiles are few, so later weights win unless they are clearly worse
 QUANTILE_WEIGHT = 0.5
+DEEP = 0.005  # the share of shown cells around, below which a cell is deep in its gap
+LEAST_NEAR = 0.05  # of the holdout, for the other cells to calibrate it alone
 FEW = 64  # hidden cells, with which a tile counts half
 
 
@@ -119,18 +121,18 @@ def _start(sampler: TileSampler, arch: TileArchitecture) -> TileNetwork:
 def validate(
     network: TileNetwork, sampler: TileSampler, statistics: Statistics
 ) -> tuple[np.ndarray, Validation | None]:
-    """The (v, 2) factors of the widths near shown cells and deep in gaps, and any validation."""
+    """Each variable's factor for the network's widths, and the validation if there is a holdout."""
     count = sampler.sample.variables
     if not sampler.holdout:
-        return np.ones((count, 2)), None
+        return np.ones(count), None
     tiles = [_score_tile(network, sampler, tile, statistics) for tile in sampler.holdout]
     variable, errors, mean_errors, widths, shares = map(np.concatenate, zip(*tiles, strict=True))
     require_finite(errors)
     by_tile = np.array([tile.cells.sum() for tile in sampler.holdout])
-    # Errors deep in a cloud come in few, large patches, and would set the widths everywhere.
-    group = 2 * variable + (shares < DEEP)
-    factors, coverage = cross_calibrate(errors, widths, widths > 0, by_tile, group, 2 * count)
-    factors = factors.reshape(count, 2)
+    # Errors deep in a gap come in a few large patches, which would set the widths by chance.
+    is_near = shares > DEEP
+    counted = (widths > 0) & (is_near | (is_near.mean() < LEAST_NEAR))
+    factors, coverage = cross_calibrate(errors, widths, counted, by_tile, variable, count)
 
     std = np.where((statistics.std > 0) & (count > 1), statistics.std, 1.0)[variable]
     return factors, Validation(

@@ -24,7 +24,6 @@ from filler_dist.methods.nn import hardware
 
 FLIPS = 5  # the ways in which a training tile may be mirrored
 SQUARE = 4  # the cells that share a position in the latent grid
-DEEP = 0.005  # the share of shown cells around, below which a cell is deep in its gap
 NARROWEST, LOG_LIMIT = 1e-3, 8.0  # of an interval, in local scales
 
 

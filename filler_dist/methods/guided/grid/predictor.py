@@ -9,11 +9,12 @@ from torch import Tensor
 
 from filler_dist.methods.base import Estimates, Weights
 from filler_dist.methods.guided.grid.earlier import with_guides
+from filler_dist.methods.guided.grid.excerpts import Excerpt
 from filler_dist.methods.guided.grid.features import trim
-from filler_dist.methods.guided.grid.guides import Excerpt, RegionalGuides
+from filler_dist.methods.guided.grid.guides import RegionalGuides
 from filler_dist.methods.guided.grid.history import Memory
-from filler_dist.methods.guided.grid.network import DEEP, TileArchitecture, TileNetwork
-from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Guide, Scene, cut, interior, restore
+from filler_dist.methods.guided.grid.network import TileArchitecture, TileNetwork
+from filler_dist.methods.guided.grid.scenes import GUIDES, Box, Scene, cut, interior, restore
 from filler_dist.methods.guided.grid.tiling import GUIDED, INTERPOLATION, NETWORK, GuidedTiling
 from filler_dist.methods.nn import hardware, networks
 from filler_dist.methods.tiles import Window
@@ -21,7 +22,6 @@ from filler_dist.methods.validation.calibration import Z
 
 PIECE_CELLS = 2**18  # in all variables, without halos
 AROUND = 2 * INTERPOLATION + NETWORK  # the halo of a scene
-SHARE = Guide._fields.index("share")
 GROUP_STEPS = 4  # that share the work on their history
 GPU_PIECES = GROUP_STEPS  # at once
 
@@ -35,7 +35,7 @@ class GridPredictor:
         self.tiling, self.together = tiling, GPU_PIECES if hardware.is_gpu(device) else 1
         self.batches = hardware.Batches(device, self.together, padded=False)
         self.memories = [Memory(*row) for row in weights.config.get("memories", ())]
-        self.factors = (tensors["factors"] / Z).astype(np.float32).T[..., None, None]
+        self.factors = (tensors["factors"] / Z).astype(np.float32)[:, None, None]
 
     def __call__(self, window: Window, wanted: np.ndarray, with_std: bool) -> Estimates:
         values, std = np.zeros((2, *wanted.shape), np.float32)
@@ -55,7 +55,7 @@ class GridPredictor:
                     estimates, widths = self._estimate(window, [*islice(scenes, len(some))], box)
                     piece.of(values)[some] = estimates
                     if with_std:
-                        piece.of(std)[some] = widths
+                        piece.of(std)[some] = widths * self.factors
         return Estimates(values, std)
 
     def _guides(self, window: Window, steps: np.ndarray) -> list[RegionalGuides]:
@@ -80,10 +80,7 @@ class GridPredictor:
     ) -> tuple[np.ndarray, np.ndarray]:
         found = np.empty((2, len(scenes), window.values.shape[1], *box[2:]), np.float32)
         self.batches.run(self._work, [*map(np.stack, zip(*scenes, strict=True))], [*found])
-        estimates, widths = restore(window, self.tiling, *found)
-        shares = np.stack([box.within(box.grown(AROUND)).of(x.guides[:, SHARE]) for x in scenes])
-        near, deep = self.factors
-        return estimates, widths * (near + (deep - near) * DEEP / (DEEP + shares))
+        return restore(window, self.tiling, *found)
 
     def _work(self, *parts: Tensor) -> None:
         scenes = [part.flatten(0, 1) for part in parts[:-2]]

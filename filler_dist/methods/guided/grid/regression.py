@@ -37,7 +37,10 @@ class Regression(NamedTuple):
         trust: float = 1,
         usual: np.ndarray | float = 0,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The last field on the others: the intercept with the slopes, and the variance left."""
+        """The last field on the others: the intercept with the slopes, and the variance left.
+
+        With few shown cells, or little `trust` in them, its mean is taken to be the `usual` one.
+        """
         share, shared = trust * self.share, self.covariance[..., :-1, -1]
         system = share[..., None] * self.covariance[..., :-1, :-1]
         ridges = ridges + ROUNDING * self.means[..., :-1] ** 2 + EMPTY
