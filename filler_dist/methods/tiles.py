@@ -109,6 +109,7 @@ class Window:
     slots: Slots
     statics: np.ndarray  # (s, h, w) float32: fields that never change, such as elevation, or NaN
     trust: np.ndarray  # (t, v): below one where a step shows so little that it may be all haze
+    carry: np.ndarray  # (v,) from 0 to 1: how much of a step's departure holds in far places
     # Smooth and without gaps, these are all that is known where nothing in the halo was observed.
     coarse_mean: np.ndarray  # (v, h / COARSE, w / COARSE): the first feature's mean over the steps
     coarse_anomaly: np.ndarray  # (t, v, h / COARSE, w / COARSE): the coarse anomaly from that

@@ -66,6 +66,7 @@ def window_of(cube, tiling, times=None, cycle=0.0, statics=None, halo=HALO):
         slots=Slots(numbers, times[counted], cycle, repeats=False),
         statics=np.pad(statics.astype("f4"), [(0, 0), *plane], constant_values=np.nan),
         trust=np.ones(values.shape[:2]),
+        carry=np.ones(cube.shape[1]),
         coarse_mean=coarse_mean,
         coarse_anomaly=anomalies,
         coarse_cover=anomalies + 1,

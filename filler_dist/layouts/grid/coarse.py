@@ -37,6 +37,7 @@ class CoarseField:
     cover: np.ndarray  # these two in the same shape, and as a `Window` has them
     departures: np.ndarray
     trust: np.ndarray  # (layers, steps, v)
+    carry: np.ndarray  # (v,)
 
     @classmethod
     def of(
@@ -74,8 +75,9 @@ class CoarseField:
         unusual -= _from_other_steps(unusual, weights > CLEAR, times)
         departures = _spread(unusual, weights, bool(period)) * trust[..., None, None]
         # Squared, since interpolation in time is the safer guess.
-        departures *= _carry(unusual[:, counted], weights[:, counted]) ** 2
-        fields = (x.astype(np.float32) for x in (level, anomalies, cover, departures, trust))
+        carry = _carry(unusual[:, counted], weights[:, counted]) ** 2
+        departures *= carry[:, None, None]
+        fields = (x.astype(np.float32) for x in (level, anomalies, cover, departures, trust, carry))
         return cls((y, x), period, *fields)
 
     def at(
@@ -116,17 +118,15 @@ def _seasons(
 
 
 def _carry(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(v, 1, 1): the regression of a patch on the far ones of its step."""
+    """Each variable's regression of a patch on the far ones of its step. One, if none is far."""
     from scipy.ndimage import uniform_filter  # a slow import
 
     both = np.stack([values * weights, weights])
     inner, outer = (n**2 * uniform_filter(both, n, mode="constant", axes=(-2, -1)) for n in RING)
     total, weight = outer - inner
-    far, axes = total / (weight + CLEAR), (0, 1, 3, 4)
+    far, axes = total / (weight + CLEAR) * (weight > CLEAR), (0, 1, 3, 4)
     shared, power = (weights * far * values).sum(axes), (weights * far**2).sum(axes)
-    return np.divide(shared, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)[
-        :, None, None
-    ]
+    return np.divide(shared, power, out=np.ones_like(power), where=power > 0).clip(0, 1)
 
 
 def _spread(values: np.ndarray, weights: np.ndarray, wraps: bool) -> np.ndarray:

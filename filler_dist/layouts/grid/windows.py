@@ -69,8 +69,9 @@ class Windows:
         slots = slots._replace(numbers=np.where(exists, slots.numbers[steps], -1))
         for n, layer in enumerate(block.layers):
             known = cells[n], self.layers[layer], composites[n], corner, slots, statics
-            coarse = self.coarse.trust[layer, steps], *self.coarse.at(layer, steps, y, x)
-            yield Window(values[n], times, counted, *known, *coarse)
+            doubts = self.coarse.trust[layer, steps], self.coarse.carry
+            coarse = self.coarse.at(layer, steps, y, x)
+            yield Window(values[n], times, counted, *known, *doubts, *coarse)
 
 
 def layer_moments(stats: GridStats) -> Moments:

@@ -31,7 +31,7 @@ CLOUD_SIZES = (4.0, 1.5, 3.0, 6.0, 10.0, 20.0)  # of the blur; the first is the 
 DEFAULT_COVER = -0.524  # three tenths of a standard normal lie below it
 TRIES = 8
 CLARITY = 3  # the power of its cover by which a step is drawn
-LEAST_HIDDEN = 0.1  # of a tile
+LEAST_HIDDEN, USUALLY_HIDDEN = 0.1, 0.2  # of a tile
 TILE_HALO = 8  # around a training tile, for the interpolations alone
 GUIDE_HALO = 32  # around that, for the regression. It would look farther, but a fit must be quick.
 POOL, USES = 64, 2  # tiles are kept, and each is seen about this often, mirrored anew
@@ -132,7 +132,9 @@ class TileMaskGenerator:
         gaps = np.array([self._gaps(step).sum() for step in sample.steps])
         is_lost = np.array([not sample.observed(step).any() for step in sample.steps], bool)
         self.donors = [sample.steps[index] for index in np.flatnonzero((gaps > 0) & ~is_lost)]
-        self.outages = gaps[is_lost].sum() / max(gaps.sum(), 1)  # missing steps' share of the gaps
+        # The share of tiles with which missing steps make up their real share of the hidden cells.
+        lost = gaps[is_lost].sum() * USUALLY_HIDDEN
+        self.outages = lost / max(lost + gaps[~is_lost].sum(), 1)
 
     def like_real(self, height: int, width: int) -> np.ndarray:
         """Real gaps, or default clouds where there are none."""
@@ -233,7 +235,7 @@ class TileSampler:
         """A scene with some cells hidden, and the truth of those that a fit may learn."""
         size, lost = _guided(position.box.grown(TILE_HALO))[2:], []
         if self._is_outage(
-            position, np.clip(self.masks.outages**4, *OUTAGES) if outages is None else outages
+            position, np.clip(self.masks.outages, *OUTAGES) if outages is None else outages
         ):
             hidden = self.masks.everything(*size)
             if self.rng.random() < 0.4:  # several missing steps in a row

@@ -23,7 +23,7 @@ from filler_dist.methods.guided.grid.squares import SQUARE, to_field, to_squares
 
 PART_SIDE = 176  # of the cells that are worked on together, so that they stay in the cache
 # Each ridge is the share of shown cells at which its term counts half.
-OFFSET_RIDGE = 0.03
+OFFSET_RIDGE, LEAST_CARRY = 0.02, 0.05
 TERRAIN_RIDGE, TERRAIN_OFFSET_RIDGE = 0.003, 1e-4
 FAINT = 1e-3  # the same for a misfit
 
@@ -104,7 +104,8 @@ class RegionalGuides:
         ridges = excerpt.memory.ridge * np.concatenate([sizes, self._static_sizes], axis=-1)
         far = by_square(self.box, window.coarse_departure[step, variable]) * gains(window)[variable]
         usual = far[..., None] if self.hidden is None else 0  # it would give hidden cells away
-        weights, left = regression.solve(ridges, OFFSET_RIDGE, window.trust[step, variable], usual)
+        offset_ridge = OFFSET_RIDGE / max(window.carry[variable], LEAST_CARRY)
+        weights, left = regression.solve(ridges, offset_ridge, window.trust[step, variable], usual)
         share = regression.share
         return weights, np.concatenate([share, np.sqrt(left * share / (share + FAINT))], axis=-1)
 
