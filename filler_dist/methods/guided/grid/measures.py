@@ -28,7 +28,9 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "lean": (-1.0, -0.5, 0.0, 0.5, 1.0),
     "sharpness": (1, 2, 3),
 }
-CHANCE = 0.002  # of the error: a smaller gain changes nothing
+POWER = 0.25  # of a square's squared errors, so that a few hazy or snowy dates do not decide
+CAUTION = 0.015  # of the error: the price of each move away from interpolation in time
+CHANCE = 0.001  # of the error: a smaller gain changes nothing
 # Whether the composites are compared, and the ridge.
 REGRESSIONS = (False, 0.1), (False, 3.0), (True, 0.03), (True, 0.3)
 DOUBT = 0.1  # a ridge, in tiles
@@ -60,8 +62,10 @@ def _choose_memory(sample: TileSample, positions: list[TilePosition], variable: 
         for own in histories(memory.stiffness):
             found = own.recall(reach, reach, memory, references)
             misses = (found.expected - own.values[..., reach, :]) * own.seen[..., reach, :]
-            total += float((np.abs(misses * found.is_known) ** 1.5).sum())
-        return total
+            total += float(np.square(misses * found.is_known).sum()) ** POWER
+        usual = Memory()
+        boldness = (memory.fading > usual.fading) + (memory.nugget > usual.nugget)
+        return total * (1 + CAUTION * boldness)
 
     memory = Memory()
     for name, values in [*CHOICES.items()] * 2:
