@@ -115,7 +115,7 @@ class Window:
     coarse_anomaly: np.ndarray  # (t, v, h / COARSE, w / COARSE): the coarse anomaly from that
     coarse_cover: np.ndarray  # (t, v, h / COARSE, w / COARSE): the observed share, over the usual
     # (t, v, h / COARSE, w / COARSE): how far a step is likely to depart from its season and from
-    # the steps around it, by what it shows elsewhere
+    # the steps within the halo, by what it shows elsewhere and by the steps beyond
     coarse_departure: np.ndarray
 
 

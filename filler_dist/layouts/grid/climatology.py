@@ -240,7 +240,8 @@ class Climatology:
         if for_training:
             counts[:, ~cube.counted] = 0
         steps, waves = (cube.times, cube.counted), self.slots.waves(cube.times)
-        return CoarseField.of(sums, counts, *steps, self.edges, cube.period, waves)
+        reach = self.halo.steps if self.slots.repeats else math.inf  # composites of runs go on
+        return CoarseField.of(sums, counts, *steps, self.edges, cube.period, waves, reach)
 
     def _columns(self, block: GridBlock, rows: Rows) -> ColumnStats:
         by_step = rows.values.reshape(len(block.layers), len(block.axes[0]), -1)
@@ -303,8 +304,12 @@ def window_values(
     pairs = zip(block.padding(), (steps, y, x), strict=True)
     present = [slice(before, length - after) for (before, after), length in pairs]
     for column, (part, origin) in enumerate(zip(layout.parts, origins, strict=True)):
-        stored = part.flatten(gathered[part.variable.name])
         target = values[:, :, column][:, *present]
-        decoded = part.encoding.decode(stored, part.encoding.precision)[0].reshape(target.shape)
-        target[...] = decoded - origin if origin else decoded
+        stored = part.flatten(gathered[part.variable.name]).reshape(*target.shape[:2], -1, 1)
+        for step in range(target.shape[1]):  # all at once would take several copies
+            own = stored[:, step].reshape(-1, 1)
+            decoded = part.encoding.decode(own, part.encoding.precision)[0]
+            target[:, step] = (decoded - origin if origin else decoded).reshape(
+                -1, *target.shape[2:]
+            )
     return values

@@ -49,8 +49,12 @@ class CoarseField:
         edges: tuple[np.ndarray, np.ndarray],
         period: int | None,
         waves: np.ndarray,
+        reach: float = math.inf,
     ) -> Self:
-        """From each patch's observed cells, (layers, steps, v, y, x), and the season's terms."""
+        """From each patch's observed cells, (layers, steps, v, y, x), and the season's terms.
+
+        `reach` is how many steps away a method finds a cell's nearest observations by itself.
+        """
         seen, most = counts[:, counted].sum(axis=1), counts.max(axis=1)
         means = sums[:, counted].sum(axis=1) / seen.clip(1)
         areas = np.outer(*map(np.diff, edges))
@@ -72,11 +76,16 @@ class CoarseField:
 
         cover, trust = _cover(shares, most, counted)
         unusual = found - _seasons(found[:, counted], weights[:, counted], waves, counted)
-        unusual -= _from_other_steps(unusual, weights > CLEAR, times)
+        unusual *= weights > 0
+        line = _from_other_steps(unusual, weights > CLEAR, times)
+        beyond = line - _from_other_steps(unusual, weights > CLEAR, times, reach)
+        unusual -= line
         departures = _spread(unusual, weights, bool(period)) * trust[..., None, None]
         # Squared, since interpolation in time is the safer guess.
         carry = _carry(unusual[:, counted], weights[:, counted]) ** 2
         departures *= carry[:, None, None]
+        if beyond.any():
+            departures += _spread(beyond, (seen > 0)[:, None] * np.ones_like(beyond), bool(period))
         fields = (x.astype(np.float32) for x in (level, anomalies, cover, departures, trust, carry))
         return cls((y, x), period, *fields)
 
@@ -153,7 +162,9 @@ def _bridge(planes: np.ndarray, known: np.ndarray, times: np.ndarray) -> None:
     planes[~known] = before + (place % 1)[:, None, None] * (after - before)
 
 
-def _from_other_steps(values: np.ndarray, known: np.ndarray, times: np.ndarray) -> np.ndarray:
+def _from_other_steps(
+    values: np.ndarray, known: np.ndarray, times: np.ndarray, reach: float = math.inf
+) -> np.ndarray:
     """Each patch between the nearest other steps that know it. With none, it keeps its value."""
     order, count = times.argsort(), len(times)
     values, known, times = values[:, order], known[:, order], times[order]
@@ -166,6 +177,7 @@ def _from_other_steps(values: np.ndarray, known: np.ndarray, times: np.ndarray) 
     for other in (before, after):
         nearest = other.clip(0, count - 1)
         nearness = (nearest == other) / np.abs(times[nearest] - times[steps]).clip(1e-3)
+        nearness *= abs(nearest - steps) <= reach
         total += nearness * np.take_along_axis(values, nearest, axis=1)
         weight += nearness
     return (total / weight)[:, order.argsort()]

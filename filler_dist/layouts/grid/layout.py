@@ -54,7 +54,7 @@ from filler_dist.source import Arrays, Source, Values, Variable
 from filler_dist.stats.angles import Angles
 
 SPAN = ".span"  # a long record is scanned in spans, which are then merged
-CHUNK_SIDES = range(512, 127, -1)  # of the climatology, so that a halo reads little
+CHUNK_SIDES = range(256, 63, -1)  # of the climatology, so that a halo reads little
 TILED_WIDTH = 400  # a fit takes about the memory of one to rows this wide
 SHIFTED = ("mean", "minimum", "maximum")  # like the values of a window
 

@@ -19,7 +19,7 @@ from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.methods.tiles import COARSE, Moments, Tiling, Window
 from filler_dist.source import Region, Values
 
-SAMPLE_BYTES = 320_000_000
+SAMPLE_BYTES = 256_000_000
 # The steps and the side of each window, where the sample cannot be the whole cube.
 WINDOW_SIZES = (8, 160), (6, 128), (6, 0)
 FEW_WINDOWS = 4

@@ -59,6 +59,16 @@ def test_an_outage_is_filled_about_as_well_as_by_the_line_where_that_is_best(len
     assert rmse(filled(dated(gappy)).values, truth, hidden) < 1.05 * line
 
 
+def test_a_slow_anomaly_is_carried_across_an_outage_that_outlasts_the_halo():
+    times = pd.date_range("2020-01-01", periods=260, freq="5D")
+    warmth = np.exp(-(((np.arange(260) - 130) / 40) ** 2))[:, None, None]
+    truth = 3 * warmth + fields(1, side=32) + 0.1 * fields(260, seed=1, side=32)
+    gappy = truth.copy()
+    gappy[118:142] = np.nan
+    line = rmse(linear_in_time(gappy), truth, np.isnan(gappy))
+    assert rmse(filled(dated(gappy, times)).values, truth, np.isnan(gappy)) < 2 * line < 0.6
+
+
 def test_a_few_hazy_cells_do_not_drag_their_scene():
     levels = 0.6 + 0.05 * np.random.default_rng(0).normal(size=(12, 1, 1))
     gappy = levels + 0.05 * fields(1, side=96) + 0.01 * fields(12, seed=1, side=96)

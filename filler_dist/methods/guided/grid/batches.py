@@ -54,10 +54,8 @@ class TileSample:
     def __init__(self, windows: list[Window], tiling: GuidedTiling) -> None:
         self.windows, self.tiling = windows, tiling
         self.variables = windows[0].values.shape[1]
-        halo, boxes = (
-            tiling.halo.steps,
-            [interior(window, tiling.training_halo) for window in windows],
-        )
+        halo = tiling.halo.steps
+        boxes = [interior(window, tiling.training_halo) for window in windows]
         self.steps = [
             TilePosition(number, step, boxes[number])
             for number, window in enumerate(windows)
@@ -234,9 +232,8 @@ class TileSampler:
     ) -> tuple[Scene[np.ndarray], np.ndarray]:
         """A scene with some cells hidden, and the truth of those that a fit may learn."""
         size, lost = _guided(position.box.grown(TILE_HALO))[2:], []
-        if self._is_outage(
-            position, np.clip(self.masks.outages, *OUTAGES) if outages is None else outages
-        ):
+        outages = np.clip(self.masks.outages, *OUTAGES) if outages is None else outages
+        if self._is_outage(position, outages):
             hidden = self.masks.everything(*size)
             if self.rng.random() < 0.4:  # several missing steps in a row
                 before, after = (self.rng.geometric(0.45, 2) - 1).clip(max=LONGEST_OUTAGE)
@@ -257,12 +254,8 @@ class TileSampler:
 
         `hidden` covers all that the guides see. The `lost` steps are hidden whole.
         """
-        window, tiling, step = (
-            self.sample.windows[position.window],
-            self.sample.tiling,
-            position.step,
-        )
-        around = position.box.grown(halo)
+        window, tiling = self.sample.windows[position.window], self.sample.tiling
+        step, around = position.step, position.box.grown(halo)
         inside = around.within(outer := _guided(around))
         guided = outer.grown(-GUIDE_HALO)
         found = np.zeros((1, len(hidden), GUIDES, *guided[2:]), np.float32)

@@ -73,18 +73,10 @@ class History:
         """
         slot, slots = self.slots.numbers[step], slice(self.steps, None)
         terms, counts = self._terms_without(slot)
-        season, sides, others = (
-            references[..., 0, :],
-            references[..., 1:3, :],
-            references[..., 3:, :],
-        )
-        season[:] = np.einsum("n,n...->...", self.waves[step], terms)
+        season, sides, others = np.split(references, [1, 3], axis=-2)
+        season[..., 0, :] = np.einsum("n,n...->...", self.waves[step], terms)
         if others.size:
-            seasons = (
-                self.waves[slots] @ np.moveaxis(terms, 0, -2)
-                if terms[1:].size
-                else season[..., None, :]
-            )
+            seasons = self.waves[slots] @ np.moveaxis(terms, 0, -2) if self.slots.cycle else season
             np.subtract(self.values[..., slots, :], seasons, out=others)
             others *= self.seen[..., slots, :]
             others[..., slot : slot + 1, :] = 0  # nothing, for a step that has no slot
@@ -96,7 +88,7 @@ class History:
         if memory.lean:
             apart = abs(sides[..., 0, :] - sides[..., 1, :])
             departure += memory.lean * apart * shares[..., 0, :] * shares[..., 1, :]
-        return Recall(season + departure, counts + total > 0, total)
+        return Recall(season[..., 0, :] + departure, counts + total > 0, total)
 
     def _terms_without(self, slot: int) -> tuple[np.ndarray, np.ndarray]:
         """The harmonics of the other slots, by a change of rank one, and how many those are."""
