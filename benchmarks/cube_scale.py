@@ -1,4 +1,4 @@
-"""A cube of 24 x 4,000 x 4,000 cells, and one a tenth its size, through two workers of 2 GB."""
+"""A cube of 24 x 4,000 x 4,000 cells, and one a tenth its size, through two workers."""
 
 import argparse
 import multiprocessing
@@ -17,7 +17,7 @@ from filler_dist import impute, inspect
 from filler_dist.cluster.clients import Cluster
 
 STEPS, SIDES = 24, (1265, 4000)
-WORKERS, LIMIT = 2, "2GB"
+WORKERS = 2
 CLOUDS, CLOUD_SIGMA, LAND = 0.3, 4, 0.1
 BORDER = 2  # cells on each side of a block's edge
 
@@ -65,8 +65,8 @@ def errors(path: Path, side: int, block: list[int]) -> dict[str, float]:
     return dict(zip(("rmse", "rmse_at_borders"), np.sqrt(sums / counts).tolist(), strict=True))
 
 
-def run(source: Path, target: Path, method: str) -> dict[str, Any]:
-    with Cluster(workers=WORKERS, memory_limit=LIMIT).connect() as client:
+def run(source: Path, target: Path, method: str, limit: str) -> dict[str, Any]:
+    with Cluster(workers=WORKERS, memory_limit=limit).connect() as client:
         before = client.nthreads().keys()
         summary = impute(source, target, method=method, client=client, overwrite=True)
         peaks = client.run(peak_megabytes)
@@ -88,6 +88,7 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["mean", "guided"])
     options.add_argument("--sides", nargs="+", type=int, default=SIDES)
     options.add_argument("--chunks", nargs=3, type=int, default=[1, 1000, 1000])
+    options.add_argument("--memory-limit", default="3GB", help="of each worker")
     given = options.parse_args()
     for side in given.sides:
         with tempfile.TemporaryDirectory() as folder:
@@ -96,7 +97,8 @@ def main() -> None:
             for method in given.methods:
                 # A process of its own, so that the client's peak is the job's.
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    figures = process.submit(run, source, target, method).result()
+                    job = process.submit(run, source, target, method, given.memory_limit)
+                    figures = job.result() | {"memory_limit": given.memory_limit}
                 figures |= errors(target, side, figures["block"])
                 record("cube_scale", method=method, side=side, chunks=given.chunks, **figures)
 

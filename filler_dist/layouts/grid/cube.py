@@ -18,7 +18,7 @@ NO_HALO = Halo(steps=0, cells=0, stride=1)
 LEAST_STEPS = 8
 WIDEST = Halo(steps=8, cells=96, stride=1)  # a plan is made before the fit
 STATISTICS_STEPS = 12  # the cells' statistics take as much memory as this many steps
-COMPOSITE_STEPS = 8  # the same for their composites, which are held once
+COMPOSITE_STEPS = 16  # the same for their composites
 HALVINGS = 24
 
 
@@ -203,8 +203,9 @@ def _block(cube: Cube, unit: list[int], cells: float, cut: list[int] | None) -> 
 
 
 def _cells_held(cube: Cube, steps: Shape) -> int:
-    """A block's cells. Of those with the halo, a task holds a third as many copies."""
+    """A block's cells. Of those with the halo, a task holds fewer copies."""
     halo, layers = WIDEST if cube.has_halo else NO_HALO, steps[: len(cube.layer_dims)]
     others = 2 * halo.steps + STATISTICS_STEPS + COMPOSITE_STEPS * cube.has_halo
     planes = math.prod(steps[:-2]) + math.prod(layers) * others
-    return math.prod(steps) + planes * math.prod(n + 2 * halo.cells for n in steps[-2:]) // 3
+    fewer = 2 if cube.has_halo else 3
+    return math.prod(steps) + planes * math.prod(n + 2 * halo.cells for n in steps[-2:]) // fewer

@@ -29,7 +29,7 @@ from filler_dist.methods.validation.scoring import Validation, require_finite, u
 from filler_dist.stats.statistics import Statistics
 
 CHANNELS = (24, 32, 48)  # wider networks were no more accurate, and fill more slowly
-BATCH_CELLS, MOST_STEPS, RATE = 2**13, 1500, 3.5e-3
+BATCH_CELLS, MOST_STEPS, RATE = 2**13, 1400, 3.5e-3
 VALIDATION_CELLS = 2**17  # in the held-out tiles by which weights are compared
 LENIENCE = 0.99  # those tiles are few, so later weights win unless they are clearly worse
 QUANTILE_WEIGHT = 0.5

@@ -22,7 +22,7 @@ from filler_dist.methods.validation.calibration import Z
 
 PIECE_CELLS = 2**18  # in all variables, without halos
 AROUND = 2 * INTERPOLATION + NETWORK  # the halo of a scene
-GROUP_STEPS = 4  # that share the work on their history
+GROUP_STEPS = 8  # that share the work on their history
 GPU_PIECES = GROUP_STEPS  # at once
 
 
