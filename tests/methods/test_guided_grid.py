@@ -154,7 +154,10 @@ def test_the_validation_and_the_intervals_predict_the_real_errors(pattern):
     assert validation.error == pytest.approx(rmse(values, truth, hidden), rel=0.3)
     assert validation.mean_error == pytest.approx(rmse(means, truth, hidden), rel=0.25)
     assert validation.columns == {0: (validation.error, validation.mean_error)}
-    assert 0.85 < np.mean((abs(values - truth) <= 1.645 * std)[hidden]) < 0.97
+    # Seven held-out steps give a coverage with a spread of 0.035, so several fits are judged.
+    seeds = (1, 2) if pattern == "steps" else ()
+    fills = [(values, std), *(fill(train(gappy, 0, seed=seed)[0], gappy) for seed in seeds)]
+    assert 0.85 < np.mean([(abs(x - truth) <= 1.645 * s)[hidden] for x, s in fills]) < 0.97
 
 
 def test_any_cut_gives_the_same_estimates(trained, monkeypatch):

@@ -156,7 +156,7 @@ def test_the_summary_names_the_outputs_format(weather, tmp_path, impute):
 def test_a_file_output_is_not_called_a_damaged_model(weather, tmp_path, out, impute, suffix):
     weather.to_csv(tmp_path / "in.csv", index=False)
     impute(tmp_path / "in.csv", tmp_path / f"out.{suffix}")
-    with pytest.raises(InputError, match="only a Zarr store holds its model"):
+    with pytest.raises(InputError, match="only Zarr and Icechunk hold their model"):
         impute(tmp_path / "in.csv", out, model=tmp_path / f"out.{suffix}")
 
 
