@@ -1,7 +1,7 @@
 """What gives the rows their times: one variable, the parts of a date, or their positions."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -45,6 +45,12 @@ class Clock:
     def evidence(self, values: Values) -> DateEvidence:
         texts = (own.parse(values[own.variable.name]) for own in self.cells if own.is_text)
         return reduce(DateEvidence.merge, (parsed.evidence for parsed in texts), DateEvidence())
+
+    def settled(self, values: Values) -> "Clock":
+        """With the order of day and month, if it has none and these values allow only one."""
+        if self.order is None and len(orders := self.evidence(values).orders) == 1:
+            return replace(self, order=min(orders))
+        return self
 
     def read(self, values: Values, positions: np.ndarray) -> Times:
         """The times of some rows. No row's depends on which others are among them."""

@@ -74,9 +74,7 @@ def check_times(group: PlannedGroup, growth: Growth, output: object) -> None:
         return
     start = max(0, growth.before - LAST_TIMES)
     values = {v.name: np.asarray(group.source.arrays[v.name][start:]) for v in clock.variables}
-    if clock.order is None and len(orders := clock.evidence(values).orders) == 1:
-        clock = Clock(clock.dim, clock.cells, min(orders))
-    times = clock.read(values, np.arange(start, growth.now)).instants
+    times = clock.settled(values).read(values, np.arange(start, growth.now)).instants
     old = growth.before - start
     is_repeat = np.ones(len(times), bool)
     is_repeat[np.unique(times, return_index=True)[1]] = False

@@ -1,7 +1,5 @@
 """A cube's steps in time, under --time and --max-gap."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from filler_dist.encoding.conventions import Axes
@@ -118,9 +116,7 @@ def _clock(dim: str, lead: Variable, source: Source, settings: Settings) -> Cloc
 
 def _times(clock: Clock, lead: Variable, source: Source) -> Times:
     values = {v.name: np.asarray(source.arrays[v.name][:]) for v in clock.variables}
-    if clock.order is None and len(orders := clock.evidence(values).orders) == 1:
-        clock = replace(clock, order=min(orders))
-    return clock.read(values, np.arange(lead.sizes[clock.dim]))
+    return clock.settled(values).read(values, np.arange(lead.sizes[clock.dim]))
 
 
 def _read(clock: Clock, lead: Variable, source: Source) -> np.ndarray:
