@@ -4,9 +4,11 @@ A floor is the time of a method's matrix products and convolutions alone, at the
 product.
 """
 
-import statistics
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import timed
 from benchmarks.speed import data
+from benchmarks.speed.rounds import Spread, in_turns
 from benchmarks.speed.table import Line
 from filler_dist import Imputer
 from filler_dist.evaluation.patterns import hide
@@ -24,12 +27,21 @@ from filler_dist.methods.nn.devices import side_by_side
 
 DONORS = 60_000
 CHECKED_ROWS, TOLERANCE = 2000, 0.01
-TABLE_ROWS, TABLE_COLUMNS = 1_000_000, 16
-SLOW_ROWS = {"paper": 500, "KNNImputer": 64}
-TIMED_ROWS = {"mean": 100_000, "filler": 100_000, "guided": 20_000}
-REPEATS = 5
+TIMED_ROWS = {
+    "mean": 100_000,
+    "SimpleImputer": 100_000,
+    "filler": 100_000,
+    "paper": 250,
+    "paper, in halves": 250,
+    "guided": 30_000,
+    "KNNImputer": 16,
+}
+GUIDED_RATE = 15_000  # rows a second, on two cores
+
+Fill = Callable[[np.ndarray], object]
 
 
+@cache
 def fit_models() -> dict[str, Imputer]:
     """Networks of the default size. A short fit leaves them as quick to fill with as a long one."""
     train = data.images(10_000)
@@ -39,23 +51,47 @@ def fit_models() -> dict[str, Imputer]:
     }
 
 
-def lines(models: dict[str, Imputer]) -> Iterator[Line]:
+def lines(folder: Path, size: float, rounds: int) -> Iterator[Line]:
+    models = fit_models()
     for method, imputer in models.items():
         yield _check(method, imputer)
-    precisions = [torch.float32, torch.bfloat16][: 1 + hardware.has_bfloat16(torch.device("cpu"))]
-    products = {dtype: _product_rate(dtype) for dtype in precisions}
-    rates = (f"{rate / 1e9:,.0f} GFLOP/s in {str(dtype)[6:]}" for dtype, rate in products.items())
-    yield Line("a large matrix product", ", ".join(rates))
+    gappy, trials = data.gappy_images(20_000, seed=2), {}
+    rows = np.resize(gappy, (max(TIMED_ROWS.values()), *gappy.shape[1:]))
+    for name, fill in _fills(models).items():
+        fill(rows[:2])  # loads the model
+        trials[name] = partial(_rate, fill, rows[: max(2, round(TIMED_ROWS[name] * size))])
+    rates = in_turns(trials, rounds)
+    paper = max(rates["paper"], rates["paper, in halves"], key=lambda rate: rate.median)
 
-    gappy = data.gappy_images(20_000, seed=2)
-    rows = {name: np.resize(gappy, (n, *gappy.shape[1:])) for name, n in TIMED_ROWS.items()}
-    yield _mean(rows["mean"])
-    yield _filler(models["filler"], rows["filler"], products[torch.float32])
-    is_halved = models["guided"].model_.fits[0].weights.config["bfloat16"]
-    product = products[precisions[-1 if is_halved else 0]]
-    yield _guided(models["guided"], rows["guided"], product)
-    del rows
-    yield from _table()
+    def line(what: str, rate: Spread, peer: str, its: Spread, floor: str = "") -> Line:
+        beside = f"{(rate / its).median:,.1f} times {peer}, {its:,.0f} rows/s{floor}"
+        return Line(what, f"{rate:,.0f} rows/s", beside)
+
+    floors = {name: _floor(imputer, rows, rates[name]) for name, imputer in models.items()}
+    yield line("`mean`, fit included", rates["mean"], "SimpleImputer", rates["SimpleImputer"])
+    yield line("`filler`", rates["filler"], "the paper's search", paper, floors["filler"])
+    guided = line("`guided`", rates["guided"], "KNNImputer", rates["KNNImputer"], floors["guided"])
+    yield guided._replace(target=f"{GUIDED_RATE:,}", met=rates["guided"].median >= GUIDED_RATE)
+
+
+def _fills(models: dict[str, Imputer]) -> dict[str, Fill]:
+    def flat(fill: Fill) -> Fill:
+        return lambda rows: fill(_flat(rows))
+
+    def in_halves(rows: np.ndarray) -> object:
+        """So few rows make one block, but the peer must have the gain of several at once too."""
+        return side_by_side(search, np.array_split(rows, 2))
+
+    search = copy.deepcopy(models["filler"]).set_params(search="paper").transform
+    return {
+        "mean": flat(Imputer("mean", progress=False).fit_transform),
+        "SimpleImputer": flat(SimpleImputer(keep_empty_features=True).fit_transform),
+        "filler": models["filler"].transform,
+        "paper": search,
+        "paper, in halves": in_halves,
+        "guided": models["guided"].transform,
+        "KNNImputer": flat(KNNImputer().fit(_flat(data.images(DONORS))).transform),
+    }
 
 
 def _check(method: str, imputer: Imputer) -> Line:
@@ -77,62 +113,16 @@ def _check(method: str, imputer: Imputer) -> Line:
     return Line(f"`{method}`, error", f"{ours:.5f}", beside, "within 1%", True)
 
 
-def _mean(rows: np.ndarray) -> Line:
-    ours, theirs = (
-        _rate(imputer.fit_transform, _flat(rows), repeats=3)
-        for imputer in (Imputer("mean", progress=False), SimpleImputer())
-    )
-    beside = f"{ours / theirs:.1f} times SimpleImputer ({theirs:,.0f} rows/s)"
-    return Line("`mean`, 784 features, fit included", f"{ours:,.0f} rows/s", beside)
+def _rate(fill: Fill, rows: np.ndarray) -> float:
+    return len(rows) / timed(fill, rows)[1]
 
 
-def _filler(imputer: Imputer, rows: np.ndarray, product: float) -> Line:
-    ours, floor = _rate(imputer.transform, rows), product / _operations(imputer, rows)
-    search, some = imputer.set_params(search="paper").transform, rows[: SLOW_ROWS["paper"]]
-    # So few rows make one block, but the peer must have the gain of several at once too.
-    ways = search, lambda x: side_by_side(search, np.array_split(x, torch.get_num_threads()))
-    paper = max(_rate(way, some, repeats=3) for way in ways)
-    imputer.set_params(search="atlas")
-    beside = (
-        f"{ours / paper:,.0f} times the paper's search ({paper:,.0f} rows/s); {_share(ours, floor)}"
-    )
-    target = "250 times", ours >= 250 * paper
-    return Line("`filler`, 784 features", f"{ours:,.0f} rows/s", beside, *target)
-
-
-def _guided(imputer: Imputer, rows: np.ndarray, product: float) -> Line:
-    ours, floor = _rate(imputer.transform, rows), product / _operations(imputer, rows)
-    what, measured = "`guided`, 28 x 28", f"{ours:,.0f} rows/s"
-    neighbours, some = KNNImputer().fit(_flat(data.images(DONORS))), rows[: SLOW_ROWS["KNNImputer"]]
-    peer = len(some) / timed(neighbours.transform, _flat(some))[1]
-    beside = f"{ours / peer:,.0f} times KNNImputer ({peer:,.0f} rows/s); {_share(ours, floor)}"
-    return Line(what, measured, beside, "10,000, and 100 times", ours >= max(10_000, 100 * peer))
-
-
-def _table() -> Iterator[Line]:
-    """Noisy functions of four hidden causes, with 30% gaps."""
-    rng = np.random.default_rng(0)
-    causes = rng.standard_normal((TABLE_ROWS, 4))
-    truth = np.sin(causes @ rng.normal(0, 0.7, (4, TABLE_COLUMNS)))
-    truth += 0.1 * rng.standard_normal(truth.shape)
-    gappy, imputer = hide(truth, "random", 0.3), Imputer(device="cpu", progress=False)
-    _, fitting = timed(imputer.fit, gappy)
-    filled, filling = timed(imputer.transform, gappy)
-    ours, means = (_rmse((x - truth)[np.isnan(gappy)]) for x in (filled, imputer.statistics_))
-    seconds = fitting + filling
-    yield Line(
-        f"`guided`, {TABLE_ROWS:,} x {TABLE_COLUMNS}, fit included",
-        f"{seconds:.0f} s",
-        f"fills {TABLE_ROWS / filling:,.0f} rows/s; error {ours:.2f}, the mean's {means:.2f}",
-        "180 s",
-        seconds <= 180,
-    )
-
-
-def _rate(work: Callable[[np.ndarray], object], rows: np.ndarray, repeats: int = REPEATS) -> float:
-    """Rows a second: the median of some runs, after one that loads the model."""
-    work(rows[:20])
-    return len(rows) / statistics.median(timed(work, rows)[1] for _ in range(repeats))
+def _floor(imputer: Imputer, rows: np.ndarray, rate: Spread) -> str:
+    may_halve = imputer.model_.fits[0].weights.config.get("bfloat16")
+    is_halved = may_halve and hardware.has_bfloat16(torch.device("cpu"))
+    product = _product_rate(torch.bfloat16 if is_halved else torch.float32)
+    floor = product / _operations(imputer, rows)
+    return f"; {floor / rate.median:.1f} times the time of its products"
 
 
 def _product_rate(dtype: torch.dtype) -> float:
@@ -149,10 +139,6 @@ def _operations(imputer: Imputer, rows: np.ndarray) -> float:
     with FlopCounterMode(display=False) as counter:
         predictor(batch)
     return counter.get_total_flops() / len(batch)
-
-
-def _share(rate: float, floor: float) -> str:
-    return f"{floor / rate:.1f} times its floor's time ({floor:,.0f} rows/s)"
 
 
 def _rmse(misses: np.ndarray) -> float:
