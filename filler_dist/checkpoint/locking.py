@@ -19,7 +19,7 @@ from typing import Any
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, JobError, StorageError
 from filler_dist.storage import objects
-from filler_dist.storage.lease import Lease
+from filler_dist.storage.lease import TRUST, TRUST_SECONDS, Lease
 from filler_dist.storage.paths import AnyPath
 
 BEAT_SECONDS = 1.0  # some stores allow an object one write a second
@@ -37,6 +37,7 @@ def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease
         heart = threading.Thread(target=_beat, args=(lease, stop), name="filler-lease", daemon=True)
         try:
             _announce(lease)
+            lease.lend()
             if _leases(folder) == [lease]:
                 _remove_drafts_beside(lease)
                 heart.start()
@@ -61,8 +62,10 @@ def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> No
                 f"Another job is writing {output}: process {alive['pid']} on {alive['host']}. "
                 "Wait for it to end, or stop it."
             )
+        trust = max(float(objects.read(dead.folder / TRUST) or 0) for dead in others)
         for dead in others:
-            _remove(dead)
+            dead.remove()
+        time.sleep(trust)  # until all the workers of a large cluster have seen it go
 
 
 def _remove_drafts_beside(lease: Lease) -> None:
@@ -120,14 +123,11 @@ def _release(lease: Lease, heart: threading.Thread) -> None:
     def leave() -> None:
         if heart.is_alive():
             heart.join(BEAT_SECONDS)
+        if lease.lent and lease.lent.trust > TRUST_SECONDS:
+            return  # its many workers may still write, and the next job must know to wait
         with suppress(JobError):
-            _remove(lease)
+            lease.remove()
 
     leaving = threading.Thread(target=leave, daemon=True)
     leaving.start()
     leaving.join(LAPSE_SECONDS)
-
-
-def _remove(lease: Lease) -> None:
-    objects.remove(lease.folder.parent, [lease.path.name])
-    objects.remove_tree(lease.folder)

@@ -1,16 +1,20 @@
 """A job's right to write an output. Every write goes through it, and fails once it is lost."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 from filler_dist.errors import JobError, StorageError
 from filler_dist.storage import objects
 from filler_dist.storage.paths import AnyPath
 
 TRUST_SECONDS = 1.0  # how long one look at the lease serves
+MOST_LOOKS = 100  # in a second, by all workers together: the more there are, the longer one serves
+TRUST = "trust"  # the object that tells a later job of such a longer time
 
 
 @dataclass
@@ -18,14 +22,49 @@ class Lease:
     """It stands while the object `FOLDER.json` does.
 
     On a disk, files are drafted in `folder`. Removing it stops even a write that has begun.
+    A task gets the `lent` lease in its place, which lies in that folder and can be recalled.
     """
 
     folder: AnyPath
+    trust: float = field(default=TRUST_SECONDS, compare=False)
+    lent: "Lease | None" = field(default=None, compare=False)
     _seen: float = field(default=0.0, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        given = self.lent or self
+        return Lease, (given.folder, given.trust)
 
     @property
     def path(self) -> AnyPath:
         return self.folder.with_name(f"{self.folder.name}.json")
+
+    def lend(self) -> None:
+        """See afterwards that this lease still stands, or its workers could outlive it."""
+        self.lent = Lease(self.folder / f"tasks-{uuid.uuid4().hex}")
+        if isinstance(self.lent.folder, Path):
+            with suppress(FileNotFoundError):  # it has been taken over
+                self.lent.folder.mkdir()
+                self.lent.path.touch()
+        else:
+            objects.write(self.lent.path, b"")
+
+    def share_among(self, workers: int) -> None:
+        if self.lent:
+            self.lent.trust = max(TRUST_SECONDS, workers / MOST_LOOKS)
+            if self.lent.trust > TRUST_SECONDS:
+                self.write(self.folder / TRUST, str(self.lent.trust).encode())
+
+    def recall(self) -> None:
+        """Once this returns, no task that has been sent so far begins a write."""
+        if recalled := self.lent:
+            recalled.remove()
+            self.lend()
+            self.check()
+            time.sleep(0 if isinstance(self.folder, Path) else recalled.trust)
+
+    def remove(self) -> None:
+        objects.remove(self.folder.parent, [self.path.name])
+        objects.remove_tree(self.folder)
 
     def check(self) -> None:
         now = time.time()
@@ -58,5 +97,5 @@ class Lease:
             raise
 
     def check_lately(self) -> None:
-        if not 0 <= time.time() - self._seen < TRUST_SECONDS:
+        if not 0 <= time.time() - self._seen < self.trust:
             self.check()

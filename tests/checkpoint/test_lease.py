@@ -1,15 +1,18 @@
 """One job at a time on an output."""
 
 import json
+import pickle
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from upath import UPath
 
 from filler_dist import JobError, status
 from filler_dist.checkpoint import locking
 from filler_dist.display.progress import Reporter
+from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from tests.support.helpers import curve, hide, write_array
 
@@ -58,7 +61,7 @@ def test_a_job_that_stood_back_and_tried_again_is_not_taken_for_dead(out, monkey
     monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
     monkeypatch.setattr(locking, "_announce", with_a_rival_at_first)
     with hold(out) as lease:
-        locking._remove(announced[0])  # as a slow job does that saw the first lease go
+        announced[0].remove()  # as a slow job does that saw the first lease go
         lease.check()
 
 
@@ -75,3 +78,32 @@ def test_of_jobs_that_start_together_only_one_holds_the_output_at_a_time(out):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(contend, range(24)))
     assert set(most) == {1}
+
+
+def as_a_task_has_it(lease):
+    return pickle.loads(pickle.dumps(lease))
+
+
+@pytest.mark.parametrize("protocol", ["", "memory://"])
+def test_a_recall_stops_the_tasks_that_were_sent_and_no_others(out, protocol):
+    out = UPath(f"{protocol}{out}") if protocol else out
+    with hold(out) as lease:
+        (early := as_a_task_has_it(lease)).write(out / "chunk", b"early")
+        lease.recall()
+        as_a_task_has_it(lease).write(out / "chunk", b"later")
+        lease.write(out / "other", b"client")
+        with pytest.raises(JobError, match="is gone"):
+            early.write(out / "chunk", b"stale")
+    assert objects.read(out / "chunk") == b"later"
+
+
+def test_many_workers_look_less_often_and_the_next_job_outwaits_them(out, monkeypatch):
+    monkeypatch.setattr(locking, "LAPSE_SECONDS", 0.2)
+    out = UPath(f"memory://{out}")
+    with hold(out) as lease:
+        lease.share_among(1000)
+        assert as_a_task_has_it(lease).trust == 10
+        lease.share_among(150)
+        (old := as_a_task_has_it(lease)).write(out / "chunk", b"old")
+    with hold(out), pytest.raises(JobError, match="taken the output over"):
+        old.write(out / "chunk", b"stale")
