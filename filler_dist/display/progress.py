@@ -14,9 +14,10 @@ from filler_dist.methods.base import Progress
 
 QUIET_SECONDS = 2  # short work shows nothing
 LIVE_SECONDS, LOG_SECONDS = 0.2, 10
-LINE = "{desc}: {percentage:.0f}% ({n:,} of {total:,}), {rate_noinv_fmt}, {remaining} left"
-OPEN_LINE = "{desc}: {n:,}{unit}, {rate_noinv_fmt}"
-BAR = "{l_bar}{bar}| {n:,} of {total:,}, {rate_noinv_fmt}, {remaining} left"
+PACE_SECONDS = 1, 60  # the least and the most work that a first estimate waits for
+LINE = "{desc}: {percentage:.0f}% ({n:,} of {total:,})"
+OPEN_LINE = "{desc}: {n:,} {unit}"
+BAR = "{l_bar}{bar}| {n:,} of {total:,}"
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,10 @@ class Reporter:
         `initial` units were done before. Reports count them; the rate and the time left do not.
         """
         cell = _Cell() if self.enabled and _in_notebook() else None
-        terminal, started = not cell and sys.stderr.isatty(), time.monotonic()
+        terminal, pace = not cell and sys.stderr.isatty(), _Pace(unit, initial)
         with tqdm(
             desc=name,
-            unit=f" {unit}",
+            unit=unit,
             initial=initial,
             disable=not self.enabled,
             delay=QUIET_SECONDS,
@@ -50,13 +51,36 @@ class Reporter:
 
             def advance(done: int, total: int) -> None:
                 bar.total = total or None  # 0: not known
-                bar.bar_format = OPEN_LINE if not total else BAR if terminal else LINE
+                counts = OPEN_LINE if not total else BAR if terminal else LINE
+                bar.bar_format = counts + pace.told(done, total)
                 if cell:
                     cell.counts = {"done": done, "total": total}
                 bar.update(done - bar.n)
 
             yield advance
-        log.info("%s: took %.1f s", name, time.monotonic() - started)
+        log.info("%s: took %.1f s", name, time.monotonic() - pace.started)
+
+
+class _Pace:
+    """A stage's rate since its first finished unit, which also paid for imports and setting up."""
+
+    def __init__(self, unit: str, initial: int) -> None:
+        self.unit, self.initial, self.started = unit, initial, time.monotonic()
+        self.first: tuple[float, int] | None = None  # when it came, and the count then
+
+    def told(self, done: int, total: int) -> str:
+        """The end of a line, which is empty until the rate is known."""
+        now = time.monotonic()
+        if not self.first or done < self.first[1]:
+            self.first = (now, done) if done > self.initial else None
+            return ""
+        (then, before), (least, most) = self.first, PACE_SECONDS
+        # Workers that begin together end their first blocks together, which tells nothing.
+        if done == before or now - then < min(max(least, then - self.started), most):
+            return ""
+        rate = (done - before) / (now - then)
+        left = f", {tqdm.format_interval(max(0, total - done) / rate)} left" if total else ""
+        return f", {rate:,.2f} {self.unit}/s{left}"
 
 
 class _Lines:
