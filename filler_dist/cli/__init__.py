@@ -1,5 +1,7 @@
 """The `filler` command: options in, a summary out, and no logic of its own."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -20,6 +22,7 @@ from filler_dist.display.text import printable
 from filler_dist.errors import PLURALS, InputError, JobError
 
 STOP_SECONDS = 8
+YOUNG_OBJECTS = 20_000  # between collections. At Python's 700, they take a sixth of the imports.
 FLAGS = {plural: one for one, plural in PLURALS.items()} | {"methods": "method", "as_json": "json"}
 NEGATABLE = ("standardize", "header", "donors", "draws")
 TYPES = {"": bool, "N": int, "FRACTION": float}  # by what an option takes; the rest are text
@@ -131,11 +134,15 @@ def main() -> None:
         raise SystemExit(128 + number)
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    thresholds = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # or the exit would search all modules for garbage, several times
     try:
         app(prog_name="filler")
     except (InputError, JobError, OSError) as error:
         print(f"filler: {printable(getattr(error, 'for_command', error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
+        gc.set_threshold(*thresholds)
         for number, handler in before.items():
             signal.signal(number, handler)

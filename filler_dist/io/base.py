@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import unquote
@@ -100,11 +100,10 @@ class Format(ABC):
         return source
 
     def require(self) -> None:
-        try:
-            for library in self.libraries:
-                import_module(library)
-        except ModuleNotFoundError as error:
-            raise missing_extra(error, self.extra) from error
+        """Without importing them: some are slow, and most files do without."""
+        for library in self.libraries:
+            if not find_spec(library):
+                raise missing_extra(ModuleNotFoundError(name=library), self.extra)
 
 
 class FileFormat(Format):

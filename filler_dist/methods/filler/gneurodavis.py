@@ -6,17 +6,16 @@ training row. A draw from that Gaussian is decoded into the row, scaled to [0, 1
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from filler_dist.errors import JobError
 from filler_dist.methods.base import Training
 from filler_dist.methods.filler.atlas import AtlasSearch, chart
 from filler_dist.methods.nn import hardware
+from filler_dist.methods.nn.adam import EPSILON, Adam
 from filler_dist.methods.nn.networks import initialise
 
 BATCH_ROWS = 250
@@ -25,7 +24,7 @@ START_LOG_VARIANCE = -8.0
 DECODER_RATE = 1e-2
 TABLE_RATE = 2e-2
 RELOCATIONS = 12
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8  # Adam's defaults
+BETA1, BETA2 = 0.9, 0.999  # Adam's defaults
 
 
 def build_decoder(width: int) -> nn.Sequential:
@@ -92,9 +91,7 @@ class _Adam:
     """
 
     def __init__(self, weights: list[Tensor], table: Tensor) -> None:
-        self.weights, self.table = weights, table
-        self.moments = [[torch.zeros_like(part) for part in weights] for _ in range(2)]
-        self.counts = [table.new_zeros(()) for _ in weights]
+        self.decoder, self.table = Adam(weights, (BETA1, BETA2), fused=True), table
         self.row_moments = table.new_zeros(2, *table.shape)
 
     def rates(self, step: int, steps: int) -> np.ndarray:
@@ -106,28 +103,14 @@ class _Adam:
 
     @torch.no_grad()
     def update(self, rates: Tensor, batch: Tensor, gaussians: Tensor) -> None:
-        gradients: list[Any] = [part.grad for part in (gaussians, *self.weights)]
+        gradient = gaussians.grad
+        assert gradient is not None
         first, second = moments = self.row_moments.index_select(1, batch)
-        first += (gradients[0] - first) * (1 - BETA1)
-        second += (gradients[0].square() - second) * (1 - BETA2)
+        first += (gradient - first) * (1 - BETA1)
+        second += (gradient.square() - second) * (1 - BETA2)
         self.row_moments.index_copy_(1, batch, moments)
         self.table.index_copy_(0, batch, gaussians - rates[1] * (first / (second.sqrt() + EPSILON)))
-        adam(
-            self.weights,
-            gradients[1:],
-            exp_avgs=self.moments[0],
-            exp_avg_sqs=self.moments[1],
-            max_exp_avg_sqs=[],
-            state_steps=self.counts,
-            fused=True,
-            amsgrad=False,
-            beta1=BETA1,
-            beta2=BETA2,
-            lr=rates[0],
-            weight_decay=0.0,
-            eps=EPSILON,
-            maximize=False,
-        )
+        self.decoder.update(rates[0])
 
 
 def _loss(

@@ -27,7 +27,10 @@ def generator_from(rng: np.random.Generator) -> torch.Generator:
 
 def initialise(network: Net, generator: torch.Generator) -> Net:
     """Give a `blank` network its first weights, from `generator` alone."""
-    network.to_empty(device="cpu")
+    # `to_empty` would import SymPy, which takes a third of a second.
+    state = network.state_dict().items()
+    empty = {name: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for name, x in state}
+    network.load_state_dict(empty, assign=True)
     with torch.no_grad():
         for layer in network.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):

@@ -18,6 +18,7 @@ from filler_dist.methods.guided.lending.pool import LEVEL_AXES, DonorPool, Metri
 from filler_dist.methods.guided.masks import Masks
 from filler_dist.methods.guided.quantile_head import NARROWEST
 from filler_dist.methods.nn import networks
+from filler_dist.methods.nn.adam import Adam
 from filler_dist.methods.nn.training import TrainConfig, quantile_loss, take_steps
 from filler_dist.methods.validation.calibration import COVERAGE
 
@@ -105,10 +106,9 @@ def _metric(pool: DonorPool, lessons: _Lessons, steps: int, rng: np.random.Gener
     """
     width, categories = lessons.truth.shape[1], [*pool.levels]
     metric, trust = Metric(width), torch.zeros(width, requires_grad=True)
-    optimiser = torch.optim.Adam([*metric.parameters(), trust], betas=(0.8, 0.95))
+    optimiser = Adam([*metric.parameters(), trust], betas=(0.8, 0.95))
     terms = pool.terms.flatten(1).T.contiguous()
     for step in range(steps):
-        optimiser.param_groups[0]["lr"] = 0.3 * damping(width) * min(1, 2 - 2 * step / steps)
         index = torch.from_numpy(rng.integers(len(lessons.own), size=METRIC_ROWS))
         (rows, estimates, _), truth, own = lessons.take(index)
         coefficients = pool.coefficients(rows, metric)
@@ -120,10 +120,9 @@ def _metric(pool: DonorPool, lessons: _Lessons, steps: int, rng: np.random.Gener
             each[..., categories] = each[..., categories].sign().abs()
         weights = (-2 * (distances + 1e-3).log()).softmax(1) * observed
         shift = (weights * (offers - errors)).sum(1) / (weights.sum(1) + 1e-3)
-        optimiser.zero_grad()
         misses = (errors[:, 0] + trust.sigmoid() * shift) * ~truth.isnan()
         _huber(misses, METRIC_HUBER).backward()
-        optimiser.step()
+        optimiser.update(0.3 * damping(width) * min(1, 2 - 2 * step / steps))
     return metric.requires_grad_(False)
 
 
