@@ -299,7 +299,7 @@ def evaluate(
 ) -> "Evaluation":
     """Hide observed cells of a sample, fill them with each method, and score the fills.
 
-    A path is read on a cluster; other data needs none. With `label`, the downstream study runs too.
+    Only a large file or store is read on a cluster. With `label`, the downstream study runs too.
 
     Examples
     --------

@@ -91,7 +91,7 @@ device auto|cpu|cuda: Where the model runs. Default: auto, which is CUDA where t
 storage_options KEY=VALUE...: fsspec's options for URLs. in:KEY, out:KEY and model:KEY serve only
     that one. In Python, a dict.
 scheduler ADDRESS|FILE: The cluster to join. Default: Dask's configuration, else a local cluster.
-workers N: Local workers. Default: one for each GPU, else for each core.
+workers N: Local workers. Default: one for each GPU, else for each core; none for small data.
 memory_limit SIZE: For each local worker, such as 4GB.
 scratch DIR: A folder for staged copies that workers reach. Default: in the output.
 [Output]
@@ -106,7 +106,8 @@ drop_discarded: Leave a table's discarded rows out.
 report FILE.html: Write a page that shows how good the fill is.
 [Python]
 client: A Dask client, which is left open. Default: the active one. Without any, and without
-    --scheduler, a local cluster starts, for which a script needs `if __name__ == "__main__":`.
+    --scheduler, data larger than a block gets a local cluster, for which a script needs
+    `if __name__ == "__main__":`.
 progress: Show work that takes more than a moment on stderr.
 add_indicator: Append `missingindicator_<name>`, which is 1 in the input's gaps and 0 elsewhere,
     for each column that had gaps in the fit. For frames and 2-D arrays.

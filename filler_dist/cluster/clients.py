@@ -41,6 +41,11 @@ class Cluster:
         configured = any(dask.config.get(f"scheduler-{key}", None) for key in ("address", "file"))
         return not (self.client or self.scheduler or configured or _active_client())
 
+    @property
+    def is_unasked(self) -> bool:
+        """Whether the job may do without one."""
+        return self == Cluster() and self.is_local
+
     def check_device(self, device: str) -> None:
         """Refuse before any work what a local cluster could not do."""
         if device == "cuda" and self.is_local and not devices.visible_gpus():

@@ -1,7 +1,6 @@
 """The known formats, and the way from what a user gives as IN to an open source."""
 
 import fnmatch
-import math
 import posixpath
 import re
 import zipfile
@@ -30,7 +29,7 @@ from filler_dist.storage.zarr_store import JOB_FOLDER, ROOT_FILES, can_list, is_
 
 ZARR, ICECHUNK, TEXT = Zarr(), Icechunk(), Delimited()
 FORMATS: list[Format] = [ZARR, ICECHUNK, NetCdf(), TEXT, Parquet()]
-SMALL_FILES, SMALL_BYTES = 64, 2**23
+SMALL_FILES, SMALL_BYTES = 256, 2**25
 # As in Spark, but for a partition such as _date=2020.
 HIDDEN = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/))")
 # Table formats with a log: the folder of each one's log, and a name in it.
@@ -155,12 +154,12 @@ class Inputs(NamedTuple):
         """Of the files, from IN."""
         return ["/".join([*x, file.name]) for x, file in zip(self.folders, self.files, strict=True)]
 
-    def is_small_table(self) -> bool:
-        """Whether one process is done with it sooner than a cluster would have started."""
-        if not 0 < len(self.files) <= SMALL_FILES or not table_format(self.files[0]):
+    def has_few_bytes(self) -> bool:
+        """Whether one process opens its files sooner than a cluster would have started."""
+        if len(self.files) > SMALL_FILES:
             return False
         found = objects.each(objects.describe, self.files)
-        return sum(file.size if file else math.inf for file in found) <= SMALL_BYTES
+        return sum(file.size for file in found if file) <= SMALL_BYTES
 
     @property
     def all(self) -> list[Watched]:

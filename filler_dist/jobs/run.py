@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from filler_dist.checkpoint.journal import FORMAT, Journal
 from filler_dist.cluster.clients import Cluster
-from filler_dist.cluster.in_process import InProcess
+from filler_dist.cluster.in_process import InProcess, fits_one_block
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import Distributed
@@ -99,15 +99,21 @@ class Run:
         self.cluster.check_device(device)
         with ExitStack() as stack:
 
-            def connect() -> Workers | InProcess:
-                is_unasked = self.cluster == Cluster() and self.cluster.is_local
-                if is_unasked and not with_torch and inputs.is_small_table():
-                    return InProcess(self.reporter)
+            @cache
+            def cluster() -> Workers:
                 client = stack.enter_context(self.cluster.connect(self.reporter, device))
                 return Workers(client, self.reporter, device)
 
+            def workers(source: Source | None) -> Workers | InProcess:
+                if not self.cluster.is_unasked or cluster.cache_info().currsize:
+                    return cluster()
+                if not source:  # until a table is open, only its bytes tell its size
+                    return InProcess(self.reporter) if inputs.has_few_bytes() else cluster()
+                is_small = fits_one_block(source, with_torch)
+                return InProcess(self.reporter, device) if is_small else cluster()
+
             with_torch = runs_model and settings.abilities.uses_torch
-            yield Connection(self, cache(connect), scratch, journal, with_torch)
+            yield Connection(self, workers, scratch, journal, with_torch)
 
     @contextmanager
     def workload(
@@ -136,17 +142,17 @@ class Run:
 
 @dataclass(frozen=True)
 class Connection:
-    """A run on its cluster, which is not started or joined until there is work for it."""
+    """A run on its cluster, which is not started or joined until there is enough work for it."""
 
     run: Run
-    workers: Callable[[], Workers | InProcess]
+    workers: Callable[[Source | None], Workers | InProcess]
     scratch: Scratch
     journal: Journal | None
     with_torch: bool
 
     def executor(self, source: Source | None = None) -> Distributed:
-        source = source or Source({}, {})
-        return Distributed(source, self.workers(), self.scratch, self.journal, self.with_torch)
+        workers, source = self.workers(source), source or Source({}, {})
+        return Distributed(source, workers, self.scratch, self.journal, self.with_torch)
 
     def opening(self, inputs: Inputs, settings: Settings, is_text: dict[str, bool]) -> Opening:
         run, executor = self.run, cache(self.executor)

@@ -21,10 +21,13 @@ def test_a_job_outlives_a_worker_its_scheduler_and_its_client(tmp_path):
     assert end == {"identical": True, "redone": 0}
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_a_fit_and_leaves_no_process(source, out, tmp_path, number):
+@pytest.mark.parametrize(
+    ("number", "cluster"),
+    [(signal.SIGINT, ["--workers=1"]), (signal.SIGTERM, ["--workers=1"]), (signal.SIGINT, [])],
+)
+def test_a_signal_stops_a_fit_and_leaves_no_process(source, out, tmp_path, number, cluster):
     write_array(source, hide(curve()))
-    command = [sys.executable, "-m", "filler_dist", "impute", source, out, "--workers=1"]
+    command = [sys.executable, "-m", "filler_dist", "impute", source, out, *cluster]
     log = tmp_path / "log"
     with running([*command, "--steps=1000000000"], log, start_new_session=True) as job:
 

@@ -11,7 +11,6 @@ import filler_dist
 from filler_dist.cluster.clients import Cluster
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
-from filler_dist.io import formats
 from tests.support.helpers import curve, hide
 from tests.support.interrupts import interrupted
 
@@ -44,14 +43,6 @@ def test_a_small_table_needs_no_cluster(table, no_cluster, tune):
     pd.testing.assert_frame_equal(pd.read_csv(out), FILLED)
     assert (summary.filled, summary.workers) == (np.isnan(FRAME.to_numpy()).sum(), 1)
     assert filler_dist.verify(table, out).ok
-
-
-@pytest.mark.parametrize("options", [{"workers": 1}, {"method": "guided"}, {"most": 1000}])
-def test_any_other_gets_one(table, no_cluster, monkeypatch, options):
-    options = {"method": "mean"} | options
-    monkeypatch.setattr(formats, "SMALL_BYTES", options.pop("most", formats.SMALL_BYTES))
-    with pytest.raises(Started):
-        filler_dist.impute(table, table.with_stem("out"), **options)
 
 
 def test_a_file_that_only_the_client_has_is_read_from_scratch(impute, table, monkeypatch):
