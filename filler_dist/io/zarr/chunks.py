@@ -16,6 +16,7 @@ from zarr.codecs import ShardingCodec
 
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, FillerError, JobError, StorageError
+from filler_dist.io.zarr.disk import DiskRegion
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
 from filler_dist.storage.icechunk import cause_of
@@ -85,8 +86,10 @@ class View(ABC):
 
 
 def read(name: str, array: Any, index: Index) -> np.ndarray:
+    """The result may be read-only."""
     try:
-        return np.asarray(array[index])
+        region = DiskRegion.of(array, index)
+        return region.read() if region else np.asarray(array[index])
     except StorageError as error:
         raise StorageError(f"Reading {_cells(name, index)} failed. {error.for_command}") from None
     except (MemoryError, FillerError):
@@ -105,7 +108,10 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
 
 def write(name: str, array: zarr.Array, index: Index, values: np.ndarray) -> None:
     with _writing(name, index):
-        array[index] = values
+        if (region := DiskRegion.of(array, index)) and region.has_whole_chunks:
+            region.write(values)
+        else:
+            array[index] = values
 
 
 def rewrites(
