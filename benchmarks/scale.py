@@ -1,9 +1,9 @@
-"""Awkward stores: very many chunks, chunks by column, and one huge chunk.
+"""Awkward stores: chunks by column, and one huge chunk.
 
 python -m benchmarks.scale
 """
 
-import shutil
+import math
 import subprocess
 import sys
 import tempfile
@@ -11,32 +11,17 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 import psutil
-import zarr
 
 from benchmarks.common import parser, record
+from benchmarks.speed.bench import write_copies
 
 CLUSTER = "--workers", "2", "--memory-limit", "1GB"
 # name: shape and chunks
 STORES = {
-    "10,000 chunks": ((10_000 * 100, 32), (100, 32)),
-    "100,000 chunks": ((100_000 * 100, 32), (100, 32)),
     "by column": ((4_000_000, 64), (4_000_000, 1)),
     "one chunk": ((4_000_000, 64), (4_000_000, 64)),
 }
-
-
-def write(path: Path, shape: tuple[int, int], chunks: tuple[int, int]) -> int:
-    """Every chunk is a copy of the first, which is far quicker than encoding each."""
-    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4")
-    values = np.random.default_rng(0).integers(0, 10, chunks, np.uint8).astype("f4")
-    values[values == 0] = np.nan
-    array.blocks[0, 0] = values
-    for row, column in list(np.ndindex(array.cdata_shape))[1:]:
-        (path / f"c/{row}").mkdir(exist_ok=True)
-        shutil.copyfile(path / "c/0/0", path / f"c/{row}/{column}")
-    return array.nbytes
 
 
 def watch(source: Path, out: Path) -> dict[str, object]:
@@ -66,7 +51,8 @@ def main() -> None:
     options.add_argument("--stores", nargs="+", choices=STORES, default=STORES)
     for name in options.parse_args().stores:
         with tempfile.TemporaryDirectory() as folder:
-            size = write(source := Path(folder, "in.zarr"), *STORES[name])
+            write_copies(source := Path(folder, "in.zarr"), *STORES[name])
+            size = 4 * math.prod(STORES[name][0])
             record("scale", store=name, gigabytes=size / 1e9, **watch(source, Path(folder, "out")))
 
 

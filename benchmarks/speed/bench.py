@@ -2,19 +2,18 @@
 
 import os
 import shutil
-import statistics
-import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import psutil
 import zarr
 from distributed import Client
 
+from benchmarks.common import timed
 from benchmarks.speed.data import SIDE
+from filler_dist import impute
 from filler_dist.cluster.local import local_cluster, share_out
 
 CHUNK_ROWS = 5000  # 16 MB, which is also a job's block
@@ -22,17 +21,6 @@ CHUNK_BYTES = CHUNK_ROWS * SIDE * SIDE * 4
 CAN_PIN = hasattr(os, "sched_setaffinity")
 
 Job = Callable[[Client, Path, Path], object]  # from a source to an output
-
-
-class Trial(NamedTuple):
-    job: Job
-    client: Client
-    source: Path
-
-
-class Cost(NamedTuple):
-    seconds: float
-    own_seconds: float  # of this process's CPU time: the client and the scheduler
 
 
 def write_store(path: Path, images: np.ndarray, chunks: int) -> Path:
@@ -46,6 +34,18 @@ def write_store(path: Path, images: np.ndarray, chunks: int) -> Path:
     return path
 
 
+def write_copies(path: Path, shape: tuple[int, int], chunks: tuple[int, int]) -> np.ndarray:
+    """A store whose chunks are all the one that is returned: digits, a tenth of them gaps."""
+    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4")
+    values = np.random.default_rng(0).integers(0, 10, chunks, np.uint8).astype("f4")
+    values[values == 0] = np.nan
+    array.blocks[0, 0] = values
+    for row, column in list(np.ndindex(array.cdata_shape))[1:]:
+        (path / f"c/{row}").mkdir(exist_ok=True)
+        shutil.copyfile(path / "c/0/0", path / f"c/{row}/{column}")
+    return values
+
+
 @contextmanager
 def pinned_cluster(workers: int) -> Iterator[Client]:
     """A local cluster as a job starts it, but each worker has one thread and one core."""
@@ -57,25 +57,15 @@ def pinned_cluster(workers: int) -> Iterator[Client]:
         yield client
 
 
-def race(trials: Mapping[object, Trial], out: Path, rounds: int) -> dict[object, Cost]:
-    """Median costs."""
-    costs = in_turns(trials, out, rounds)
-    return {name: Cost(*map(statistics.median, zip(*costs[name], strict=True))) for name in trials}
+def filler_job(client: Client, source: Path, out: Path, **options: object) -> None:
+    impute(source, out, client=client, progress=False, **options)
 
 
-def in_turns(trials: Mapping[object, Trial], out: Path, rounds: int) -> dict[object, list[Cost]]:
-    """The trials take turns, so that a busy spell of the machine hits them all."""
-    costs = [{name: cost(trial, out) for name, trial in trials.items()} for _ in range(rounds)]
-    return {name: [one[name] for one in costs] for name in trials}
-
-
-def cost(trial: Trial, out: Path) -> Cost:
+def seconds_of(job: Job, client: Client, source: Path, out: Path) -> float:
     shutil.rmtree(out, ignore_errors=True)
     if hasattr(os, "sync"):
-        os.sync()  # or this trial would pay for the last one's writes
-    start, own = time.perf_counter(), time.process_time()
-    trial.job(trial.client, trial.source, out)
-    return Cost(time.perf_counter() - start, time.process_time() - own)
+        os.sync()  # or this job would pay for the last one's writes
+    return timed(job, client, source, out)[1]
 
 
 def _separate_cores() -> list[int]:

@@ -9,16 +9,18 @@ import zarr
 from distributed import Client
 
 
-def floor(client: Client, source: Path, out: Path, is_filled: bool = False) -> None:
-    """Two reads and one write with plain Zarr, a task for each chunk, and no arithmetic.
+def floor(
+    client: Client, source: Path, out: Path, filled_from: Path | None = None, task_chunks: int = 1
+) -> None:
+    """Two reads and one write with plain Zarr, and no arithmetic.
 
-    It writes what it read or, if `is_filled`, the first chunk, filled with means beforehand.
+    It writes what it read, or else the one chunk of `filled_from`, which a worker fills only once.
     """
     array = zarr.open_array(source, mode="r")
-    numbers, target = range(array.cdata_shape[0]), _like(array, out)
-    client.gather(client.map(partial(_read, array), numbers, pure=False))
-    copy = partial(_copy, array, target, source if is_filled else None)
-    client.gather(client.map(copy, numbers, pure=False))
+    step, target = task_chunks * array.chunks[0], _like(array, out)
+    spans = [slice(start, start + step) for start in range(0, array.shape[0], step)]
+    client.gather(client.map(partial(_read, array), spans, pure=False))
+    client.gather(client.map(partial(_copy, array, target, filled_from), spans, pure=False))
 
 
 def dask_ml(client: Client, source: Path, out: Path) -> None:
@@ -32,9 +34,6 @@ def dask_ml(client: Client, source: Path, out: Path) -> None:
         da.store(filled, _like(array, out), lock=False)
 
 
-JOBS = {"floor": floor, "filled floor": partial(floor, is_filled=True), "dask-ml": dask_ml}
-
-
 def _like(array: zarr.Array, path: Path) -> zarr.Array:
     return zarr.create_array(
         path,
@@ -46,13 +45,13 @@ def _like(array: zarr.Array, path: Path) -> zarr.Array:
     )
 
 
-def _read(array: zarr.Array, number: int) -> None:
-    array.blocks[number]
+def _read(array: zarr.Array, rows: slice) -> None:
+    array[rows]
 
 
-def _copy(array: zarr.Array, target: zarr.Array, filled_from: Path | None, number: int) -> None:
-    values = array.blocks[number]
-    target.blocks[number] = _filled(filled_from) if filled_from else values
+def _copy(array: zarr.Array, target: zarr.Array, filled_from: Path | None, rows: slice) -> None:
+    values = array[rows]
+    target[rows] = _filled(filled_from) if filled_from else values
 
 
 @cache
