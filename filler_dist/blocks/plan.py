@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from dask.utils import format_bytes
 
@@ -57,6 +57,27 @@ class ChunkGrid:
         counts = (max(1, count) for count in self.counts)
         chunks = (max(1, -(-n // count)) for n, count in zip(self.shape, counts, strict=True))
         return ChunkGrid(self.shape, tuple(chunks))
+
+
+class Overlap(NamedTuple):
+    """The cells that a chunk and a region share."""
+
+    numbers: Shape  # the chunk's place in the grid
+    in_chunk: Index
+    in_region: Index
+
+
+def overlaps(region: Sequence[slice], chunks: Shape) -> list[Overlap]:
+    """With each chunk that a region touches, in C order. Its slices name both of their ends."""
+
+    def along(span: slice, step: int) -> Iterator[tuple[int, slice, slice]]:
+        for edge in range(span.start - span.start % step, span.stop, step):
+            start, stop = max(edge, span.start), min(edge + step, span.stop)
+            in_region = slice(start - span.start, stop - span.start)
+            yield edge // step, slice(start - edge, stop - edge), in_region
+
+    axes = map(along, region, chunks)
+    return [Overlap(*zip(*one, strict=True)) for one in itertools.product(*axes)]
 
 
 def grow(shape: Shape, unit: Sequence[int], cells: float) -> Shape:

@@ -1,14 +1,13 @@
 """Reading and writing a region of an array. A failure names the array, the cells and the cause."""
 
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import zarr
@@ -16,6 +15,7 @@ from zarr.codecs import ShardingCodec
 
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, FillerError, JobError, StorageError
+from filler_dist.io.zarr.codecs import ShardIndex
 from filler_dist.io.zarr.disk import DiskRegion
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
@@ -33,32 +33,6 @@ INCIDENTAL = {
     "dimension_separator",
     "fill_value",
 }
-NO_CHUNK = 2**64 - 1  # in a shard's index, the offset of a chunk that it lacks
-
-
-class ShardIndex(NamedTuple):
-    """The part of an array's shards that has each chunk's offset and size."""
-
-    counts: Shape  # of a shard's chunks
-    size: int  # in bytes, with any checksum
-    is_first: bool
-
-    @classmethod
-    def of(cls, array: zarr.Array) -> "ShardIndex":
-        metadata: Any = array.metadata
-        sharding = metadata.codecs[0].to_dict()["configuration"]
-        counts = ChunkGrid(storage_unit(array), array.chunks).counts
-        size = 16 * math.prod(counts) + 4 * (len(sharding["index_codecs"]) - 1)
-        return cls(counts, size, sharding["index_location"] == "start")
-
-    def entries(self, shard: bytes) -> np.ndarray:
-        """(chunks, 2) offsets and sizes. Its index alone will do for `shard`."""
-        index = shard[: self.size] if self.is_first else shard[-self.size :]
-        return np.frombuffer(index, "<u8", 2 * math.prod(self.counts)).reshape(-1, 2)
-
-    def stored(self, shard: bytes) -> np.ndarray:
-        """Which chunks a shard has."""
-        return np.asarray(self.entries(shard)[:, 0] != NO_CHUNK).reshape(self.counts)
 
 
 @dataclass(frozen=True)
@@ -88,7 +62,7 @@ class View(ABC):
 def read(name: str, array: Any, index: Index) -> np.ndarray:
     """The result may be read-only."""
     try:
-        region = DiskRegion.of(array, index)
+        region = DiskRegion.to_read(array, index)
         return region.read() if region else np.asarray(array[index])
     except StorageError as error:
         raise StorageError(f"Reading {_cells(name, index)} failed. {error.for_command}") from None
@@ -108,7 +82,7 @@ def read(name: str, array: Any, index: Index) -> np.ndarray:
 
 def write(name: str, array: zarr.Array, index: Index, values: np.ndarray) -> None:
     with _writing(name, index):
-        if (region := DiskRegion.of(array, index)) and region.has_whole_chunks:
+        if region := DiskRegion.to_write(array, index):
             region.write(values)
         else:
             array[index] = values

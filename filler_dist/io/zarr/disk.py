@@ -4,122 +4,103 @@ Zarr's event loop hides a store's latency. On a disk it only costs: several time
 own work, and a copy of each large one.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import zarr
 
-from filler_dist.blocks.plan import Index, Shape
-from filler_dist.io.zarr.codecs import ChunkCodec, codec_of
+from filler_dist.blocks.plan import Index, Overlap, overlaps
+from filler_dist.io.zarr.codecs import UnitCodec
+from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
+from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.zarr_store import PathStore
 
 THREADS = 8  # a file waits for its sync, or for a disk that is on the network
 
 
-class Overlap(NamedTuple):
-    """The cells that a chunk and a region share."""
-
-    numbers: Shape  # the chunk's place in the grid
-    in_chunk: Index
-    in_region: Index
-
-
 class DiskRegion:
-    def __init__(self, array: zarr.Array, spans: Sequence[range], codec: ChunkCodec) -> None:
+    def __init__(self, array: zarr.Array, cells: Index, codec: UnitCodec) -> None:
         assert isinstance(array.store, PathStore)
-        self.array, self.spans, self.codec, self.store = array, spans, codec, array.store
-        self.folder, self.shape = self.store.path / array.path, tuple(map(len, spans))
-        self.dtype, self.chunks = array.dtype, array.chunks
+        self.array, self.store, self.codec = array, array.store, codec
+        self.folder, self.shape = (
+            self.store.path / array.path,
+            tuple(x.stop - x.start for x in cells),
+        )
+        self.units = overlaps(cells, storage_unit(array))
 
     @classmethod
-    def of(cls, array: Any, index: Index) -> Self | None:
-        """None if it is for Zarr to do."""
-        # A draft is a PathStore too, but has more to it than its own files.
+    def to_read(cls, array: Any, index: Index) -> Self | None:
+        """None if it is for Zarr, which can read a part of a shard without the rest."""
+        return cls._of(array, index, is_whole=bool(getattr(array, "shards", None)))
+
+    @classmethod
+    def to_write(cls, array: Any, index: Index) -> Self | None:
+        """None if it is for Zarr, which can keep the other cells of a unit."""
+        return cls._of(array, index, is_whole=True)
+
+    @classmethod
+    def _of(cls, array: Any, index: Index, is_whole: bool) -> Self | None:
+        # An append's draft is a PathStore too, but has more to it than its own files.
         if not isinstance(array, zarr.Array) or type(array.store) is not PathStore:
             return None
         if not isinstance(array.store.path, Path) or not 0 < len(index) == array.ndim:
             return None
-        spans = [range(length)[part] for part, length in zip(index, array.shape, strict=True)]
-        is_box = all(span and span.step == 1 for span in spans)
-        return cls(array, spans, codec) if is_box and (codec := codec_of(array)) else None
-
-    @property
-    def has_whole_chunks(self) -> bool:
-        axes = zip(self.spans, self.chunks, self.array.shape, strict=True)
-        return all(
-            x.start % step == 0 and (x.stop % step == 0 or x.stop == n) for x, step, n in axes
-        )
+        cells = []
+        for part, length, unit in zip(index, array.shape, storage_unit(array), strict=True):
+            start, stop, step = part.indices(length)
+            if step != 1 or start >= stop:
+                return None
+            if is_whole and (start % unit or (stop % unit and stop < length)):
+                return None
+            cells.append(slice(start, stop))
+        return cls(array, tuple(cells), codec) if (codec := UnitCodec.of(array)) else None
 
     def read(self) -> np.ndarray:
         """As Zarr gives it, but perhaps read-only."""
-        overlaps, order = self._overlaps(), self.array.order
-        if len(overlaps) == 1 and self.shape == self.chunks:
-            return np.asarray(self._decoded(overlaps[0].numbers), self.dtype, order)
-        values = np.empty(self.shape, self.dtype, order)
+        dtype, order = self.array.dtype, self.array.order
+        if len(self.units) == 1 and self.shape == storage_unit(self.array):
+            return np.asarray(self._decoded(self.units[0]), dtype, order)
+        values = np.empty(self.shape, dtype, order)
 
-        def place(overlap: Overlap) -> None:
-            values[overlap.in_region] = self._decoded(overlap.numbers)[overlap.in_chunk]
+        def place(unit: Overlap) -> None:
+            values[unit.in_region] = self._decoded(unit)
 
-        _in_threads(place, overlaps)
+        _in_threads(place, self.units)
         return values
 
     def write(self, values: np.ndarray) -> None:
-        """Every chunk, even one that holds only the fill value. It needs `has_whole_chunks`."""
-        values = np.broadcast_to(np.asarray(values, self.dtype), self.shape)
+        """Every unit, even one that holds only the fill value."""
+        values = np.broadcast_to(np.asarray(values, self.array.dtype), self.shape)
 
-        def store(overlap: Overlap) -> None:
-            if (chunk := values[overlap.in_region]).shape != self.chunks:  # at the array's end
-                chunk = self._blank().copy()
-                chunk[overlap.in_chunk] = values[overlap.in_region]
-            self.store.write(self._path(overlap.numbers), self.codec.encode(chunk))
+        def store(unit: Overlap) -> None:
+            self.store.write(self._path(unit), self.codec.encode(values[unit.in_region]))
 
-        _in_threads(store, self._overlaps())
+        _in_threads(store, self.units)
 
-    def _overlaps(self) -> list[Overlap]:
-        axes = map(_along, self.spans, self.chunks)
-        return [Overlap(*zip(*one, strict=True)) for one in itertools.product(*axes)]
+    def _path(self, unit: Overlap) -> AnyPath:
+        return self.folder / self.array.metadata.encode_chunk_key(unit.numbers)
 
-    def _path(self, numbers: Shape) -> Any:
-        return self.folder / self.array.metadata.encode_chunk_key(numbers)
-
-    def _decoded(self, numbers: Shape) -> np.ndarray:
-        data = objects.read(self._path(numbers))
-        return self._blank() if data is None else self.codec.decode(data)
-
-    def _blank(self) -> np.ndarray:
-        fill_value = 0 if self.array.fill_value is None else self.array.fill_value  # in format 2
-        return np.broadcast_to(np.array(fill_value, self.dtype), self.chunks)
+    def _decoded(self, unit: Overlap) -> np.ndarray:
+        return self.codec.decode(objects.read(self._path(unit)), unit.in_chunk)
 
 
-def _along(span: range, step: int) -> list[tuple[int, slice, slice]]:
-    """An `Overlap`'s fields on one axis, for each chunk."""
-    found = []
-    for edge in range(span.start - span.start % step, span.stop, step):
-        start, stop = max(edge, span.start), min(edge + step, span.stop)
-        in_region = slice(start - span.start, stop - span.start)
-        found.append((edge // step, slice(start - edge, stop - edge), in_region))
-    return found
-
-
-def _in_threads(work: Callable[[Overlap], None], overlaps: Sequence[Overlap]) -> None:
-    """None is still under way when this returns or raises."""
-    remaining = iter(overlaps)
+def _in_threads(work: Callable[[Overlap], None], units: Sequence[Overlap]) -> None:
+    """A future for each would cost as much as a small chunk. None goes on once this ends."""
+    remaining = iter(units)
 
     def drain() -> None:
         try:
-            for overlap in remaining:
-                work(overlap)
+            for unit in remaining:
+                work(unit)
         finally:
-            list(remaining)  # after a failure, nothing is left for the others to begin
+            list(remaining)  # after a failure, the others begin no more
 
-    helpers = min(THREADS, len(overlaps)) - 1
     with ThreadPoolExecutor(THREADS) as pool:
-        others = [pool.submit(drain) for _ in range(helpers)]
+        others = [pool.submit(drain) for _ in units[1:THREADS]]
         drain()
     for other in others:
         other.result()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import zarr
 
-from filler_dist.io.zarr.chunks import NO_CHUNK, ShardIndex
+from filler_dist.io.zarr.codecs import NO_CHUNK, ShardIndex
 
 
 def beside_older(new: bytes, old: bytes, array: zarr.Array) -> bytes:

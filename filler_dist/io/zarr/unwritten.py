@@ -22,7 +22,8 @@ from zarr.storage import StorePath
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.errors import InputError
-from filler_dist.io.zarr.chunks import ShardIndex, View, chunk_cells
+from filler_dist.io.zarr.chunks import View, chunk_cells
+from filler_dist.io.zarr.codecs import ShardIndex
 from filler_dist.io.zarr.reader import CHUNK_KEY, storage_unit
 from filler_dist.layouts.base import Part
 from filler_dist.stats.kernels import column_range

@@ -36,8 +36,8 @@ STEPS = st.tuples(*[st.integers(2, 4)] * 3)
 each_form = pytest.mark.parametrize("form", FORMS)
 
 
-def created(path, form="default", shape=(6, 4, 2), steps=(2, 2, 2), lease=None):
-    options = FORMS[form] | {"config": {"write_empty_chunks": True}}
+def created(path, form="default", shape=(6, 4, 2), steps=(2, 2, 2), lease=None, shards=None):
+    options = FORMS[form] | {"shards": shards, "config": {"write_empty_chunks": True}}
     store = PathStore(path, writable=True, lease=lease)
     return zarr.create_array(store, shape=shape, chunks=steps, **options)
 
@@ -68,7 +68,7 @@ def test_a_region_reads_as_in_zarr(tmp_path_factory, form, shape, steps, data):
     written = data.draw(regions(shape))
     array[written] = numbers(array, written)
     for index in (data.draw(regions(shape)), tuple(map(slice, steps)), WHOLE):
-        found, expected = DiskRegion.of(array, index).read(), array[index]
+        found, expected = DiskRegion.to_read(array, index).read(), array[index]
         np.testing.assert_array_equal(found, expected, strict=True)
         assert found.flags.f_contiguous == expected.flags.f_contiguous
 
@@ -80,16 +80,37 @@ def test_a_region_is_written_as_by_zarr(tmp_path_factory, form, shape, steps, is
     folder = tmp_path_factory.mktemp("arrays")
     ours, theirs = (created(folder / name, form, shape, steps) for name in ("ours", "theirs"))
     aligned = data.draw(regions(shape, steps))
-    assert DiskRegion.of(ours, aligned).has_whole_chunks
+    assert DiskRegion.to_write(ours, aligned)
     for index in (aligned, data.draw(regions(shape))):
         theirs[index] = values = np.array(1, ours.dtype) if is_constant else numbers(ours, index)
         chunks.write("x", ours, index, values)
         assert files(folder / "ours") == files(folder / "theirs")
 
 
-@pytest.mark.parametrize("form", ["default", "bare", "flags", "bare format 2"])
-def test_a_chunk_that_is_cut_short_is_named(source, form):
-    array = created(source, form)
+@pytest.mark.parametrize("form", ["default", "flags", "turned"])
+@settings(max_examples=15)
+@given(SHAPES, STEPS, st.sampled_from(["start", "end"]), st.data())
+def test_shards_go_to_and_from_zarr(tmp_path_factory, form, shape, unit, place, data):
+    steps = [data.draw(st.sampled_from([n for n in (1, 2, 3, 4) if x % n == 0])) for x in unit]
+    shards = {"shape": unit, "index_location": place}
+    array = created(tmp_path_factory.mktemp("array"), form, shape, steps, shards=shards)
+    written, aligned = data.draw(regions(shape)), data.draw(regions(shape, unit))
+    array[written] = numbers(array, written)
+    expected = array[...]
+    np.testing.assert_array_equal(DiskRegion.to_read(array, WHOLE).read(), expected, strict=True)
+    np.testing.assert_array_equal(chunks.read("x", array, written), expected[written])
+
+    expected[aligned] = values = np.flip(numbers(array, aligned))
+    DiskRegion.to_write(array, aligned).write(values)
+    np.testing.assert_array_equal(array[...], expected)
+
+
+@pytest.mark.parametrize(
+    ("form", "shards"),
+    [("default", None), ("flags", None), ("bare format 2", None), ("bare", (2, 2, 2))],
+)
+def test_a_file_that_is_cut_short_is_named(source, form, shards):
+    array = created(source, form, shards=shards)
     array[...] = numbers(array, WHOLE)
     path = source / array.metadata.encode_chunk_key((2, 1, 0))
     path.write_bytes(path.read_bytes()[:-4])
