@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from filler_dist.storage.lease import TRUST, TRUST_SECONDS, Lease
 from filler_dist.storage.paths import AnyPath
 
 BEAT_SECONDS = 1.0  # some stores allow an object one write a second
+LOOKS = 2  # at its own lease, between two beats
 LAPSE_SECONDS = 5.0
 WATCH_SECONDS = 0.2
 
@@ -37,9 +39,8 @@ def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease
         heart = threading.Thread(target=_beat, args=(lease, stop), name="filler-lease", daemon=True)
         try:
             _announce(lease)
-            lease.lend()
-            if _leases(folder) == [lease]:
-                _remove_drafts_beside(lease)
+            if _leases(folder, names := objects.children(folder)) == [lease]:
+                _remove_drafts_beside(lease, names)
                 heart.start()
                 yield lease
                 return
@@ -51,11 +52,11 @@ def hold(folder: AnyPath, output: AnyPath, reporter: Reporter) -> Iterator[Lease
 
 def holder(folder: AnyPath) -> dict[str, Any] | None:
     """The host and process of the job that is alive. Seeing that none is takes LAPSE_SECONDS."""
-    return _living(_leases(folder))
+    return _living(_leases(folder, objects.children(folder)))
 
 
 def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> None:
-    if others := _leases(folder):
+    if others := _leases(folder, objects.children(folder)):
         reporter.say(f"Another job had {output}. Watching whether it is still alive.")
         if alive := _living(others):
             raise JobError(
@@ -68,26 +69,29 @@ def _remove_the_dead(folder: AnyPath, output: AnyPath, reporter: Reporter) -> No
         time.sleep(trust)  # until all the workers of a large cluster have seen it go
 
 
-def _remove_drafts_beside(lease: Lease) -> None:
+def _remove_drafts_beside(lease: Lease, names: list[str]) -> None:
     """Those of jobs that were killed while leaving."""
     folder = lease.folder.parent
-    for name in objects.children(folder):
+    for name in names:
         if not name.startswith(".") and name != lease.folder.name and not name.endswith(".json"):
             objects.remove_tree(folder / name)
 
 
 def _announce(lease: Lease) -> None:
     who = {"host": socket.gethostname(), "pid": os.getpid()}
+    write = partial(objects.write, lease.path, json.dumps(who).encode())
     try:
-        objects.write(lease.path, json.dumps(who).encode())
+        if isinstance(lease.folder, Path):
+            write()
+            lease.folder.mkdir(exist_ok=True)
+            lease.lend()
+        else:
+            objects.at_once(write, lease.lend)
     except StorageError as error:
         raise InputError(f"{error.for_command} Choose an output that can be written.") from None
-    if isinstance(lease.folder, Path):
-        lease.folder.mkdir(exist_ok=True)
 
 
-def _leases(folder: AnyPath) -> list[Lease]:
-    names = objects.children(folder)
+def _leases(folder: AnyPath, names: list[str]) -> list[Lease]:
     return [Lease(folder / name.removesuffix(".json")) for name in names if name.endswith(".json")]
 
 
@@ -114,7 +118,11 @@ def _beat(lease: Lease, stop: threading.Event) -> None:
                 path.write_text(uuid.uuid4().hex)
             else:
                 lease.write(path, uuid.uuid4().hex.encode())
-        stop.wait(BEAT_SECONDS)
+        # So the job's own writes need not wait for a look.
+        for _ in range(LOOKS):
+            if not stop.wait(BEAT_SECONDS / LOOKS):
+                with suppress(JobError):
+                    lease.check()
 
 
 def _release(lease: Lease, heart: threading.Thread) -> None:
@@ -126,7 +134,7 @@ def _release(lease: Lease, heart: threading.Thread) -> None:
         if lease.lent and lease.lent.trust > TRUST_SECONDS:
             return  # its many workers may still write, and the next job must know to wait
         with suppress(JobError):
-            lease.remove()
+            lease.give_up()
 
     leaving = threading.Thread(target=leave, daemon=True)
     leaving.start()

@@ -3,13 +3,16 @@
 import asyncio
 import pickle
 import pkgutil
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from distributed import get_worker
+from upath.implementations.cloud import CloudPath
 
 from filler_dist import __version__
 from filler_dist.errors import InputError, JobError, listing
@@ -22,10 +25,14 @@ Ask = Callable[..., dict[str, Any]]  # runs a function on the workers, for each 
 
 # A worker that hangs in a check, on a dead mount or in a GPU's driver, is left unchecked.
 CHECK_SECONDS = 120.0
+SIGHT_SECONDS = 30.0  # how long a look at a bucket serves, which no unmounting can take away
+MOST_SEEN = 1024
 REACH = (
     "Every worker must reach the input, the output and --scratch as the client does, "
     "with credentials of its own or from --storage-option."
 )
+
+_seen: dict[AnyPath, float] = {}  # by this process, and until when that serves
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,15 @@ class Preflight:
     lease: Lease | None = None
 
     def unseen(self, patience: float | None = None) -> str:
-        for path in self.sentinels:
-            if objects.describe(path, patience) is None:
-                return f"cannot see {path}"
-        return ""
+        looks = [partial(_is_seen, path, patience) for path in self.sentinels]
+        found = objects.at_once(*looks) if looks else []
+        absent = (path for path, is_seen in zip(self.sentinels, found, strict=True) if not is_seen)
+        return next((f"cannot see {path}" for path in absent), "")
 
     def check_sight(self) -> None:
         """Before each task: a store that is not there would read as nothing but its fill value."""
-        if fault := self.unseen():
+        doubted = tuple(x for x in self.sentinels if _seen.get(x, 0) < time.monotonic())
+        if fault := Preflight(doubted).unseen():
             raise JobError(f"{_this_process()} {fault}. {REACH}")
 
     def fault(self) -> str:
@@ -49,11 +57,20 @@ class Preflight:
             seen = (self.lease.path,) if self.lease else ()
             if fault := Preflight(self.sentinels + seen).unseen(objects.FIRST_CONTACT_SECONDS):
                 return f"{fault}. {REACH}"
-            if self.lease:
-                self.lease.write(self.lease.folder / "trial", b"")
+            if self.lease:  # which has just been seen
+                objects.write(self.lease.folder / "trial", b"", self.lease.folder)
         except JobError as error:
             return f"failed. {error.for_command} {REACH}"
         return ""
+
+
+def _is_seen(path: AnyPath, patience: float | None) -> bool:
+    is_there = objects.describe(path, patience) is not None
+    if is_there and isinstance(path, CloudPath):
+        if len(_seen) > MOST_SEEN:
+            _seen.clear()
+        _seen[path] = time.monotonic() + SIGHT_SECONDS
+    return is_there
 
 
 def _this_process() -> str:

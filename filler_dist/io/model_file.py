@@ -52,8 +52,7 @@ def _file_at(path: Place) -> Iterator[Path]:
         path.existing()
         if (data := records.read(path, JOB_MODEL)) is None:
             raise InputError(f"{path} is no output of filler, so it holds no model.")
-        with tempfile.TemporaryDirectory(prefix="filler-") as folder:
-            (file := Path(folder, "model")).write_bytes(data)
+        with _holding(data) as file:
             yield file
         return
     objects.check_reach(path)
@@ -62,6 +61,13 @@ def _file_at(path: Place) -> Iterator[Path]:
         raise InputError(f"There is no model file at {path}. `filler fit IN MODEL` makes one.")
     with objects.local_copy(found) as local:
         yield local
+
+
+@contextmanager
+def _holding(data: bytes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="filler-") as folder:
+        (file := Path(folder, "model")).write_bytes(data)
+        yield file
 
 
 def _read(path: Place, local: Path, decoder: Any) -> Model:
@@ -115,4 +121,7 @@ def metadata_of(path: AnyPath) -> dict[str, str]:
 @lru_cache(maxsize=1)
 def load_once(path: AnyPath, decoder: Any) -> Model:
     """On a worker. Each job's model has a path of its own."""
-    return load(path, decoder)
+    if isinstance(path, Path) or (data := objects.read(path)) is None:
+        return load(path, decoder)
+    with _holding(data) as file:  # it is known to be a file, so one request will do
+        return _read(path, file, decoder)

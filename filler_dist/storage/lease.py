@@ -1,10 +1,12 @@
 """A job's right to write an output. Every write goes through it, and fails once it is lost."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,6 +31,7 @@ class Lease:
     trust: float = field(default=TRUST_SECONDS, compare=False)
     lent: "Lease | None" = field(default=None, compare=False)
     _seen: float = field(default=0.0, compare=False)
+    _looking: threading.Lock = field(default_factory=threading.Lock, compare=False, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         given = self.lent or self
@@ -66,6 +69,11 @@ class Lease:
         objects.remove(self.folder.parent, [self.path.name])
         objects.remove_tree(self.folder)
 
+    def give_up(self) -> None:
+        """As `remove`, for its holder, who lends no more."""
+        head = partial(objects.remove, self.folder.parent, [self.path.name])
+        objects.remove_tree(self.folder, before=head)
+
     def check(self) -> None:
         now = time.time()
         if objects.read(self.path) is None:
@@ -97,5 +105,6 @@ class Lease:
             raise
 
     def check_lately(self) -> None:
-        if not 0 <= time.time() - self._seen < self.trust:
-            self.check()
+        with self._looking:  # a block's writes share one look
+            if not 0 <= time.time() - self._seen < self.trust:
+                self.check()

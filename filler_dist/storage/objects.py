@@ -10,11 +10,11 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar, cast
+from typing import IO, Any, TypeVar, cast
 from urllib.parse import unquote
 
 from fsspec import AbstractFileSystem
@@ -23,7 +23,9 @@ from upath import UPath
 from upath.implementations.cloud import CloudPath
 
 from filler_dist.errors import InputError, StorageError
-from filler_dist.storage import access, s3, web
+from filler_dist.storage import access, listings, s3, web
+from filler_dist.storage.listings import Entry as Entry
+from filler_dist.storage.listings import FolderListing, Listed
 from filler_dist.storage.paths import AnyPath, check_literal
 from filler_dist.storage.retry import retried
 
@@ -38,19 +40,52 @@ THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds 
 VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify")
 
 
-class Entry(NamedTuple):
-    name: str  # relative to the folder that was listed
-    size: int
-    version: str
-
-
 def each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Make many small requests at once."""
+    listings.forget()
     pool = ThreadPoolExecutor(THREADS)
     try:
         return list(pool.map(work, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def at_once(own: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """The answers, of which this thread gets the first. Only an interrupt leaves any under way."""
+    listings.forget()
+    pool = ThreadPoolExecutor(THREADS)
+    started = [pool.submit(request) for request in others]
+    pool.shutdown(wait=False)
+    try:
+        first = own()
+    except Exception:
+        wait(started)
+        raise
+    wait(started)
+    return [first, *(one.result() for one in started)]
+
+
+@contextmanager
+def listed(*folders: AnyPath, is_deep: bool = False, is_first: bool = False) -> Iterator[None]:
+    """Take one look at each folder on S3, for all that this thread asks until it next writes.
+
+    Only a look that `is_deep` goes into the folders within. If it `is_first`, see `check_reach`.
+    """
+
+    def page(folder: UPath) -> s3.KeyPage | None:
+        with suppress(Exception):  # each question then meets the trouble by itself, and names it
+            return s3.page(folder, is_deep)[0]
+        return None
+
+    remote = [cast(UPath, folder) for folder in folders if s3.is_s3(folder)]
+    asks = (check_reach if is_first else describe), page
+    answers = at_once(*(partial(ask, x) for x in remote for ask in asks)) if remote else []
+    with listings.serving(
+        FolderListing(folder, Listed(entry, [Entry(*x) for x in found.objects], found.folders))
+        for folder, entry, found in zip(remote, answers[::2], answers[1::2], strict=True)
+        if found and found.is_last
+    ):
+        yield
 
 
 def _look(verb: str, path: AnyPath, ask: Callable[[], T], patience: float | None) -> T | None:
@@ -68,8 +103,19 @@ def _look(verb: str, path: AnyPath, ask: Callable[[], T], patience: float | None
     return retried(verb, path, attempt, patience)
 
 
+def _change(verb: str, path: AnyPath, attempt: Callable[[], T]) -> T:
+    listings.forget()
+    return retried(verb, path, attempt)
+
+
 def read(path: AnyPath) -> bytes | None:
-    get = path.read_bytes if isinstance(path, Path) else lambda: path.fs.cat_file(path.path)
+    def get() -> bytes:
+        if isinstance(path, Path):
+            return path.read_bytes()
+        return s3.fetch(path).result() if s3.is_s3(path) else path.fs.cat_file(path.path)
+
+    if (known := listings.at(path)) and not known.entry:
+        return None
     return _look("read", path, get, None)
 
 
@@ -108,7 +154,7 @@ def write(
         else:
             _put(path, lambda key: path.fs.pipe_file(key, bytes(data)), drafts)
 
-    retried("write", path, attempt)
+    _change("write", path, attempt)
 
 
 def stream(
@@ -129,7 +175,7 @@ def stream(
         _put(path, lambda key: results.append(_upload(path.fs, key, part, produce, check)), drafts)
         return results[0]
 
-    return retried("write", path, attempt)
+    return _change("write", path, attempt)
 
 
 def _upload(
@@ -196,7 +242,7 @@ def publish(file: Path, path: AnyPath) -> None:
             os.fsync(finished.fileno())
         file.replace(path)
 
-    retried("write", path, attempt)
+    _change("write", path, attempt)
 
 
 def move(source: AnyPath, path: AnyPath, drafts: AnyPath, check: Callable[[], None]) -> None:
@@ -210,7 +256,7 @@ def move(source: AnyPath, path: AnyPath, drafts: AnyPath, check: Callable[[], No
         else:
             _put(path, partial(path.fs.cp_file, cast(UPath, source).path), drafts)
 
-    retried("write", path, attempt)
+    _change("write", path, attempt)
 
 
 def copy(source: AnyPath, path: AnyPath) -> AnyPath:
@@ -246,16 +292,18 @@ def describe(path: AnyPath, patience: float | None = None) -> Entry | None:
     def ask() -> Entry | None:
         if isinstance(path, Path):
             return _file_entry(path.name, path.stat()) if path.is_file() else None
+        if s3.is_s3(path):
+            return Entry(path.name, *found) if (found := s3.describe(path)) else None
         info = web.info(path) if web.is_web(path) else path.fs.info(path.path)
         return _object_entry(path.name, info) if info["type"] == "file" else None
 
-    return _look("reach", path, ask, patience)
+    return known.entry if (known := listings.at(path)) else _look("reach", path, ask, patience)
 
 
-def check_reach(path: AnyPath) -> None:
+def check_reach(path: AnyPath) -> Entry | None:
     """The first contact with a store. What fails here is the user's to fix."""
     try:
-        describe(path, FIRST_CONTACT_SECONDS)
+        return describe(path, FIRST_CONTACT_SECONDS)
     except StorageError as error:
         hint = "" if isinstance(path, Path) else " Check the URL, endpoint and credentials."
         raise InputError(f"{error.for_command}{hint}") from None
@@ -265,10 +313,15 @@ def children(folder: AnyPath) -> list[str]:
     def ask() -> list[str]:
         if isinstance(folder, Path):
             return sorted(entry.name for entry in folder.iterdir())
+        if s3.is_s3(folder):
+            pages = s3.pages(folder, is_deep=False)
+            return sorted({x for p in pages for x in (*p.folders, *(y[0] for y in p.objects))})
         paths = {path.rstrip("/") for path in folder.fs.ls(folder.path, detail=False)}
         names = (path.rpartition("/")[2] for path in paths - {folder.path.rstrip("/")})
         return sorted(map(unquote, names) if web.is_web(folder) else names)
 
+    if known := listings.at(folder):
+        return known.children
     return _look("list", folder, ask, None) or []
 
 
@@ -284,8 +337,10 @@ def walk(folder: AnyPath) -> Iterator[Entry]:
     if isinstance(folder, Path):
         return _walk_disk(str(folder), "")
     check_literal(folder)
+    if (known := listings.at(folder)) and not known.closed:
+        return iter(known.below)
     if s3.is_s3(folder):
-        return itertools.starmap(Entry, s3.walk(folder))
+        return (Entry(*x) for page in s3.pages(folder, is_deep=True) for x in page.objects)
     prefix = folder.path.rstrip("/") + "/"
     found = retried("list", folder, partial(folder.fs.find, folder.path, detail=True))
     names = ((path.partition(prefix)[2], info) for path, info in found.items())
@@ -333,19 +388,32 @@ def remove(folder: AnyPath, names: Iterable[str], check: Callable[[], None] = la
 
     remaining = iter(names)
     while batch := list(itertools.islice(remaining, BATCH)):
-        retried("remove from", folder, partial(attempt, batch))
+        _change("remove from", folder, partial(attempt, batch))
 
 
-def remove_tree(folder: AnyPath, check: Callable[[], None] = lambda: None) -> None:
+def remove_tree(
+    folder: AnyPath,
+    check: Callable[[], None] = lambda: None,
+    before: Callable[[], None] | None = None,
+) -> None:
+    """What has to come `before` any removal is done while a store lists the folder."""
+
     def attempt() -> None:
         if not isinstance(folder, Path):
-            remove(folder, (entry.name for entry in walk(folder)), check)
+            names, first = (entry.name for entry in walk(folder)), []
+            if before:
+                _, first = at_once(before, lambda: list(itertools.islice(names, 1)))
+            remove(folder, itertools.chain(first, names), check)
+        elif before:
+            before()
+        if isinstance(folder, CloudPath):  # it has no folders to remove
+            return
         check()
         if isinstance(folder, Path):
             while exists(folder):  # something may vanish midway, or be added
                 with suppress(FileNotFoundError):
                     shutil.rmtree(folder)
-        elif not isinstance(folder, CloudPath):
+        else:
             for path, _, _ in folder.fs.walk(folder.path, topdown=False):
                 with suppress(FileNotFoundError):
                     folder.fs.rmdir(path)
