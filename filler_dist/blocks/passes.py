@@ -1,6 +1,7 @@
 """A block, with its halo; and a pass, which is work on every block, apart from what runs it."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,14 @@ class Block:
     def runs(self, dim: str) -> list[slice]:
         """The pieces that are read. A dimension that wraps has several, and only one may wrap."""
         return [slice(self.present(dim).start, self.present(dim).stop)]
+
+    def size(self, variables: Iterable[Variable]) -> int:
+        """The bytes that `gather` gives."""
+        read = {dim: sum(x.stop - x.start for x in self.runs(dim)) for dim in self.inner}
+        return sum(
+            v.dtype.itemsize * math.prod(min(n, read.get(dim, n)) for dim, n in v.sizes.items())
+            for v in variables
+        )
 
     def gather(self, variables: Iterable[Variable], read: Read) -> Values:
         """Some variables with their halo, as they are stored."""
@@ -208,13 +217,26 @@ class Pass:
     is_eager: bool | None = None
     turn: Turn = ONLY_TURN
 
+    def parts(self, region: Region) -> Iterator[Block]:
+        """The blocks that are read for a region, in turn."""
+        return map(self.blocks.at, self.fold.parts(region) if self.fold else [region])
+
     def run(
         self, region: Region, read: Read, *hint: Any, merge: Callable[..., Any] = merge_all
     ) -> Any:
-        def work(part: Region) -> Any:
-            block = self.blocks.at(part)
-            return self.work.result()(block, block.gather(self.blocks.variables, read), *hint)
+        return self.run_on(
+            region, lambda block: block.gather(self.blocks.variables, read), *hint, merge=merge
+        )
 
-        if not (fold := self.fold):
-            return work(region)
-        return fold.finish(self.blocks.at(region), merge(map(work, fold.parts(region))))
+    def run_on(
+        self,
+        region: Region,
+        gather: Callable[[Block], Values],
+        *hint: Any,
+        merge: Callable[..., Any] = merge_all,
+    ) -> Any:
+        """`gather` is called once for each of the `parts`."""
+        results = (self.work.result()(x, gather(x), *hint) for x in self.parts(region))
+        if not self.fold:
+            return next(results)
+        return self.fold.finish(self.blocks.at(region), merge(results))

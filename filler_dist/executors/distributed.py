@@ -77,7 +77,7 @@ class Distributed(Executor):
         runs = Runs.of(task.blocks, is_aligned=False)
         stage = Stage(self.journal if task.resumes else None, task.kind, task.label, len(runs))
         items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in runs)
-        return Ready(self._run(stage, BlockTask.of(task), items, _Needs.of(task)))
+        return Ready(self._run(stage, BlockTask.of(task, (), self.budget), items, _Needs.of(task)))
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
@@ -90,7 +90,9 @@ class Distributed(Executor):
         first = final | self._create_staged(label, plan, detours)
         runs = Runs.of(task.blocks, is_aligned=True)
         stage = Stage(self.journal, task.kind, task.label, len(runs), task.turn)
-        work = BlockTask.of(task, [(spec, first[spec.variable.name]) for spec in specs])
+        work = BlockTask.of(
+            task, [(spec, first[spec.variable.name]) for spec in specs], self.budget
+        )
         lost = partial(lost_chunks, first, parts)
         total = self._write(stage, work, lambda: zip(runs), _Needs.of(task), lost)
         if task.check:

@@ -1,23 +1,29 @@
 """What a task does on a worker: it reads its blocks, works on them, and writes the results."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, Self
+from itertools import chain, count, groupby, pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import zarr
 
-from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Pass, Written, merge_all
-from filler_dist.blocks.plan import Index, Plan
+from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Pass, Ready, Written, merge_all
+from filler_dist.blocks.plan import Budget, Index, Plan
+from filler_dist.errors import DamagedInput
+from filler_dist.executors.overlap import Call, depth_for, overlapped
 from filler_dist.io.tables.columns import Held, read_together, table_of
 from filler_dist.io.tables.fragments import Fragments
 from filler_dist.io.tables.table import TableBatch
 from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
 from filler_dist.methods.nn.devices import torch_threads
-from filler_dist.source import Arrays, Region, Values
+from filler_dist.source import Arrays, Region, Values, Variable
+from filler_dist.storage import objects
+
+# Of a block, for each step of overlap: one is fetched and decoded, and one encoded and sent.
+OVERLAP_COPIES = 7
 
 
 @dataclass(frozen=True)
@@ -52,23 +58,131 @@ def for_workers(task: Pass) -> Pass:
     return replace(task, hint=None, check=None, shortcut=shortcut)  # two serve only the client
 
 
+def results_of(work: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    """A result for each item, in order, and each only once its writes have landed.
+
+    Items are drawn a few ahead. Damage ends the results but not the work: all is worth knowing.
+    """
+    damage = Damage()
+    if isinstance(work, BlockTask):
+        yield from work.results(items, damage)
+    else:
+        calls = ((None, partial(work, item)) for item in items)
+        with closing(overlapped(calls, work.depth if isinstance(work, CopyTask) else 0)) as begun:
+            for _, finish in begun:
+                with damage.noted():
+                    result = finish()
+                if not damage:
+                    yield result
+    if damage:
+        raise DamagedInput(damage[0][0], dict.fromkeys(x for _, names in damage for x in names))
+
+
+class Damage(list[tuple[str, list[str]]]):
+    """Each error's message and objects. The error's own frames would hold a block."""
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        try:
+            yield
+        except DamagedInput as error:
+            self.append((error.for_command, error.objects))
+
+
+class _Step(NamedTuple):
+    """One region of an item."""
+
+    number: int
+    region: Region
+    hint: list[Any]
+    known: Written | None  # its result, if it need not be read
+    ends_item: bool
+
+
 @dataclass(frozen=True)
 class BlockTask:
+    """Reads `ahead` blocks before their turn, and goes on while `behind` are being written."""
+
     task: Pass
     targets: Sequence[tuple[ArraySpec, zarr.Array]]
+    ahead: int = 0
+    behind: int = 0
 
     @classmethod
-    def of(cls, task: Pass, targets: Sequence[tuple[ArraySpec, zarr.Array]] = ()) -> Self:
-        return cls(for_workers(task), targets)
+    def of(
+        cls,
+        task: Pass,
+        targets: Sequence[tuple[ArraySpec, zarr.Array]] = (),
+        budget: Budget | None = None,
+    ) -> Self:
+        """Blocks overlap only as far as the `budget` has room beyond what the plan takes."""
+        plan, inputs = task.blocks.plan, list(task.blocks.arrays.values())
+        if not budget or table_of(inputs):  # one cursor reads a table, and rewrites from it
+            return cls(for_workers(task), targets)
+        room = budget.task_bytes - plan.task_bytes, OVERLAP_COPIES * plan.block_bytes
+        behind = depth_for((target for _, target in targets), *room)
+        return cls(for_workers(task), targets, depth_for(inputs, *room), behind)
 
     def __call__(self, item: tuple[Any, ...]) -> Any:
-        (regions, *hint), arrays = item, _arrays_of(self.task)
-        return _merged(self._block(region, arrays, hint) for region in regions)
+        (result,) = results_of(self, [item])
+        return result
 
-    def _block(self, region: Region, arrays: Arrays, hint: list[Any]) -> Any:
-        task = self.task
-        if not (result := task.shortcut and task.shortcut(task.blocks.at(region))):
-            result = _run(task, region, arrays, *hint)
+    def results(self, items: Iterable[tuple[Any, ...]], damage: Damage) -> Iterator[Any]:
+        total = None
+        with (
+            closing(overlapped(self._reads(items), self.ahead)) as reads,
+            closing(overlapped(self._computed(reads, damage), self.behind)) as writes,
+        ):
+            for step, finish in writes:
+                with damage.noted():
+                    total = _merged(iter([total, finish()]))
+                del finish  # it holds a block
+                if step.ends_item and not damage:
+                    yield total
+                    total = None
+
+    def _reads(self, items: Iterable[tuple[Any, ...]]) -> Iterator[tuple[_Step, Call]]:
+        """One for each part of each region. Each gives a function that gives the values."""
+        task, numbers = self.task, count()
+        for regions, *hint in items:
+            arrays = _arrays_of(task)
+            for place, region in enumerate(regions, start=1):
+                known = task.shortcut and task.shortcut(task.blocks.at(region))
+                step = _Step(next(numbers), region, hint, known, place == len(regions))
+                if known:
+                    yield step, dict
+                    continue
+                for block in task.parts(region):
+                    yield step, partial(self._read_ahead, block, arrays)
+
+    def _read_ahead(self, block: Block, arrays: Arrays) -> Callable[[], Values]:
+        variables = self.task.blocks.variables
+
+        def gather(some: Iterable[Variable]) -> Values:
+            return block.gather(some, partial(_read, arrays))
+
+        # The halo of a series can be many times as long as the block that was planned.
+        if not self.ahead or block.size(variables) > 2 * self.task.blocks.plan.block_bytes:
+            return partial(gather, variables)
+        each = objects.each(gather, zip(variables))
+        return Ready({name: x for values in each for name, x in values.items()}).result
+
+    def _computed(
+        self, reads: Iterable[tuple[_Step, Call]], damage: Damage
+    ) -> Iterator[tuple[_Step, Call]]:
+        """For each region, what writes it and gives its result."""
+        for _, group in groupby(reads, lambda read: read[0].number):
+            with damage.noted():
+                step, result = self._compute(group)
+                yield step, partial(self._finish, step.region, result)
+                del result
+
+    def _compute(self, reads: Iterator[tuple[_Step, Call]]) -> tuple[_Step, Any]:
+        step, first = next(reads)
+        values = (wait()() for _, wait in chain([(step, first)], reads))
+        return step, step.known or _run(self.task, step.region, lambda _: next(values), *step.hint)
+
+    def _finish(self, region: Region, result: Any) -> Any:
         if not self.targets:
             return result
         together(self._writes(result.region or region, result))
@@ -88,6 +202,7 @@ class BlockTask:
 class CopyTask:
     inputs: Arrays
     outputs: Arrays
+    depth: int = 0  # the further regions that it copies at the same time
 
     def __call__(self, item: tuple[str, Index]) -> None:
         name, index = item
@@ -106,13 +221,16 @@ class PieceTask:
         table, summaries, arrays = self.fragments.writer.table, list[Any](), _arrays_of(self.task)
         cursor = next(x.cursor for x in arrays.values() if table_of([x]))
 
+        def gather(block: Block) -> Values:
+            return block.gather(self.task.blocks.variables, partial(_read, arrays))
+
         def batches() -> Iterator[tuple[TableBatch, list[Written]]]:
             start = table.pieces[number].start
             summaries.clear()
             for batch in table.read(table.pieces[number]):
                 cursor.offered = held = Held(start, batch)
                 regions = _regions(self.task.blocks.plan, start, start := held.stop)
-                blocks = [_run(self.task, region, arrays) for region in regions]
+                blocks = [_run(self.task, region, gather) for region in regions]
                 summaries.extend(block.summary for block in blocks)
                 yield batch, blocks
 
@@ -133,13 +251,14 @@ def _arrays_of(task: Pass) -> Arrays:
     return read_together({v.name: task.blocks.arrays[v.name] for v in task.blocks.variables})
 
 
-def _run(task: Pass, region: Region, arrays: Arrays, *hint: Any) -> Any:
-    def read_cells(name: str, index: Index) -> np.ndarray:
-        return read(name, arrays[name], index)
+def _read(arrays: Arrays, name: str, index: Index) -> np.ndarray:
+    return read(name, arrays[name], index)
 
+
+def _run(task: Pass, region: Region, gather: Callable[[Block], Values], *hint: Any) -> Any:
     # Dask already runs a task on each of the worker's cores.
     with torch_threads(1) if task.uses_torch else nullcontext():
-        return task.run(region, read_cells, *hint)
+        return task.run_on(region, gather, *hint)
 
 
 def _merged(results: Iterator[Any]) -> Any:
