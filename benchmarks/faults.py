@@ -31,7 +31,8 @@ import zarr
 
 from benchmarks.common import parser, record
 from benchmarks.table_scale.data import piece
-from filler_dist.checkpoint.journal import MODEL, Journal, stage_progress
+from filler_dist.checkpoint.journal import MODEL, Journal
+from filler_dist.checkpoint.stages import saved_results, stage_progress
 from filler_dist.io.tables import Parquet, is_unfinished_folder
 from filler_dist.io.zarr.reader import quiet_zarr
 from filler_dist.jobs.sinks.base import Sink
@@ -109,10 +110,7 @@ class Job(ABC):
         return next(iter(Journal.all(self.sink().journals)), None)
 
     def finished_blocks(self, journal: Journal) -> list[int]:
-        if not (state := journal.recall("stages/fill-0")):
-            return []
-        marks = objects.children(journal.folder / "stages/fill-0")
-        return [*range(state["done"]), *map(int, filter(str.isdigit, marks))]
+        return saved_results(journal, "fill-0")[0]
 
     @classmethod
     @abstractmethod

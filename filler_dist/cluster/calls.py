@@ -4,11 +4,12 @@ import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import dask
 from distributed import Client, span
+from distributed import Future as DaskFuture
 
 
 def start(client: Client, call: Callable[[], Awaitable[Any]]) -> Future[Any]:
@@ -33,10 +34,25 @@ def start_asking(
     return start(client, ask)
 
 
+def start_fetching(future: DaskFuture) -> Future[list[Any]]:
+    """A finished task's result in a list, which is empty if its worker has died.
+
+    `Client.gather` joins the requests that come together, so one frozen worker would hold up all.
+    """
+
+    async def fetch() -> list[Any]:
+        with suppress(OSError):  # the next look tells whether the scheduler is gone
+            answer = await future.client.scheduler.gather(keys=[future.key])
+            return list(answer.get("data", {}).values())
+        return []
+
+    return start(future.client, fetch)
+
+
 @contextmanager
-def placed(stage: str, addresses: Sequence[str], or_elsewhere: bool = False) -> Iterator[None]:
+def placed(stage: str, addresses: Sequence[str]) -> Iterator[None]:
     """These replace the caller's annotations, which might ask for what no worker has."""
-    where = {"workers": list(addresses), "allow_other_workers": or_elsewhere, "resources": {}}
+    where = {"workers": list(addresses), "allow_other_workers": False, "resources": {}}
     with span("filler", stage), dask.annotate(**where):
         yield
 

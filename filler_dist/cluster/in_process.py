@@ -9,7 +9,9 @@ import numpy as np
 from dask.system import cpu_count
 from threadpoolctl import threadpool_limits
 
+from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.plan import Budget
+from filler_dist.cluster.batches import Many, Numbered
 from filler_dist.cluster.local import share_out
 from filler_dist.cluster.pool import WorkerMemory
 from filler_dist.cluster.preflight import Preflight
@@ -61,21 +63,14 @@ class InProcess:
     def training_threads(self) -> int:
         return min(cpu_count(), MOST_TRAINING_THREADS)
 
-    def map(
-        self,
-        name: str,
-        work: Callable[[Any], T],
-        items: Iterable[Any],
-        count: int,
-        done: int = 0,
-        *placement: Any,
-    ) -> Iterator[T]:
-        with self.reporter.stage(name.capitalize(), "blocks", done) as advance:
-            for number, item in enumerate(items, start=done + 1):
-                with _as_on_a_worker():
-                    result = work(item)
-                advance(number, count)
-                yield result
+    def run(
+        self, name: str, work: Many, items: Iterable[Numbered], count: int, held: Partials, *_: Any
+    ) -> Iterator[None]:
+        for number, item in items:
+            with _as_on_a_worker():
+                (result,) = work([item])
+                held.add(number, result)
+            yield
 
     def train(self, work: Callable[[Any, Progress], T], sample: Any, threads: int = 1) -> T:
         with (

@@ -29,7 +29,7 @@ LEAST_GPU_WORKER_BYTES = 4_000_000_000
 # A fit holds torch with its optimisers, networks that grow with the width, and the sample.
 TRAINING_BYTES, FEATURE_BYTES, MOST_FEATURE_BYTES = 700_000_000, 500_000, 400_000_000
 TRAINING_COPIES = 3
-Addresses = tuple[str, ...]  # the workers that may run a task; with none, any may
+Addresses = tuple[str, ...]
 
 LOOK_SECONDS = 2.0  # between looks at who is in the cluster
 PATIENCE_SECONDS = 120.0  # for a lost GPU worker to be replaced, or a paused one to go on
@@ -77,7 +77,7 @@ class WorkerPool:
     @property
     def shunned(self) -> set[str]:
         """The workers that get nothing done."""
-        return self.silent | self._probes.keys()
+        return self.silent | {address for address, x in self._probes.items() if not x.done()}
 
     def choose(self, device: str) -> None:
         """From now on, place the model's work as --device asks."""
@@ -110,17 +110,22 @@ class WorkerPool:
         self._expects_gpu = bool(self.with_gpu)
         return self.with_gpu
 
-    def among(self, addresses: Addresses, avoided: Collection[str] = ()) -> Addresses:
-        """The same, less those that get nothing done. If that is all of them, any will do."""
-        if not (unwanted := self.shunned.union(avoided)):
-            return addresses
-        candidates = addresses or tuple(self.present)
-        best = tuple(x for x in candidates if x not in unwanted)
-        return best or tuple(x for x in candidates if x not in self.silent) or addresses
+    def takers(self, runs_model: bool) -> dict[str, int]:
+        """The threads of each worker that should get tasks. Those with the least to do come first.
 
-    def probe(self, addresses: Collection[str]) -> None:
-        """Shun each until it has a thread free."""
-        for address in addresses:
+        Those that get nothing done are left out, unless that is all who answer.
+        """
+        self.refresh()
+        able = (runs_model and self.for_model()) or tuple(self.present)
+        awake, shunned = [x for x in able if x not in self.silent], self.shunned
+        self._check_awake(awake)
+        best = [x for x in awake if x not in shunned and self.known[x]["status"] == "running"]
+        ranked = sorted(best or awake, key=lambda address: _executing(self.known[address]))
+        return {address: self.known[address]["nthreads"] for address in ranked}
+
+    def probe(self, address: str) -> None:
+        """Shun a worker until it has a thread free."""
+        if address in self.present and address not in self.shunned:
             with placed("probe", [address]):
                 self._probes[address] = self.client.submit(int, key=new_key("probe"), priority=1)
 
@@ -147,9 +152,8 @@ class WorkerPool:
                 return False
         return True
 
-    def check_awake(self, addresses: Addresses) -> None:
+    def _check_awake(self, chosen: list[str]) -> None:
         """A worker that Dask has paused for its memory, with nothing running, may never go on."""
-        chosen = [address for address in addresses or self.present if address in self.present]
         now = time.monotonic()
         if chosen and all(now - self._paused_since.get(x, now) > PATIENCE_SECONDS for x in chosen):
             raise JobError(
@@ -184,8 +188,7 @@ class WorkerPool:
         self._paused_since = {
             address: self._paused_since.get(address, self._looked)
             for address, worker in present.items()
-            if worker["status"] == "paused"
-            and not worker["metrics"].get("task_counts", {}).get("executing")
+            if worker["status"] == "paused" and not _executing(worker)
         }
         return bool(present)
 
@@ -228,6 +231,11 @@ class WorkerPool:
                 "the same command carries on."
             )
         self.reporter.say("None has come, so the model goes on without a GPU.")
+
+
+def _executing(worker: dict[str, Any]) -> int:
+    """Its tasks of any client, as of its last heartbeat."""
+    return int(worker["metrics"].get("task_counts", {}).get("executing", 0))
 
 
 def scheduler_gone() -> JobError:

@@ -1,36 +1,35 @@
 """Running tasks on a cluster's workers, a bounded number at a time, while they come and go."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from dask.system import cpu_count
-from distributed import Client, Future, KilledWorker
+from distributed import Client, Future
 from distributed.client import ClosedClientError
 
+from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, payloads, preflight
+from filler_dist.cluster.batches import Batches, Many, Needs, Numbered, run_batch
 from filler_dist.cluster.calls import new_key, placed
-from filler_dist.cluster.payloads import batched, run_batch
-from filler_dist.cluster.pool import LOOK_SECONDS, Addresses, WorkerPool, scheduler_gone
-from filler_dist.cluster.stragglers import StragglerWatch, Submission, Task
+from filler_dist.cluster.dispatch import TASKS_PER_THREAD, Dispatcher, Task
+from filler_dist.cluster.pool import WorkerPool, scheduler_gone
+from filler_dist.cluster.stragglers import StragglerWatch
 from filler_dist.cluster.worker_setup import hear_warnings, prepare
 from filler_dist.display.progress import Reporter
-from filler_dist.errors import DamagedInput, InputError, JobError
+from filler_dist.errors import DamagedInput, FillerError, InputError, JobError
 from filler_dist.methods.base import Progress
+from filler_dist.storage.lease import Lease
 from filler_dist.tuning import tuning
 
 T = TypeVar("T")
+Send = Callable[[int, Any, str], Future]  # a task with this first block and item, to this worker
 
-TASKS_PER_THREAD = 3
-CARRIED_BYTES = 2**16  # work this small travels in every task, which Dask may then place freely
+CARRIED_BYTES = 2**16  # work this small travels in every task
+WAITING_BYTES = 2**27  # of results beyond a block that is late, at which the client takes no more
 MOST_TRAINING_THREADS = 16
-# Dask gives a task up once a few workers have died with it, which pre-emption does to any task.
-RESUBMISSIONS = 3
 
 
 class Workers:
@@ -87,76 +86,49 @@ class Workers:
                 self.pool.await_a_worker()
         return min(*cores.values(), MOST_TRAINING_THREADS)
 
-    def map(
+    def run(
         self,
         name: str,
-        work: Callable[[Any], T],
-        items: Iterable[Any],
+        work: Many,
+        items: Iterable[Numbered],
         count: int,
-        done: int = 0,
-        each: int | None = None,
-        runs_model: bool = False,
-        batch: int = 1,
-        later: int = 0,
-    ) -> Iterator[T]:
-        """Yield `work(item)` for each item, in order. Items are drawn only as tasks finish.
+        held: Partials,
+        needs: Needs,
+        lease: Lease | None = None,
+    ) -> Iterator[None]:
+        """Add the results of `count` items to `held`, and yield after each task's.
 
-        `done` of the `count` were done before, and `later` are left to other calls. `each` limits
-        the tasks for each worker, and `batch` the items for each task.
+        No task writes under the `lease` once this ends, or raises an error about the input. Of
+        such errors it raises the earliest block's, whichever came first.
         """
-        client, whole = self.client, payloads.wrap(partial(run_batch, work))
-        start = partial(client.submit, payloads.entry())
-        window = partial(self._window, each, runs_model)
-        running: deque[Task] = deque()
-        watch = StragglerWatch(self.pool, name, runs_model)
-        setups: dict[Addresses, Future] = {}
-
-        def submit(number: int, item: bytes, avoided: Collection[str]) -> Submission:
-            addresses = self.pool.among(self.pool.for_model() if runs_model else (), avoided)
-            # A copy carries its work, since a setup may be what holds its task up.
-            needs = None if len(whole) <= CARRIED_BYTES or avoided else setup(number, addresses)
-            with placed(name, addresses):
-                future = start(needs or whole, item, key=new_key(name), priority=-number)
-            return Submission(future, addresses, needs)
-
-        def setup(number: int, addresses: Addresses) -> Future:
-            # Dask starts a task where its input is, so each worker has a setup.
-            homes = addresses or tuple(self.pool.known)
-            home = (homes[number % len(homes)],)
-            if home not in setups or setups[home].status == "error":
-                # Unlike scattered data, a task's result is made again if its worker dies.
-                with placed(name, home, or_elsewhere=True):
-                    setups[home] = client.submit(bytes, whole, key=new_key("setup"))
-            return setups[home]
-
-        def oldest() -> list[T]:
-            nonlocal done
-            results = self._result(running[0], watch, running)
-            running.popleft().release()
-            advance(done := done + len(results), count)
-            return results
-
-        with self._connected(), self.reporter.stage(name.capitalize(), "blocks", done) as advance:
-            try:
-                for number, item in enumerate(batched(items, count - done - later, batch, window)):
-                    running.append(Task(partial(submit, number, payloads.wrap(item))))
-                    while len(running) >= window():
-                        yield from oldest()
-                while running:
-                    yield from oldest()
-            except (InputError, DamagedInput) as error:
-                self._drain(running, watch, error)
-                raise
-            except BaseException:
-                deadline = time.monotonic() + tuning().grace_seconds  # slower ones lose the lease
-                while time.monotonic() < deadline and not all(x.is_done() for x in running):
-                    time.sleep(0.02)
-                raise
-            finally:  # a traceback may hold them for long
-                for task in running:
-                    task.release()
-                for future in setups.values():
-                    future.release()
+        if lease:
+            lease.share_among(len(self.pool.known))
+        batches, faults = Batches(items, count, needs.first), dict[int, Exception]()
+        with (
+            self._dispatching(needs) as dispatcher,
+            self._sender(name, partial(run_batch, work, held.merges)) as send,
+        ):
+            watch = StragglerWatch(dispatcher, name)
+            while batches.left or dispatcher.tasks:
+                if dispatcher.tick():
+                    watch.rescue(batches.pace)
+                gap, waiting = held.first_gap()
+                only = gap if waiting > WAITING_BYTES and not faults else None
+                _hand_out(batches, dispatcher, send, only)
+                for task, done in dispatcher.results(only):
+                    if isinstance(done, InputError | DamagedInput):
+                        faults[task.number] = done
+                        batches.end_at(task.number)
+                    else:
+                        batches.learn(task.batch, _unless_error(done))
+                        held.update(done.results)
+                        yield
+        if lease:
+            if dispatcher.has_strays:
+                lease.recall()
+            lease.share_among(0)
+        if faults:
+            raise _earliest(faults)
 
     def train(
         self, work: Callable[[Any, Progress], T], sample: Any, threads: int | None = None
@@ -164,108 +136,73 @@ class Workers:
         """Run `work(sample, progress)` on one worker, with the cores that the others leave idle."""
         client, topic, threads = self.client, new_key("fit"), threads or self.training_threads()
         training = payloads.wrap(partial(payloads.run_fit, work, topic, threads))
-        watch = StragglerWatch(self.pool, "fit", runs_model=True)
+        samples: list[Future] = []
 
-        def submit(avoided: Collection[str]) -> Submission:
-            data, addresses = self._send(sample, avoided)
-            with placed("fit", addresses):
-                future = client.submit(payloads.entry(), training, data, key=new_key("fit"))
-            return Submission(future, addresses, data)
+        def submit(address: str) -> Future | None:
+            scatter = partial(client.scatter, [sample], [address], hash=False, direct=False)
+            with suppress(OSError, KeyError):  # these say that its worker has just died
+                if self.pool.is_answered(call := calls.start(client, scatter), [address]):
+                    samples.extend(call.result())
+                    with placed("fit", [address]):
+                        key = new_key("fit")
+                        return client.submit(payloads.entry(), training, samples[-1], key=key)
+            self.pool.look()
+            return None
 
         def hear(event: tuple[float, tuple[int, int]]) -> None:
             watch.moved()
             advance(*event[1])
 
-        with self._connected(), self.reporter.stage("Fit", "steps") as advance:
+        with (
+            self._dispatching(Needs(runs_model=True), has_grace=False) as dispatcher,
+            self.reporter.stage("Fit", "steps") as advance,
+        ):
+            watch = StragglerWatch(dispatcher, "fit")
             client.subscribe_topic(topic, hear)
-            task = None
             try:
-                return self._result(task := Task(submit), watch)
+                dispatcher.start(Task(0, [sample], submit))
+                while True:
+                    if dispatcher.tick():
+                        watch.rescue()
+                    for _, fitted in dispatcher.results():
+                        return cast(T, _unless_error(fitted))
             finally:
-                if task:
-                    task.release()
+                for future in samples:
+                    future.release()
                 with suppress(ClosedClientError):
                     client.unsubscribe_topic(topic)
 
-    def _send(self, sample: Any, avoided: Collection[str]) -> tuple[Future, Addresses]:
-        """Put a sample on one of the workers that may train on it."""
-        pool = self.pool
-        while True:
-            pool.await_a_worker()
-            pool.check_awake(addresses := pool.among(pool.for_model(), avoided))
-            if not (takers := [x for x in addresses or pool.present if x not in pool.silent]):
-                time.sleep(LOOK_SECONDS / 10)
-                continue
-            scatter = partial(self.client.scatter, [sample], takers, hash=False, direct=False)
-            with suppress(OSError, KeyError):  # these say that its worker has just died
-                if pool.is_answered(call := calls.start(self.client, scatter), takers):
-                    return call.result()[0], addresses
+    @contextmanager
+    def _sender(self, name: str, work: Callable[[Any], Any]) -> Iterator[Send]:
+        """Large work goes to each worker once, ahead of its tasks."""
+        whole, entry, setups = payloads.wrap(work), payloads.entry(), dict[str, Future]()
 
-    def _result(self, task: Task, watch: StragglerWatch, window: Iterable[Task] = ()) -> Any:
-        for attempt in range(RESUBMISSIONS + 1):
-            if attempt:
-                self.pool.look()
-                for lost in [task, *(x for x in window if x is not task and self._is_stranded(x))]:
-                    lost.again("is stranded" if self._is_stranded(lost) else "was lost")
+        def send(number: int, item: Any, address: str) -> Future:
+            with placed(name, [address]):
+                known = setups.get(address)
+                if len(whole) > CARRIED_BYTES and (not known or known.status == "error"):
+                    setups[address] = self.client.submit(bytes, whole, key=new_key("setup"))
+                given = setups.get(address, whole), payloads.wrap(item)
+                return self.client.submit(entry, *given, key=new_key(name), priority=-number)
+
+        try:
+            yield send
+        finally:  # a traceback may hold them for long
+            for future in setups.values():
+                future.release()
+
+    @contextmanager
+    def _dispatching(self, needs: Needs, has_grace: bool = True) -> Iterator[Dispatcher]:
+        dispatcher = Dispatcher(self.pool, needs.runs_model, needs.each)
+        with self._connected():
             try:
-                result = self._wait(task, watch, window)
-            except (KilledWorker, CancelledError) as error:
-                if getattr(error, "reason", "") == "scheduler-connection-lost":
-                    raise scheduler_gone() from None
-                continue
-            except Exception:
-                if self.client.status == "running":
+                yield dispatcher
+            except Exception as error:
+                if self.client.status == "running" and not isinstance(error, FillerError):
                     preflight.check_versions(self.ask, JobError)  # of any that joined since
                 raise
-            if isinstance(result, InputError | JobError):
-                raise result
-            return result
-        raise JobError(
-            "A task was lost with its worker again and again, most likely for lack of memory. "
-            "Raise --memory-limit, or lower --sample-size."
-        )
-
-    def _wait(self, task: Task, watch: StragglerWatch, window: Iterable[Task]) -> Any:
-        """The result of whichever of a task's submissions ends first."""
-        watch.restart()
-        while not self._is_stranded(task):
-            fetches = {fetch: x for x in task.submissions if (fetch := x.fetch())}
-            time.sleep(0 if fetches else LOOK_SECONDS)
-            for fetch in wait(fetches, LOOK_SECONDS, FIRST_COMPLETED).done:
-                try:
-                    result = fetch.result()
-                except (KilledWorker, CancelledError):
-                    if len(task.submissions) == 1:
-                        raise
-                    task.submissions.remove(fetches[fetch])
-                else:
-                    watch.ended(task, fetches[fetch])
-                    return result
-            self.pool.look()
-            self.pool.check_awake(task.submissions[-1].addresses)
-            watch.rescue(task, window)
-        raise CancelledError
-
-    def _is_stranded(self, task: Task) -> bool:
-        """Dask would hold it until a worker came back at one of those very addresses."""
-        wanted = (x.addresses for x in task.submissions)
-        have_left = all(x and not any(one in self.pool.present for one in x) for x in wanted)
-        return have_left and not task.is_done()
-
-    def _drain(self, running: Iterable[Task], watch: StragglerWatch, error: Exception) -> None:
-        """Nothing may still write when the caller cleans up, and all damage is worth knowing."""
-        for task in running:
-            with suppress(Exception, CancelledError):
-                other = self._wait(task, watch, running)
-                if isinstance(error, DamagedInput) and isinstance(other, DamagedInput):
-                    error.objects += [x for x in other.objects if x not in error.objects]
-
-    def _window(self, each: int | None, runs_model: bool) -> int:
-        pool = self.pool
-        pool.refresh()
-        takers = (runs_model and pool.with_gpu) or pool.known
-        working = set(takers) - pool.shunned or takers
-        return sum(each or TASKS_PER_THREAD * pool.room(address).threads for address in working)
+            finally:  # slower ones lose the lease
+                dispatcher.settle(has_grace * tuning().grace_seconds)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -275,3 +212,33 @@ class Workers:
             if self.client.status == "running":
                 raise
             raise scheduler_gone() from error
+
+
+def _hand_out(batches: Batches, dispatcher: Dispatcher, send: Send, only: int | None) -> None:
+    """As many tasks as there is room for, or `only` the one that begins at this block."""
+    while batches.left and not (
+        dispatcher.is_backed_up if only is None else only in dispatcher.tasks
+    ):
+        size, threads = batches.size(dispatcher.threads), dispatcher.threads
+        # The last blocks wait for a free thread, so that none stands in line while one is idle.
+        depth = TASKS_PER_THREAD if batches.left >= size * threads else 1
+        if not (address := dispatcher.free_worker(depth)):
+            return
+        number = (batch := batches.take(size))[0][0]
+        submit = partial(send, number, (batch, batches.seconds(threads)))
+        dispatcher.start(Task(number, batch, submit), address)
+
+
+def _unless_error(result: Any) -> Any:
+    if isinstance(result, InputError | JobError):
+        raise result
+    return result
+
+
+def _earliest(faults: dict[int, Exception]) -> Exception:
+    """All damage is worth knowing."""
+    first, *others = (faults[number] for number in sorted(faults))
+    for other in others:
+        if isinstance(first, DamagedInput) and isinstance(other, DamagedInput):
+            first.objects += [x for x in other.objects if x not in first.objects]
+    return first

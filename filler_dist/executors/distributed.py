@@ -1,26 +1,35 @@
 """Running passes on a cluster's workers. A task carries addresses and slices, never data."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import zarr
 
 from filler_dist.blocks.executor import Create, Executor
+from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later, Pass, Ready, Work
 from filler_dist.blocks.plan import COPY_COPIES, Budget, ChunkGrid, Index, Plan, Shape, plan_copy
-from filler_dist.checkpoint.journal import Journal, Stage, fit_name
+from filler_dist.checkpoint.journal import Journal, fit_name
+from filler_dist.checkpoint.stages import Stage
+from filler_dist.cluster.batches import Needs, Numbered, first_blocks
 from filler_dist.cluster.in_process import InProcess
-from filler_dist.cluster.payloads import most_blocks
 from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError, listing
-from filler_dist.executors.tasks import BlockTask, CopyTask, PieceTask, Runs, as_read, for_workers
+from filler_dist.executors.tasks import (
+    BlockTask,
+    CopyTask,
+    PieceTask,
+    Runs,
+    as_read,
+    for_workers,
+    results_of,
+)
 from filler_dist.io import model_file
 from filler_dist.io.tables.columns import table_of
 from filler_dist.io.tables.fragments import Fragments
@@ -76,8 +85,8 @@ class Distributed(Executor):
     def reduce(self, task: Pass) -> Later[Any]:
         runs = Runs.of(task.blocks, is_aligned=False)
         stage = Stage(self.journal if task.resumes else None, task.kind, task.label, len(runs))
-        items = ((x, task.hint(stage.result)) if task.hint else (x,) for x in runs)
-        return Ready(self._run(stage, BlockTask.of(task, (), self.budget), items, _Needs.of(task)))
+        items = ((x, task.hint(stage.held.widest.result)) if task.hint else (x,) for x in runs)
+        return Ready(self._run(stage, BlockTask.of(task, (), self.budget), items, _needs_of(task)))
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None
@@ -94,7 +103,7 @@ class Distributed(Executor):
             task, [(spec, first[spec.variable.name]) for spec in specs], self.budget
         )
         lost = partial(lost_chunks, first, parts)
-        total = self._write(stage, work, lambda: zip(runs), _Needs.of(task), lost)
+        total = self._write(stage, work, lambda: zip(runs), _needs_of(task), lost)
         if task.check:
             task.check(total)
         self.copy(label, detours, first, final, parts)
@@ -105,7 +114,7 @@ class Distributed(Executor):
         numbers = range(len(fragments.writer.table.pieces))
         stage = Stage(self.journal, task.kind, task.label, len(numbers), task.turn)
         work = PieceTask(for_workers(task), fragments)
-        total = self._write(stage, work, lambda: numbers, _Needs.of(task), lost)
+        total = self._write(stage, work, lambda: numbers, _needs_of(task), lost)
         if task.check:
             task.check(total)
         return total
@@ -142,7 +151,7 @@ class Distributed(Executor):
             Stage(self.journal, "copy", label, sum(map(len, grids.values()))),
             CopyTask({name: inputs[name] for name in grids}, outputs),
             lambda: ((name, index) for name, grid in grids.items() for index in grid),
-            _Needs(size * COPY_COPIES, batch=most_blocks(0)),
+            Needs(size * COPY_COPIES, first=first_blocks(0)),
             partial(lost_chunks, outputs, parts),
         )
 
@@ -175,9 +184,11 @@ class Distributed(Executor):
         count: int,
         is_brief: bool = False,
     ) -> Iterator[T]:
-        return self._map(
-            kind, work, items, count, 0, _Needs(batch=most_blocks(0) if is_brief else 1)
-        )
+        held, needs = Partials(merges=False), Needs(first=first_blocks(0) if is_brief else 1)
+        with self.reporter.stage(kind.capitalize(), "blocks") as advance:
+            for _ in self._tasks(kind, work, enumerate(items), count, held, needs):
+                advance(held.count, count)
+                yield from held.take()
 
     def sees(self, files: tuple[AnyPath, ...]) -> bool:
         """Whether every worker does."""
@@ -225,8 +236,7 @@ class Distributed(Executor):
             model = model_file.load(journal.folder / name)
         else:
             journal.write(name, model_file.dumps(model := fit()))
-        if not (stage := Stage(journal, "fit", number, 1)).done:
-            stage.add(None)
+        Stage(journal, "fit", number, 1).finish()
         return model
 
     def _check_workers(self) -> None:
@@ -246,59 +256,54 @@ class Distributed(Executor):
         }
 
     def _write(
-        self, stage: Stage, work: Work, items: MakeItems, needs: "_Needs", find_lost: Lost
+        self, stage: Stage, work: Work, items: MakeItems, needs: Needs, find_lost: Lost
     ) -> Any:
-        """Mark each finished block. At the end, see that every chunk is really there."""
+        """At the end, see that every chunk is really there."""
         for _ in range(2):
-            result = self._run(stage, stage.marked(work), enumerate(items()), needs)
+            result = self._run(stage, work, items(), needs)
             if not (lost := find_lost()):
                 return result
             self.reporter.say(f"Finished chunks of {listing(lost)} are gone: redoing them.")
             stage.forget()
         raise JobError(f"Something removes the chunks of {listing(lost)} as they are written.")
 
-    def _run(self, stage: Stage, work: Work, items: Iterable[Any], needs: "_Needs") -> Any:
-        """From where the journal says that the stage stopped."""
-        if stage.done < stage.total:
-            log_stage(stage.title)
-            kind, left = stage.title.lower(), itertools.islice(items, stage.done, None)
-            done, later = stage.before + stage.done, stage.whole - stage.before - stage.total
-            for result in self._map(kind, work, left, stage.whole, done, needs, later):
-                stage.add(result)
-        return stage.result
+    def _run(self, stage: Stage, work: Work, items: Iterable[Any], needs: Needs) -> Any:
+        """Those blocks that the journal has no result for."""
+        held, kind, title = stage.held, stage.title.lower(), stage.title
+        if left := stage.total - stage.done:
+            log_stage(title)
+            with (
+                stage.saving() as moved,
+                self.reporter.stage(title, "blocks", stage.before + stage.done) as advance,
+            ):
+                for _ in self._tasks(kind, work, held.lacking(items), left, held, needs):
+                    advance(stage.before + stage.done, stage.whole)
+                    moved()
+        return held.close()
 
-    def _map(
+    def _tasks(
         self,
         kind: str,
         work: Work,
-        items: Iterable[Any],
+        items: Iterable[Numbered],
         count: int,
-        done: int,
-        needs: "_Needs",
-        later: int = 0,
-    ) -> Iterator[Any]:
+        held: Partials,
+        needs: Needs,
+    ) -> Iterator[None]:
         if not self._is_checked:
             self._check_workers()
-        each = None
         if needs.size > self.budget.task_bytes:  # an earlier run planned it for larger workers
             whole = Budget(self.budget.task_bytes * self.budget.threads)
             if not (each := int(max(0, whole.task_bytes) // needs.size)):
                 raise whole.refusal("A block of this unfinished job", needs.size, "start over")
-        work = partial(after_preflight, self._preflight, work)
-        return self.workers.map(kind, work, items, count, done, each, needs.gpu, needs.batch, later)
+            needs = needs._replace(each=each)
+        many = partial(after_preflight, self._preflight, work)
+        return self.workers.run(kind, many, items, count, held, needs, self._preflight.lease)
 
 
-class _Needs(NamedTuple):
-    """What a stage's tasks ask of the workers."""
-
-    size: int = 0  # of memory
-    gpu: bool = False  # where any worker has one
-    batch: int = 1  # the most blocks to a task
-
-    @classmethod
-    def of(cls, task: Pass) -> "_Needs":
-        batch = 1 if task.result_columns is None else most_blocks(task.result_columns)
-        return cls(task.blocks.plan.task_bytes, task.uses_torch, batch)
+def _needs_of(task: Pass) -> Needs:
+    first = 1 if task.result_columns is None else first_blocks(task.result_columns)
+    return Needs(task.blocks.plan.task_bytes, task.uses_torch, first)
 
 
 def _needs_detour(plan: Plan, spec: ArraySpec, target: Any) -> bool:
@@ -306,6 +311,6 @@ def _needs_detour(plan: Plan, spec: ArraySpec, target: Any) -> bool:
     return tuple(spec.chunks) != target.chunks if spec.chunks else bool(plan.staged_chunks)
 
 
-def after_preflight(preflight: Preflight, work: Callable[[Any], Any], item: Any) -> Any:
+def after_preflight(preflight: Preflight, work: Work, items: Iterable[Any]) -> Iterator[Any]:
     preflight.check_sight()
-    return work(item)
+    return results_of(work, items)

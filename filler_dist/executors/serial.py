@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from filler_dist.blocks.executor import Create, Executor
+from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.passes import (
     ArraySpec,
     Blocks,
@@ -30,11 +31,10 @@ class Serial(Executor):
         read, regions = _reader(task.blocks), task.blocks.plan.regions()
         if not task.hint:
             return Ready(merge_tree(task.run(x, read, merge=merge_tree) for x in regions))
-        total = None
-        for region in regions:
-            part = task.run(region, read, task.hint(total))
-            total = total.merge(part) if total else part
-        return Ready(total)
+        held = Partials()  # as on a cluster, so that a fit has the same statistics
+        for number, region in enumerate(regions):
+            held.add(number, task.run(region, read, task.hint(held.widest.result)))
+        return Ready(held.close())
 
     def write(
         self, task: Pass, specs: Sequence[ArraySpec], create: Create | None = None

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from filler_dist.checkpoint import locking
-from filler_dist.checkpoint.journal import Journal, stage_progress
+from filler_dist.checkpoint.journal import Journal
+from filler_dist.checkpoint.stages import stage_progress
 from filler_dist.errors import InputError, listing
 from filler_dist.io import model_file
 from filler_dist.io.base import suffix_of

@@ -12,7 +12,8 @@ from operator import attrgetter
 import numpy as np
 
 from filler_dist.blocks.passes import Block
-from filler_dist.checkpoint.journal import FOLDER, MODEL, Journal, fit_name, saved_results
+from filler_dist.checkpoint.journal import MODEL, Journal, fit_name
+from filler_dist.checkpoint.stages import FOLDER, saved_results
 from filler_dist.display.progress import Reporter
 from filler_dist.io import model_file
 from filler_dist.jobs.state import DAMAGED, FINGERPRINT

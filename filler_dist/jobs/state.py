@@ -10,7 +10,8 @@ from pathlib import Path
 
 from filler_dist.checkpoint import locking
 from filler_dist.checkpoint.identity import INPUT_CHANGED, Fingerprint, Watched, differences
-from filler_dist.checkpoint.journal import APPEND, Journal, Request, stage_progress
+from filler_dist.checkpoint.journal import APPEND, Journal, Request
+from filler_dist.checkpoint.stages import stage_progress
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import DamagedInput, InputError, JobError, StorageError
 from filler_dist.jobs.appending.job import Append

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from filler_dist.checkpoint.journal import Request, StageProgress
+from filler_dist.checkpoint.journal import Request
+from filler_dist.checkpoint.stages import StageProgress
 from filler_dist.display.text import count
 from filler_dist.errors import listing
 from filler_dist.pipeline.verify import Findings

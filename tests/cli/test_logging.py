@@ -14,6 +14,7 @@ from filler_dist.display.progress import Reporter
 from filler_dist.storage.retry import retried
 from tests.support import flaky
 from tests.support.helpers import curve, hide, write_array
+from tests.support.mapping import mapped
 
 SHAKY = "--storage-option failures=0.2 --storage-option password=hunter2 --quiet"
 
@@ -71,7 +72,7 @@ def test_two_clients_log_a_workers_retry_once(client, caplog):
     with Client(client.scheduler.address, set_as_default=False) as second:
         for one in (client, second):
             workers = Workers(one, Reporter(False))
-        list(workers.map("test", fail_once, ["here"], 1))
+        list(mapped(workers, fail_once, ["here"]))
         client.run(int)
     assert caplog.text.count("Cannot read 'here'") == 1
 
@@ -80,10 +81,10 @@ def test_a_worker_in_this_process_logs_a_retry_once():
     local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
     script = f"""
 import logging, time
-from tests.cli.test_logging import Client, Reporter, Workers, fail_once
+from tests.cli.test_logging import Client, Reporter, Workers, fail_once, mapped
 logging.basicConfig()
 with Client(processes=False, n_workers=1, **{local}) as client:
-    list(Workers(client, Reporter(False)).map("test", fail_once, ["here"], 1))
+    list(mapped(Workers(client, Reporter(False)), fail_once, ["here"]))
     time.sleep(0.3)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -10,26 +10,53 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from filler_dist import JobError
-from filler_dist.cluster.payloads import batched, most_blocks
-from filler_dist.cluster.stragglers import Task
+from filler_dist.blocks.partials import Partials
+from filler_dist.cluster.batches import Batches, Done, first_blocks
+from filler_dist.cluster.dispatch import Task
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
 from tests.support.helpers import curve, hide, mean_filled, stored, write_array
 from tests.support.interrupts import contents
+from tests.support.mapping import mapped
 
 
-@given(st.integers(0, 500), st.integers(1, 8), st.integers(0, 40))
-def test_batches_keep_the_order_and_shrink_to_single_blocks(count, most, window):
-    batches = list(batched(range(count), count, most, lambda: window))
-    sizes = list(map(len, batches))
-    assert [item for batch in batches for item in batch] == list(range(count))
-    assert sizes == sorted(sizes, reverse=True)
-    assert max(sizes, default=1) <= most
-    assert window < 2 or set(sizes[-window:]) <= {1}
+@given(st.integers(1, 300), st.integers(1, 8), st.integers(1, 6), st.randoms())
+def test_each_block_is_done_once_wherever_tasks_stop(count, first, threads, dice):
+    batches, running, done = Batches(enumerate(range(count)), count, first), [], []
+    while batches.left or running:
+        while batches.left and len(running) < threads:
+            running.append(batches.take(batches.size(threads)))
+        batch = running.pop(dice.randrange(len(running)))
+        done += (own := batch[: dice.randint(1, len(batch))])
+        batches.learn(batch, outcome(own, dice.uniform(0.001, 1)))
+    assert sorted(done) == list(enumerate(range(count)))
+
+
+def outcome(batch, pace, result=None):
+    results = Partials(merges=False)
+    for number, _ in batch:
+        results.add(number, result)
+    return Done(results, pace * len(batch))
+
+
+@pytest.mark.parametrize(
+    ("pace", "threads", "result", "size"),
+    [
+        (0.125, 16, None, 16),
+        (0.125, 1000, None, 80),  # 100 tasks a second in all
+        (30, 16, None, 1),
+        (0.001, 16, np.zeros(2**19), 3),  # 4 MiB each
+    ],
+)
+def test_a_batch_is_sized_by_time_and_by_its_results(pace, threads, result, size):
+    batches = Batches(enumerate(range(10**6)), 10**6, first=8)
+    batch = batches.take(batches.size(threads))
+    batches.learn(batch, outcome(batch, pace, result))
+    assert (len(batch), batches.size(threads)) == (8, size)
 
 
 def test_wide_results_travel_alone():
-    assert (most_blocks(784), most_blocks(10**6)) == (8, 1)
+    assert (first_blocks(784), first_blocks(10**6)) == (8, 1)
 
 
 @pytest.fixture
@@ -39,17 +66,18 @@ def gappy(source, tune):
     return values
 
 
-def test_a_job_takes_fewer_tasks_and_ends_the_same(impute, gappy, source, tmp_path, monkeypatch):
-    tasks = []
-    monkeypatch.setattr("filler_dist.cluster.workers.Task", lambda x: tasks.append(x) or Task(x))
-    impute(source, tmp_path / "batched")
-    assert len(tasks) < 40
-    tasks.clear()
-    monkeypatch.setattr("filler_dist.cluster.payloads.MOST_BLOCKS", 1)
-    impute(source, tmp_path / "single")
-    assert len(tasks) == 60
+def test_a_job_takes_fewer_tasks_and_ends_the_same(impute, gappy, source, tmp_path, tune):
+    write_array(source, values := gappy.astype("f8") * np.pi, chunks=(10, 4), overwrite=True)
+    with mock.patch("filler_dist.cluster.workers.Task", wraps=Task) as tasks:
+        batched = impute(source, tmp_path / "batched")
+        assert tasks.call_count < 40
+        tasks.reset_mock()
+        tune(checkpoint_seconds=0)
+        single = impute(source, tmp_path / "single")
+        assert tasks.call_count == 60
     assert contents(tmp_path / "batched") == contents(tmp_path / "single")
-    np.testing.assert_array_equal(stored(tmp_path / "batched"), mean_filled(gappy))
+    assert batched.model_sha256 == single.model_sha256
+    np.testing.assert_allclose(stored(tmp_path / "batched"), mean_filled(values), rtol=1e-12)
 
 
 def test_every_damaged_chunk_of_a_batch_may_be_repaired(impute, gappy, source, out):
@@ -68,13 +96,13 @@ def test_every_damaged_chunk_of_a_batch_may_be_repaired(impute, gappy, source, o
 def test_only_large_work_is_sent_ahead_of_its_tasks(client, size, setups):
     work = partial(operator.getitem, bytes(range(10)).ljust(size))
     with mock.patch.object(client, "submit", wraps=client.submit) as submit:
-        found = list(Workers(client, Reporter(False)).map("test", work, range(10), 10, batch=3))
+        found = list(mapped(Workers(client, Reporter(False)), work, range(10), first=3))
     assert found == list(range(10))
     assert sum("setup" in call.kwargs["key"] for call in submit.call_args_list) == setups
 
 
 def test_a_look_at_the_cluster_does_not_break_off_a_fetch(client, monkeypatch):
-    monkeypatch.setattr("filler_dist.cluster.workers.LOOK_SECONDS", 0.002)
+    monkeypatch.setattr("filler_dist.cluster.pool.LOOK_SECONDS", 0.002)
     sizes = [2**22] * 20
-    found = Workers(client, Reporter(False)).map("test", bytes, sizes, len(sizes))
+    found = mapped(Workers(client, Reporter(False)), bytes, sizes)
     assert list(map(len, found)) == sizes

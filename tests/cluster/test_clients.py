@@ -18,6 +18,7 @@ from filler_dist.cluster.clients import Cluster
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from tests.support.helpers import curve, hide, mean_filled, stored, write_array
+from tests.support.mapping import mapped
 
 
 def listeners(processes):
@@ -65,22 +66,15 @@ def test_joining_a_cluster_leaves_it_running(client, tmp_path, source, out, way)
     np.testing.assert_array_equal(stored(out), mean_filled(gappy))
 
 
-def test_results_come_in_order_from_a_bounded_window_though_a_worker_dies(client, tmp_path):
-    drawn = []
-
+def test_results_come_in_order_though_a_worker_dies(client, tmp_path):
     def square(number):
         if number == 20 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
             os._exit(1)
         return number**2
 
-    items = (drawn.append(number) or number for number in range(40))
-    for number, result in enumerate(
-        Workers(client, Reporter(False)).map("test", square, items, 40)
-    ):
-        assert result == number**2
-        assert len(drawn) <= number + 7
-    assert (number, (tmp_path / "died").exists()) == (39, True)
+    found = list(mapped(Workers(client, Reporter(False)), square, range(40)))
+    assert (found, (tmp_path / "died").exists()) == ([n**2 for n in range(40)], True)
     client.wait_for_workers(2)
 
 

@@ -17,6 +17,7 @@ from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import BlockTask
 from tests.support.helpers import curve, hide, mean_filled, snapshot, stored, write_array
 from tests.support.interrupts import times
+from tests.support.mapping import mapped
 
 GAPPY = hide(curve())
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -24,8 +25,8 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_pe
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    for module in ("pool", "workers"):
-        monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(pool, "LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(stragglers, "LATE_SECONDS", 0.5)
     monkeypatch.setattr(pool, "SILENCE_SECONDS", 2.0)
 
 
@@ -96,22 +97,19 @@ def test_new_jobs_run_beside_a_frozen_worker(client, impute, verify, source, out
 @pytest.mark.parametrize("size", [10, 2 * CARRIED_BYTES], ids=["carried", "sent ahead"])
 @pytest.mark.parametrize("how", ["freeze", "hang"])
 def test_a_stage_goes_on_without_a_worker_that_stops(
-    client, first, tmp_path, said, monkeypatch, caplog, how, size
+    client, first, tmp_path, said, caplog, how, size
 ):
     def square(number, ballast=bytes(size)):
         if number == 9:
             first(how)
         return number**2
 
-    if how == "hang":
-        monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.5)
-        monkeypatch.setattr(stragglers, "STALL_FACTOR", 1)
     workers, processes = Workers(client, Reporter()), client.run(os.getpid)
-    assert list(workers.map("test", square, range(40), 40)) == [n**2 for n in range(40)]
+    assert list(mapped(workers, square, range(40))) == [n**2 for n in range(40)]
     stopped = (tmp_path / "held/by").read_text()
     assert any(stopped in text for text in said)
     assert f"Copying a task that is held up on {stopped}" in caplog.text
-    later = workers.map("test", lambda _: get_worker().address, range(20), 20)
+    later = mapped(workers, lambda _: get_worker().address, range(20))
     assert stopped not in set(later)
 
     (tmp_path / "over").touch()
@@ -161,7 +159,7 @@ def test_a_slow_task_is_neither_cancelled_nor_copied_without_end(
 
     monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.1)
     threading.Thread(target=give_in, daemon=True).start()
-    assert list(Workers(client, Reporter()).map("test", slow, [0], 1)) == ["done"]
+    assert list(mapped(Workers(client, Reporter()), slow, [0])) == ["done"]
     assert len(list(tmp_path.glob("run-*"))) == 2  # one on each worker
 
 

@@ -20,6 +20,7 @@ from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.methods.nn import devices
 from tests.support.helpers import curve, hide, rmse, stored, write_array
+from tests.support.mapping import mapped
 from tests.support.spoiling import spoiled
 
 GB = 10**9
@@ -55,8 +56,7 @@ def mixed():
 
 @pytest.fixture(autouse=True)
 def quick_looks(monkeypatch):
-    for module in ("pool", "workers"):
-        monkeypatch.setattr(f"filler_dist.cluster.{module}.LOOK_SECONDS", 0.1)
+    monkeypatch.setattr(pool, "LOOK_SECONDS", 0.1)
 
 
 def gpus_of(workers, count, runs_model=True, before=lambda number: None):
@@ -66,7 +66,7 @@ def gpus_of(workers, count, runs_model=True, before=lambda number: None):
         before(number)
         return os.environ[devices.VISIBLE]
 
-    return workers.map("test", where, range(count), count, runs_model=runs_model)
+    return mapped(workers, where, range(count), runs_model=runs_model)
 
 
 def with_gpu(client):

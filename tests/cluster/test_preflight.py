@@ -16,6 +16,7 @@ from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.storage import objects
 from tests.support.helpers import curve, hide, mean_filled, snapshot, stored, write_array
+from tests.support.mapping import mapped
 from tests.support.spoiling import spoiled
 
 GAPPY = hide(curve())
@@ -89,7 +90,7 @@ def test_a_task_that_dask_gives_up_on_is_submitted_again(client, tmp_path, monke
 
     caplog.set_level("INFO", "filler_dist")
     workers = Workers(client, Reporter(False))
-    assert list(workers.map("test", once_fatal, [7], 1)) == [7]
+    assert list(mapped(workers, once_fatal, [7])) == [7]
     assert (tmp_path / "died").exists()
     client.wait_for_workers(2)
     workers.pool.look()

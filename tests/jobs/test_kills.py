@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from benchmarks import faults
-from filler_dist.checkpoint.journal import Journal, stage_progress
+from filler_dist.checkpoint.journal import Journal
+from filler_dist.checkpoint.stages import stage_progress
 from tests.services.processes import family, running, wait_for
 from tests.support.helpers import curve, hide, write_array
 

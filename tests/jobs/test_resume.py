@@ -49,19 +49,19 @@ def source(source):
 
 @contextmanager
 def counting():
-    """How many tasks each stage is given, and how many fits."""
-    counts, run, train = {}, Workers.map, Workers.train
+    """How many blocks each stage is given, and how many fits."""
+    counts, run, train = {}, Workers.run, Workers.train
 
-    def count_map(self, name, work, items, count, done, *where):
-        counts[name] = counts.get(name, 0) + count - done
-        return run(self, name, work, items, count, done, *where)
+    def count_run(self, name, work, items, count, *where):
+        counts[name] = counts.get(name, 0) + count
+        return run(self, name, work, items, count, *where)
 
     def count_train(*args):
         counts["fit"] = counts.get("fit", 0) + 1
         return train(*args)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Workers, "map", count_map)
+        patch.setattr(Workers, "run", count_run)
         patch.setattr(Workers, "train", count_train)
         yield counts
 
@@ -102,11 +102,14 @@ def test_a_job_stopped_in_every_stage_redoes_nothing_and_ends_the_same(
     }
 
 
-def test_blocks_that_only_their_marks_know_of_are_kept(impute, source, out):
+def test_blocks_since_the_last_checkpoint_are_kept_at_an_interrupt(
+    impute, source, out, monkeypatch
+):
+    monkeypatch.setattr("filler_dist.cluster.batches.Batches.size", lambda self, threads: 1)
     with interrupted("Fill", 4, checkpoint_seconds=3600):
         impute(source, out, model=(model := Imputer("mean").fit(xr.open_zarr(source))))
     before, (stage,) = times(out / "x"), status(out).stages
-    assert stage["done"] > 0
+    assert stage["done"] == 4
     assert impute(source, out, model=model).filled == np.isnan(GAPPY).sum()
     assert len(before.items() & times(out / "x").items()) >= stage["done"]
 
