@@ -1,6 +1,7 @@
 """Several blocks share a task, and nothing but the scheduler's load shows it."""
 
 import operator
+import time
 from functools import partial
 from unittest import mock
 
@@ -9,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filler_dist import JobError
+from filler_dist import InputError, JobError
 from filler_dist.blocks.partials import Partials
-from filler_dist.cluster.batches import Batches, Done, first_blocks
+from filler_dist.cluster.batches import Batches, Done, first_blocks, run_batch
 from filler_dist.cluster.dispatch import Task
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
@@ -90,6 +91,24 @@ def test_every_damaged_chunk_of_a_batch_may_be_repaired(impute, gappy, source, o
         path.write_bytes(content)
     impute(source, out)
     np.testing.assert_array_equal(stored(out), mean_filled(gappy))
+
+
+def test_of_two_refusals_the_earlier_blocks_is_raised(client, tmp_path):
+    def refuse(number):
+        while number == 0 and not (tmp_path / "refused").exists():
+            time.sleep(0.2)
+        (tmp_path / "refused").touch()
+        raise InputError(f"Block {number}.")
+
+    with pytest.raises(InputError, match="Block 0"):
+        list(mapped(Workers(client, Reporter(False)), refuse, range(2)))
+
+
+@pytest.mark.parametrize(("result", "seconds"), [(2**23, 60), (0, 1e-9)], ids=["large", "late"])
+def test_a_task_stops_early(client, result, seconds):
+    batch = list(enumerate([result] * 8))
+    work = partial(run_batch, partial(map, bytes), False)
+    assert client.submit(work, (batch, seconds)).result().results.count == (2 if result else 1)
 
 
 @pytest.mark.parametrize(("size", "setups"), [(10, 0), (2 * CARRIED_BYTES, 2)])

@@ -5,13 +5,17 @@ import signal
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_worker
 
 import filler_dist
+from filler_dist.blocks.partials import Partials
+from filler_dist.checkpoint import locking
 from filler_dist.cluster import pool, stragglers
+from filler_dist.cluster.batches import Batches, Needs
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import BlockTask
@@ -116,6 +120,46 @@ def test_a_stage_goes_on_without_a_worker_that_stops(
     os.kill(processes[stopped], signal.SIGCONT)
     while workers.pool.look() and workers.pool.shunned:  # it is taken back
         time.sleep(0.05)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_the_others_go_on_beside_a_late_task_for_as_long_as_the_client_has_room(
+    client, first, monkeypatch, has_room
+):
+    def work(number):
+        if number == 0:
+            first()
+        return bytes(1000)
+
+    if not has_room:
+        monkeypatch.setattr("filler_dist.cluster.workers.WAITING_BYTES", 10_000)
+    monkeypatch.setattr(Batches, "size", lambda self, threads: 1)
+    held, waiting = Partials(merges=False), []
+    many, items = partial(map, work), enumerate(range(60))
+    for _ in Workers(client, Reporter(False)).run("test", many, items, 60, held, Needs()):
+        waiting += [held.count] * (held.first_gap()[0] == 0)
+    assert held.count == 60
+    assert max(waiting) >= 57 if has_room else max(waiting) <= 12  # two stand behind the late one
+
+
+def test_a_task_that_was_overtaken_cannot_write_once_its_stage_is_over(
+    client, first, out, tmp_path
+):
+    def write(number):
+        first()
+        try:
+            lease.write(out / str(number), b"late" if (tmp_path / "over").exists() else b"sound")
+        finally:
+            if (tmp_path / "over").exists():
+                (tmp_path / "returned").touch()
+
+    with locking.hold(out / "leases", out, Reporter(False)) as lease:
+        given = partial(map, write), enumerate(range(4)), 4, Partials(), Needs(), lease
+        list(Workers(client, Reporter(False)).run("test", *given))
+        (tmp_path / "over").touch()
+        while not (tmp_path / "returned").exists():
+            time.sleep(0.05)
+        assert [(out / str(number)).read_bytes() for number in range(4)] == [b"sound"] * 4
 
 
 @pytest.mark.parametrize("how", ["freeze", "hang"])

@@ -11,8 +11,14 @@ import xarray as xr
 import zarr
 
 from filler_dist import Imputer, InputError, JobError, status
+from filler_dist.blocks import records
 from filler_dist.blocks.plan import Budget
+from filler_dist.blocks.sorting import Listing
+from filler_dist.checkpoint import locking
+from filler_dist.checkpoint.journal import Journal
+from filler_dist.checkpoint.stages import Stage
 from filler_dist.cluster.workers import Workers
+from filler_dist.display.progress import Reporter
 from tests.support.helpers import (
     curve,
     hide,
@@ -112,6 +118,24 @@ def test_blocks_since_the_last_checkpoint_are_kept_at_an_interrupt(
     assert stage["done"] == 4
     assert impute(source, out, model=model).filled == np.isnan(GAPPY).sum()
     assert len(before.items() & times(out / "x").items()) >= stage["done"]
+
+
+def test_a_stage_that_an_earlier_release_marked_block_by_block_is_kept(out):
+    def listing(*numbers):
+        return records.dumps(Listing(np.array(numbers)))
+
+    with locking.hold(out / "leases", out, Reporter(False)) as lease:
+        journal = Journal.start(out, {}, lease)
+        journal.note("stages/fill-0", {"title": "Fill", "total": 7, "done": 3, "started": 0})
+        for name, data in {"total-3": listing(0, 1, 2), "2": listing(2), "5": listing(5)}.items():
+            journal.write(f"stages/fill-0/{name}", data)
+        for left in ([3, 4, 6], [4, 6], [6]):
+            stage = Stage(journal, "fill", 0, 7)
+            assert [number for number, _ in stage.held.lacking(range(7))] == left
+            with stage.saving() as moved:
+                stage.held.add(left[0], Listing(np.array(left[:1])))
+                moved()
+        assert Stage(journal, "fill", 0, 7).held.close().rows.tolist() == list(range(7))
 
 
 def test_a_finished_job_is_left_alone(impute, source, out):
