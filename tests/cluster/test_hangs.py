@@ -210,20 +210,19 @@ def test_a_slow_task_is_neither_cancelled_nor_copied_without_end(
 def test_a_write_that_returns_after_the_job_changes_nothing(
     client, impute, first, source, out, tmp_path, monkeypatch
 ):
-    def late(self, region, fill=BlockTask.__call__):
+    def late(self, *given, fill=BlockTask.results):
         if self.targets:
             first()
         try:
-            return fill(self, region)
+            yield from fill(self, *given)
         finally:
             if (tmp_path / "over").exists():
                 (tmp_path / "returned").touch()
 
     monkeypatch.setattr(stragglers, "STALL_SECONDS", 0.5)
-    monkeypatch.setattr(stragglers, "STALL_FACTOR", 1)
     monkeypatch.setattr(
         "filler_dist.executors.distributed.BlockTask",
-        type("Late", (BlockTask,), {"__call__": late}),
+        type("Late", (BlockTask,), {"results": late}),
     )
     impute(write_array(source, GAPPY), out)
     np.testing.assert_array_equal(stored(out), mean_filled(GAPPY))
