@@ -23,31 +23,36 @@ def complete(values: Tensor, shown: Tensor, mixtures: Tensor) -> tuple[Tensor, T
 
     Both are averages over a stack of mixtures.
     """
-    centres, scorers = mixtures.tensor_split([values.shape[1]], dim=2)
-    means, fits = [], []
-    step = len(values) if hardware.is_gpu(values.device) else SLAB_ROWS // len(mixtures)
-    for slab in _moments(values, shown).split(step):
-        scores = slab.expand(len(mixtures), -1, -1) @ scorers.mT
-        fits.append(scores.amax(2, keepdim=True))
-        means.append(_shares(scores) @ centres)
-    fit = torch.cat(fits, dim=1) / (shown.sum(1, keepdim=True) + 1)
-    return torch.cat(means, dim=1).mean(0), fit.clamp(min=-4).mean(0)
+    return _averaged(_by_mixture(_moments(values, shown), mixtures), shown)
 
 
 def complete_by_fold(
     values: Tensor, shown: Tensor, folds: Tensor, fold: Tensor
 ) -> tuple[Tensor, Tensor]:
     """`complete`, with each row under the one of a stack of `folds` that `fold` gives it."""
-    means, fit = torch.zeros_like(values), values.new_zeros(len(values), 1)
-    for number, mixtures in enumerate(folds):
-        own = fold == number
-        if hardware.is_gpu(values.device):  # picking the rows out would make the host wait
-            found, own = complete(values, shown, mixtures), own[:, None]
-            means, fit = found[0].where(own, means), found[1].where(own, fit)
-        else:
-            rows = own.nonzero()[:, 0]
-            means[rows], fit[rows] = complete(values[rows], shown[rows], mixtures)
-    return means, fit
+    moments = _moments(values, shown)
+    if hardware.is_gpu(values.device):  # picking the rows out would make the host wait
+        each = torch.stack([_by_mixture(moments, mixtures) for mixtures in folds])
+        return _averaged(each.take_along_dim(fold[None, None, :, None], dim=0)[0], shown)
+    order, counts = fold.argsort(stable=True), fold.bincount(minlength=len(folds)).tolist()
+    found = torch.cat([*map(_by_mixture, moments[order].split(counts), folds)], dim=1)
+    return _averaged(found[:, order.argsort()], shown)
+
+
+def _by_mixture(moments: Tensor, mixtures: Tensor) -> Tensor:
+    """(mixtures, n, d + 1): the conditional means, and the best component's score."""
+    centres, scorers = mixtures.tensor_split([-moments.shape[1]], dim=2)
+    step = len(moments) if hardware.is_gpu(moments.device) else SLAB_ROWS // len(mixtures)
+    found = []
+    for slab in moments.split(step):
+        scores = slab.expand(len(mixtures), -1, -1) @ scorers.mT
+        found.append(torch.cat([_shares(scores) @ centres, scores.amax(2, keepdim=True)], dim=2))
+    return torch.cat(found, dim=1)
+
+
+def _averaged(found: Tensor, shown: Tensor) -> tuple[Tensor, Tensor]:
+    fit = found[..., -1:] / (shown.sum(1, keepdim=True) + 1)
+    return found[..., :-1].contiguous().mean(0), fit.clamp(min=-4).mean(0)
 
 
 def fit(filled: Tensor, shown: Tensor, count: int, generator: torch.Generator) -> Tensor:
