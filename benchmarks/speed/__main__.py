@@ -15,6 +15,7 @@ from pathlib import Path
 SECTIONS = {
     "in_memory": "In memory",
     "stores": "Store to store",
+    "small_jobs": "Small jobs",
     "small_chunks": "Small chunks",
 }
 

@@ -74,9 +74,9 @@ class InProcess:
 
     def train(self, work: Callable[[Any, Progress], T], sample: Any, threads: int = 1) -> T:
         with (
-            self.reporter.stage("Fit", "steps") as advance,
-            _as_on_a_worker(),
             devices.torch_threads(threads),
+            _as_on_a_worker(),
+            self.reporter.stage("Fit", "steps") as advance,
         ):
             return work(sample, advance)
 

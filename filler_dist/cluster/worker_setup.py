@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import signal
 import sys
 import uuid
@@ -47,9 +46,6 @@ def _hear(event: tuple[float, tuple[str, str, str, int, str]]) -> None:
 def prepare(dask_worker: Worker) -> None:
     _forwarder.worker = dask_worker
     logging.getLogger("filler_dist").addHandler(_forwarder)
-    # Training threads that spin for long starve each other when another program wants a core.
-    if "OMP_WAIT_POLICY" not in os.environ:  # which this would override
-        os.environ.setdefault("GOMP_SPINCOUNT", "5000")
     if sys.version_info < (3, 12):  # CPython issue 106883
         _keep_the_collector_out_of_the_profiler()
 

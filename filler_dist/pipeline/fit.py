@@ -1,6 +1,7 @@
 """Scan and fit: from each group's statistics, by a sample, to a model."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
@@ -16,6 +17,7 @@ from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.training import check_can_lend
 from filler_dist.methods.base import OwnDecoder, Progress, Training
 from filler_dist.methods.nn.devices import device_label, kind_of, resolve_device
+from filler_dist.methods.nn.spinning import sharing_cores
 from filler_dist.methods.validation.holdout import TABLE_WIDTH
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
@@ -106,10 +108,11 @@ def _train(
     fit, device = start.fit, settings.model_device
     training = replace(wishes, seed=settings.seed, steps=settings.steps)
     training = replace(training, device=resolve_device(device), progress=_running_total(progress))
-    if start.can_learn:
-        kind = kind_of(device_label(device))  # not which one, as the digest covers it
-        fit = replace(layout.train(fit, settings, sample, training), device=kind)
-    return layout.train_draws(fit, settings, sample, training) if training.draws else fit
+    with sharing_cores() if settings.abilities.uses_torch else nullcontext():
+        if start.can_learn:
+            kind = kind_of(device_label(device))  # not which one, as the digest covers it
+            fit = replace(layout.train(fit, settings, sample, training), device=kind)
+        return layout.train_draws(fit, settings, sample, training) if training.draws else fit
 
 
 def _running_total(progress: Progress) -> Progress:
