@@ -16,6 +16,7 @@ Region = dict[str, slice]  # a dimension that is left out is taken whole
 Values = dict[str, np.ndarray]  # a region of some variables, as stored
 Arrays = dict[str, Any]  # whole variables: Zarr, NetCDF, NumPy or Dask arrays
 
+MOST_KEPT = 2**16  # values of a coordinate that stays in memory
 MOST_CELLS = 10**13  # in a variable; metadata can declare any number at no cost
 UNNAMED = "data"  # a bare array's variable
 NUMBER, CATEGORY, CODE = "number", "category", "code"  # a code is a number that names a level
@@ -113,10 +114,19 @@ class Source:
     origin: Any = None  # what an export to the input's own format needs
     sentinels: tuple[Any, ...] = ()  # files or objects that a worker must see to read it
     index: tuple[str, ...] = ()  # the levels of a frame's index: variables, but not columns
+    _coordinates: Values = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def table_columns(self) -> tuple[str, ...]:
         return tuple(x for x in self.variables if x not in self.index) if self.is_table else ()
+
+    def values(self, name: str) -> np.ndarray:
+        """All of a coordinate. Many variables share one, so a store is asked for it only once."""
+        if (found := self._coordinates.get(name)) is None:
+            found = np.asarray(self.arrays[name][:])
+            if found.size <= MOST_KEPT:
+                self._coordinates[name] = found
+        return found
 
     def template(self, name: str) -> Any:
         return self.templates.get(name, self.arrays[name])

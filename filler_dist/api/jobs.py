@@ -98,9 +98,10 @@ def impute(
             "`evaluate` takes --draws, and scores them."
         )
     shape = {"indicator": indicator, "drop_discarded": drop_discarded}
-    return run_impute(
-        run, run.take(source), target, options, model, overwrite, append, report, **shape
-    )
+    with run.first_look(source, target, "out"):
+        return run_impute(
+            run, run.take(source), target, options, model, overwrite, append, report, **shape
+        )
 
 
 @described(FIT)
@@ -154,7 +155,8 @@ def fit(
     """Fit a model to `source`, and save it as the file `model`."""
     run, options = Run.split(locals())
     settings = Settings.of(options | {"draws": None}).for_fit(draws)
-    return run_fit(run, run.take(source), model, settings, overwrite)
+    with run.first_look(source, model, "model"):
+        return run_fit(run, run.take(source), model, settings, overwrite)
 
 
 @described(INSPECT)

@@ -116,11 +116,14 @@ def _states(path: AnyPath, file: objects.Entry | None) -> Iterator[tuple[str, by
     if file:
         yield root, f"{file.size} {file.version}".encode()
     elif can_list(path):
+        metadata = []
         for name, size, version in objects.walk(path):
             if posixpath.basename(name) in METADATA_FILES:
-                yield f"{root}/{name}", objects.read(path / name) or b""
+                metadata.append(name)
             elif not _is_litter(name):
                 yield f"{root}/{name}", f"{size} {version}".encode()
+        contents = objects.each(objects.read, (path / name for name in metadata))
+        yield from ((f"{root}/{x}", y or b"") for x, y in zip(metadata, contents, strict=True))
 
 
 def _is_litter(name: str) -> bool:

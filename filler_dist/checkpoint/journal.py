@@ -3,10 +3,11 @@
 import json
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from filler_dist.errors import InputError, check_format
+from filler_dist.errors import InputError, JobError, check_format
 from filler_dist.storage import objects
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
@@ -35,10 +36,11 @@ class Journal:
         return journal
 
     @classmethod
-    def all(cls, parent: AnyPath, lease: Lease | None = None) -> list[Self]:
+    def all(cls, parent: AnyPath, lease: Lease | None = None, but: str = "") -> list[Self]:
         journals = []
         for name in objects.children(parent):
-            if name.endswith(".json") and (data := objects.read(parent / name)):
+            is_wanted = name.endswith(".json") and name != f"{but}.json"
+            if is_wanted and (data := objects.read(parent / name)):
                 head = read_versioned(parent / name, data, FORMAT_KEY, FORMAT)
                 folder = parent / name.removesuffix(".json")
                 journals.append(cls(folder, head["request"], lease, head[FORMAT_KEY]))
@@ -60,6 +62,14 @@ class Journal:
         assert self.lease
         self.lease.write(self.folder / name, data)
 
+    def share(self, name: str, data: bytes) -> None:
+        """For the workers, who can read it once this returns. It may overtake other writes."""
+        self.write(name, data)
+
+    def flush(self, seconds: float | None = None) -> bool:
+        """Wait until all that has been written is in the store. False if time runs out."""
+        return True
+
     def recall(self, name: str) -> Any:
         return json.loads(self.read(f"{name}.json") or "null")
 
@@ -73,9 +83,13 @@ class Journal:
         return known
 
     def remove(self) -> None:
+        with suppress(JobError):  # what could not be written need not be removed
+            self.flush()
+        objects.remove_tree(self.folder, before=self.remove_head)
+
+    def remove_head(self) -> None:
         assert self.lease
         objects.remove(self.folder.parent, [f"{self.folder.name}.json"], self.lease.check)
-        objects.remove_tree(self.folder)
 
 
 def fit_name(number: int) -> str:

@@ -29,7 +29,7 @@ class Columns:
     def of(cls, variable: Variable, sample_dims: Sequence[str], source: Source) -> Self:
         sizes = {dim: size for dim, size in variable.sizes.items() if dim not in sample_dims}
         coordinates = (source.coordinate(variable, dim) for dim in sizes)
-        labels = tuple(_as_text(source.arrays[c.name][:]) if c else None for c in coordinates)
+        labels = tuple(_as_text(source.values(c.name)) if c else None for c in coordinates)
         categories = None if variable.is_numeric else Categories.of(variable.categories or ())
         is_code = variable.is_numeric and variable.role == CODE
         return cls(variable.name, tuple(sizes), tuple(sizes.values()), labels, categories, is_code)

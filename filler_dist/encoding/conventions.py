@@ -180,7 +180,7 @@ class Axes:
 
     def _values(self, dim: str) -> np.ndarray | None:
         coordinate = self.source.coordinate(self.variable, dim)
-        return np.asarray(self.source.arrays[coordinate.name][:]) if coordinate else None
+        return self.source.values(coordinate.name) if coordinate else None
 
 
 def is_time_name(dim: str) -> bool:

@@ -21,6 +21,7 @@ from filler_dist.cluster.preflight import Preflight
 from filler_dist.cluster.workers import Workers
 from filler_dist.display.progress import log_stage
 from filler_dist.errors import JobError, listing
+from filler_dist.executors.overlap import depth_for
 from filler_dist.executors.tasks import (
     BlockTask,
     CopyTask,
@@ -146,12 +147,16 @@ class Distributed(Executor):
         grids = {name: ChunkGrid(variables[name].shape, tuple(x)) for name, x in steps.items()}
         grids |= {name: replace(grids[name], part=parts[name]) for name in grids if parts}
         size = max(math.prod(steps[name]) * v.dtype.itemsize for name, v in variables.items())
-        outputs = {name: outputs[name] for name in grids}
+        inputs, outputs = ({name: arrays[name] for name in grids} for arrays in (inputs, outputs))
+        each = size * COPY_COPIES
+        depth = depth_for(
+            [*inputs.values(), *outputs.values()], self.budget.task_bytes - each, each
+        )
         self._write(
             Stage(self.journal, "copy", label, sum(map(len, grids.values()))),
-            CopyTask({name: inputs[name] for name in grids}, outputs),
+            CopyTask(inputs, outputs, depth),
             lambda: ((name, index) for name, grid in grids.items() for index in grid),
-            Needs(size * COPY_COPIES, first=first_blocks(0)),
+            Needs(each, first=first_blocks(0)),
             partial(lost_chunks, outputs, parts),
         )
 

@@ -17,7 +17,7 @@ from filler_dist.executors.overlap import Call, depth_for, overlapped
 from filler_dist.io.tables.columns import Held, read_together, table_of
 from filler_dist.io.tables.fragments import Fragments
 from filler_dist.io.tables.table import TableBatch
-from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
+from filler_dist.io.zarr.chunks import WRITERS, Write, read, rewrites, together, write
 from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.source import Arrays, Region, Values, Variable
 from filler_dist.storage import objects
@@ -185,7 +185,8 @@ class BlockTask:
     def _finish(self, region: Region, result: Any) -> Any:
         if not self.targets:
             return result
-        together(self._writes(result.region or region, result))
+        threads = objects.THREADS if self.behind else WRITERS
+        together(self._writes(result.region or region, result), threads)
         return result.summary
 
     def _writes(self, region: Region, written: Written) -> Iterator[Write]:

@@ -84,10 +84,11 @@ def open_input(
 
 
 def _open(paths: list[AnyPath], opening: Opening, is_mask: bool = False) -> Source:
-    files = _downloaded(paths, opening)
-    # A lake has many thousands of files, so one stands for all that have its suffix.
-    examples = {"".join(file.suffixes[-2:]) if by_suffix(file) else file: file for file in files}
-    kind, *others = dict.fromkeys(map(format_of, examples.values()))
+    with objects.listed(paths[0]):
+        files = _downloaded(paths, opening)
+        # A lake has many thousands of files, so one stands for all that have its suffix.
+        examples = {"".join(x.suffixes[-2:]) if by_suffix(x) else x: x for x in files}
+        kind, *others = dict.fromkeys(map(format_of, examples.values()))
     if others or (isinstance(kind, Zarr) and len(files) > 1):
         raise InputError(
             f"The input is several things: {listing((path.name for path in files), most=5)}. "

@@ -196,7 +196,7 @@ def _append(
     with run.workload(inputs, settings, append.model, job) as whole:
         if not (work := append.narrowed(whole)).grown:
             return earlier.summary, 0
-        job.journal.write(MODEL, model_file.dumps(append.model))
+        job.journal.share(MODEL, model_file.dumps(append.model))
         fields = _fill_and_commit(work, job, inputs, append.model, is_given=True)
         return fields, len(work.executor.workers.info)
 
@@ -215,7 +215,7 @@ def _obtain_model(work: Job, job: JobState, given: Model | None) -> Model:
     if journal.has(MODEL):
         return given or model_file.load(journal.folder / MODEL)
     model = given or fit_model(work, only_for_gaps=True, will_grow=job.spec.will_grow)
-    journal.write(MODEL, model_file.dumps(model))
+    journal.share(MODEL, model_file.dumps(model))
     return model
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from typing import Any, Self
@@ -28,6 +28,7 @@ from filler_dist.pipeline.draws import check_layouts_draw
 from filler_dist.pipeline.flags import with_flags
 from filler_dist.settings import Settings
 from filler_dist.source import Source
+from filler_dist.storage import objects
 from filler_dist.storage.guards import check_apart
 from filler_dist.storage.paths import AnyPath, PathResolver
 from filler_dist.storage.repositories import Place, folder_of, place_of
@@ -60,6 +61,12 @@ class Run:
     @property
     def seconds(self) -> float:
         return round(time.monotonic() - self.started, 2)
+
+    def first_look(self, source: Any, target: Any, role: str) -> AbstractContextManager[None]:
+        """For all that a job asks about IN and OUT before it takes the lease."""
+        given = (source, "in"), (target, role)
+        paths = (self.resolve(x, own) for x, own in given if isinstance(x, held.PATHS))
+        return objects.listed(*paths, is_first=True)
 
     def take(self, source: Any) -> Given:
         """IN as a path, or as an object that a job can open."""

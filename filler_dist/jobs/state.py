@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filler_dist.checkpoint import locking
+from filler_dist.checkpoint.fresh import FreshJournal
 from filler_dist.checkpoint.identity import INPUT_CHANGED, Fingerprint, Watched, differences
 from filler_dist.checkpoint.journal import APPEND, Journal, Request
 from filler_dist.checkpoint.stages import stage_progress
@@ -24,6 +25,7 @@ from filler_dist.storage import access, objects
 from filler_dist.storage.lease import TRUST_SECONDS, Lease
 from filler_dist.storage.paths import AnyPath, check_literal
 from filler_dist.storage.scratch import PREFIX, Scratch
+from filler_dist.tuning import tuning
 
 # A journal's own objects. It has BEGUN once its job has started to replace what was at OUT.
 FINGERPRINT, DAMAGED, BEGUN = "fingerprint", "damaged", "begun"
@@ -65,7 +67,8 @@ def open_job(spec: JobSpec, reporter: Reporter) -> Iterator["JobState | Finished
             if isinstance(sink.path, Path) and sink.path.exists() and not sink.is_in_place:
                 # A copy of the data is made there.
                 access.shield(Path(str(sink.folder)), sink.path)
-            found = _find(spec, lease, reporter)
+            with objects.listed(sink.path, sink.folder, is_deep=True):
+                found = _find(spec, lease, reporter)
             if isinstance(found, Finished):
                 yield found
                 return
@@ -84,7 +87,7 @@ def open_job(spec: JobSpec, reporter: Reporter) -> Iterator["JobState | Finished
 class JobState:
     def __init__(self, spec: JobSpec, lease: Lease, journal: Journal | None) -> None:
         self.spec, self.lease, self.is_resumed = spec, lease, journal is not None
-        self.journal = journal or Journal.start(spec.sink.journals, spec.request, lease)
+        self.journal = journal or FreshJournal.start(spec.sink.journals, spec.request, lease)
         self.scratch = Scratch(_scratch_root(spec, self.journal), lasting=True)
         self._fingerprint: Future[Fingerprint] = Future()
         self.nodes: set[str] = set()  # a store's arrays and groups, once the input is open
@@ -130,22 +133,30 @@ class JobState:
         sink = self.spec.sink
         if self.has_begun:
             return
-        if sink.finished() and not self.spec.overwrite:  # a fit takes time
-            raise InputError(f"{sink.path} has appeared. Pass --overwrite to replace it.")
-        sink.check_ours()
-        for other in (others := self._others()):
-            _remove(self.spec, other)
-        if others and sink.is_in_place and not isinstance(sink.path, Path):
-            time.sleep(TRUST_SECONDS)  # until their workers have seen the lease go
-        sink.clear(self, model)
+        with objects.listed(sink.path, sink.folder, is_deep=True):
+            if sink.finished() and not self.spec.overwrite:  # a fit takes time
+                raise InputError(f"{sink.path} has appeared. Pass --overwrite to replace it.")
+            sink.check_ours()
+            for other in (others := self._others()):
+                _remove(self.spec, other)
+            if others and sink.is_in_place and not isinstance(sink.path, Path):
+                time.sleep(TRUST_SECONDS)  # until their workers have seen the lease go
+            sink.clear(self, model)
         self.journal.write(BEGUN, b"")
+        # A store's chunks count only by later entries. Without this one, it is cleared again.
+        if not isinstance(sink, GrowingSink):
+            self.journal.flush()
 
     def check_input(self) -> Fingerprint:
         """Refuse to finish from an input that changed under the job."""
         fingerprint = self.fingerprint
         for held in (x for x in self.spec.inputs if not isinstance(x, AnyPath)):
             held.look_again()
-        if changes := fingerprint.changes(self.spec.inputs):
+        paths = [x for x in self.spec.inputs if isinstance(x, AnyPath)]
+        with objects.listed(*paths[:1], is_deep=True):
+            changes = fingerprint.changes(self.spec.inputs)
+        self.journal.flush()  # a draft that is whole must be found
+        if changes:
             outcome = "the output stays unfinished. Pass --overwrite to start over"
             if self.spec.will_grow:
                 outcome = "nothing was published. Run it again once the input is written"
@@ -166,6 +177,10 @@ class JobState:
             self.journal.note(DAMAGED, error.objects)
         with self._closing:
             self._open = False
+        # Neither Ctrl-C nor a store that is down may hold up the exit.
+        is_patient = isinstance(error, Exception) and not isinstance(error, StorageError)
+        if not self.journal.flush(None if is_patient else tuning().grace_seconds):
+            return
         if self.is_committed:  # what failed came afterwards, such as a report
             self.remove()
         elif isinstance(error, InputError) and not self.is_resumed:
@@ -176,12 +191,13 @@ class JobState:
             _remove(self.spec, self.journal)
 
     def remove(self) -> None:
-        _remove(self.spec, self.journal)
-        objects.remove_tree(self.spec.sink.journals, self.lease.check)
+        self.journal.flush()
+        journals, head = self.spec.sink.journals, self.journal.remove_head
+        objects.remove_tree(journals, self.lease.check_lately, before=head)
+        _remove_scratch(self.spec, self.journal)
 
     def _others(self) -> list[Journal]:
-        journals = Journal.all(self.spec.sink.journals, self.lease)
-        return [other for other in journals if other.folder != self.journal.folder]
+        return Journal.all(self.spec.sink.journals, self.lease, but=self.journal.folder.name)
 
     def _take_fingerprint(self) -> None:
         try:
@@ -282,4 +298,9 @@ def _scratch_root(spec: JobSpec, journal: Journal) -> AnyPath:
 
 def _remove(spec: JobSpec, journal: Journal) -> None:
     journal.remove()
-    objects.remove_tree(_scratch_root(spec, journal))
+    _remove_scratch(spec, journal)
+
+
+def _remove_scratch(spec: JobSpec, journal: Journal) -> None:
+    if spec.scratch:  # any other goes with the journal
+        objects.remove_tree(_scratch_root(spec, journal))

@@ -15,6 +15,7 @@ from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
 from filler_dist.settings import Settings
 from filler_dist.source import Source
+from filler_dist.storage import objects
 
 E = TypeVar("E", bound=Executor, covariant=True)
 
@@ -36,7 +37,8 @@ class Workload(Generic[E]):
         groups = [PlannedGroup(n, x, plans[n], source, settings, on) for n, x in layouts.items()]
         # Unwritten chunks would pass for data. A table's store is our own.
         parts = (p for x in layouts.values() if not (x.is_table or x.is_screened) for p in x.parts)
-        found = (UnwrittenChunks.find(part, source.arrays[part.variable.name]) for part in parts)
+        arrays = source.arrays
+        found = objects.each(lambda x: UnwrittenChunks.find(x, arrays[x.variable.name]), parts)
         if doubts := list(filter(None, found)):
             list(on.map("screen", partial(UnwrittenChunks.check, read=read), doubts, len(doubts)))
         return cls(source, arrangement, settings, on, groups)

@@ -35,13 +35,15 @@ FIRST_CONTACT_SECONDS = 5  # a mistyped endpoint is not worth a minute's wait
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 BATCH = 1000
 PART_BYTES, MOST_PARTS = 2**25, 9000  # of an upload; S3 takes 10,000 parts
-THREADS = 16  # a table has thousands of arrays, and a store takes milliseconds for each
+THREADS = 32  # a table has thousands of arrays, and a store takes milliseconds for each
 # What each kind of store calls the thing that changes with an object's content.
 VERSIONS = ("ETag", "etag", "generation", "mtime", "Last-Modified", "last_modified", "modify")
 
 
 def each(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
     """Make many small requests at once."""
+    if len(items := list(items)) < 2:
+        return list(map(work, items))
     listings.forget()
     pool = ThreadPoolExecutor(THREADS)
     try:

@@ -45,7 +45,6 @@ class PathStore(Store):
     """
 
     supports_writes = supports_deletes = supports_listing = True
-    supports_partial_writes = False
 
     def __init__(
         self, path: AnyPath, *, writable: bool = False, lease: Lease | None = None
@@ -96,9 +95,6 @@ class PathStore(Store):
 
     async def set(self, key: str, value: Buffer) -> None:
         await _waited(self.write, self.path / key, value.as_numpy_array().data)
-
-    async def set_partial_values(self, key_start_values: object) -> None:
-        raise NotImplementedError("An object is written whole.")  # abstract in early Zarr 3.1
 
     def write(self, path: AnyPath, data: bytes | memoryview) -> None:
         self._check_writable()

@@ -130,9 +130,9 @@ def rewrites(
     return others + copies if copies else at_once
 
 
-def together(writes: Iterable[Write]) -> None:
+def together(writes: Iterable[Write], threads: int = WRITERS) -> None:
     """Encode some while others wait. None is still under way when this returns or raises."""
-    with ThreadPoolExecutor(WRITERS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         list(pool.map(lambda one: one(), writes))
 
 

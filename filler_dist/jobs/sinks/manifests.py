@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
@@ -96,11 +97,14 @@ class ManifestSink(GrowingSink):
         if ledger := result.ledger:
             kept = job.append.ledger if job.append else None
             keep_arrays(ledger, kept, ZarrWriter(top / LEDGER_ARRAYS, lease), result.work.executor)
-            lease.write(top / LEDGER, ledger.to_bytes())
+            settle_ledger = partial(lease.write, top / LEDGER, ledger.to_bytes())
         else:
-            objects.remove(top, [LEDGER], lease.check)
-        result.draft.commit(result.work.source, result.provenance)
-        lease.write(top / FINGERPRINT, result.fingerprint.to_bytes())
+            settle_ledger = partial(objects.remove, top, [LEDGER], lease.check)
+        objects.at_once(
+            partial(result.draft.commit, result.work.source, result.provenance),
+            partial(lease.write, top / FINGERPRINT, result.fingerprint.to_bytes()),
+            settle_ledger,
+        )
 
     def _complete(self, job: "JobState", result: FinishedFill, **fields: Any) -> None:
         fields |= {"request": job.spec.output_request, "complete": True, "summary": result.summary}

@@ -2,6 +2,7 @@
 
 import posixpath
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -78,16 +79,21 @@ class StoreSink(ManifestSink):
         old = self._nodes(manifest)
         kept = manifest.get("permissions") or replacing.note_modes(self.path, old or ())
         fields = {"request": request, "complete": False, "permissions": kept}
-        self._write_manifest(lease, self.path, **fields, nodes=old)
+        is_vacant = not (manifest or self._contents() or objects.exists(self.path / LEDGER_ARRAYS))
+        if not is_vacant:
+            self._write_manifest(lease, self.path, **fields, nodes=old)
         log_stage("Clear")
-        self._remove_contents(lease)
-        self._write_manifest(lease, self.path, **fields, nodes=sorted(job.nodes))
-        lease.write(self.path / JOB_MODEL, model)
+        if not is_vacant:
+            self._remove_contents(lease)
+        objects.at_once(
+            partial(self._write_manifest, lease, self.path, **fields, nodes=sorted(job.nodes)),
+            partial(lease.write, self.path / JOB_MODEL, model),
+        )
 
     def commit(self, job: "JobState", result: FinishedFill) -> None:
         """An append's draft is made whole first, so that any later job can publish the rest."""
-        top, lease, begun = result.draft.path, job.lease, self._read_manifest()
-        self._write_rest(job, result)
+        top, lease = result.draft.path, job.lease
+        _, begun = objects.at_once(partial(self._write_rest, job, result), self._read_manifest)
         log_stage("Publish")
         nodes, modes = begun.get("nodes"), begun.get("permissions", {})
         modes = replacing.note_modes(self.path, nodes or ()) if job.append else modes
@@ -144,18 +150,24 @@ class StoreSink(ManifestSink):
     def _remove_contents(self, lease: Lease) -> None:
         objects.remove(self.path, METADATA_FILES, lease.check)
         objects.remove_tree(self.path / LEDGER_ARRAYS, lease.check)
+        if not isinstance(self.path, Path):
+            objects.each(partial(_remove_node, lease), self._contents())
+            return
         for path in self._contents():
-            if isinstance(path, Path):
-                (trash := Path(str(lease.folder), "trash")).mkdir()
-                path.rename(trash / path.name)
-                objects.remove_tree(trash)
-            elif objects.describe(path):
-                objects.remove(self.path, [path.name], lease.check)
-            else:
-                names = (entry.name for entry in objects.walk(path))
-                metadata = [name for name in names if posixpath.basename(name) in METADATA_FILES]
-                objects.remove(path, metadata, lease.check)
-                objects.remove_tree(path, lease.check)
+            (trash := Path(str(lease.folder), "trash")).mkdir()
+            Path(str(path)).rename(trash / path.name)
+            objects.remove_tree(trash)
 
     def _contents(self) -> list[AnyPath]:
         return [self.path / name for name in objects.children(self.path) if name != JOB_FOLDER]
+
+
+def _remove_node(lease: Lease, path: AnyPath) -> None:
+    """From an object store: its metadata first."""
+    if objects.describe(path):
+        objects.remove(path.parent, [path.name], lease.check)
+        return
+    names = (entry.name for entry in objects.walk(path))
+    metadata = [name for name in names if posixpath.basename(name) in METADATA_FILES]
+    objects.remove(path, metadata, lease.check)
+    objects.remove_tree(path, lease.check)
