@@ -17,6 +17,7 @@ SECTIONS = {
     "stores": "Store to store",
     "small_jobs": "Small jobs",
     "small_chunks": "Small chunks",
+    "latency": "An object store",
 }
 
 
