@@ -18,6 +18,7 @@ SECTIONS = {
     "small_jobs": "Small jobs",
     "small_chunks": "Small chunks",
     "latency": "An object store",
+    "scheduling": "Many workers",
 }
 
 
