@@ -38,7 +38,9 @@ class StragglerWatch:
         """`pace` is the usual time of a block. The earliest tasks come first."""
         dispatcher, silent = self.dispatcher, self.pool.silent
         has_room = dispatcher.free_worker() is not None
-        for _, task in sorted(dispatcher.tasks.items()):
+        for place, (_, task) in enumerate(sorted(dispatcher.tasks.items())):
+            if place and not has_room:  # the earliest is still worth a message
+                return
             if not task.submissions or not all(map(dispatcher.is_under_way, task.submissions)):
                 continue
             waits = [dispatcher.waited(x) for x in task.submissions if x.address not in silent]
