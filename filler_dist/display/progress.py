@@ -70,17 +70,20 @@ class _Pace:
 
     def told(self, done: int, total: int) -> str:
         """The end of a line, which is empty until the rate is known."""
-        now = time.monotonic()
-        if not self.first or done < self.first[1]:
-            self.first = (now, done) if done > self.initial else None
+        if not (rate := self._rate(done, total, time.monotonic())):
             return ""
-        (then, before), (least, most) = self.first, PACE_SECONDS
-        # Workers that begin together end their first blocks together, which tells nothing.
-        if done == before or now - then < min(max(least, then - self.started), most):
-            return ""
-        rate = (done - before) / (now - then)
         left = f", {tqdm.format_interval(max(0, total - done) / rate)} left" if total else ""
         return f", {rate:,.2f} {self.unit}/s{left}"
+
+    def _rate(self, done: int, total: int, now: float) -> float:
+        if not self.first or done < self.first[1]:
+            self.first = (now, done) if done > self.initial else None
+        (then, before), (least, most) = self.first or (now, done), PACE_SECONDS
+        # Workers that begin together end their first blocks together, which tells nothing.
+        if done > before and now - then >= min(max(least, then - self.started), most):
+            return (done - before) / (now - then)
+        is_over = done == total and now > self.started
+        return (done - self.initial) / (now - self.started) if is_over else 0
 
 
 class _Lines:
