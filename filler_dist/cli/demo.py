@@ -1,5 +1,6 @@
 """`filler demo`: the whole job, on the handwritten digits that ship with scikit-learn."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,8 @@ def demo(folder: str = "filler-demo", **options: Any) -> Demo:
     options["overwrite"] = True
     scores, pictures = {}, {"true": truth[0], "gappy": gappy[0]}
     cluster = Cluster(**{x: options.pop(x, None) for x in ("scheduler", "workers", "memory_limit")})
-    with cluster.connect(device=options.get("device") or "auto") as client:
+    device = options.get("device") or "auto"
+    with nullcontext() if cluster.is_unasked else cluster.connect(device=device) as client:
         for method in METHODS:
             Reporter(options.get("progress", True)).say(f"Filling with {method}.")
             target = source.with_name(f"{method}.zarr")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import tee
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,9 +67,14 @@ class InProcess:
     def run(
         self, name: str, work: Many, items: Iterable[Numbered], count: int, held: Partials, *_: Any
     ) -> Iterator[None]:
-        for number, item in items:
-            with _as_on_a_worker():
-                (result,) = work([item])
+        """As one task, so that reads and writes overlap, and all damage is named."""
+        numbers, given = tee(items)
+        results = zip(work(item for _, item in given), numbers, strict=False)
+        while True:
+            with _as_on_a_worker():  # but not while the caller has its turn
+                if not (found := next(results, None)):
+                    return
+                result, (number, _) = found
                 held.add(number, result)
             yield
 

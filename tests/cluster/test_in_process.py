@@ -13,6 +13,7 @@ import filler_dist
 from filler_dist import InputError
 from filler_dist.cluster.in_process import InProcess
 from filler_dist.display.progress import Reporter
+from filler_dist.errors import DamagedInput
 from filler_dist.io import formats
 from filler_dist.methods.nn import devices
 from tests.support import cubes, series
@@ -105,6 +106,17 @@ def test_a_large_file_is_opened_on_a_cluster(table, out, monkeypatch):
         filler_dist.impute(table, out, method="mean")
 
 
+def test_a_table_that_proves_large_goes_on_with_a_local_cluster(
+    table, out, tune, monkeypatch, capsys
+):
+    monkeypatch.undo()
+    tune(block_cells=FRAME.size // 3)
+    filler_dist.impute(table, out := out.with_suffix(".csv"), method="mean")
+    assert "Dashboard: http://127.0.0.1" in capsys.readouterr().err
+    expected = FRAME.fillna({"kind": "x", **FRAME.mean(numeric_only=True)})
+    pd.testing.assert_frame_equal(pd.read_csv(out), expected, check_dtype=False, atol=1e-5)
+
+
 def test_a_cluster_carries_on_after_ctrl_c_and_keeps_the_fit(client, source, out, caplog):
     filler_dist.impute(write_array(source, ROWS), whole := out.with_stem("whole"), **QUICK)
     with interrupted("Fill", after=0):
@@ -115,6 +127,16 @@ def test_a_cluster_carries_on_after_ctrl_c_and_keeps_the_fit(client, source, out
     assert "Fill: begun" in caplog.text
     assert "Fit: begun" not in caplog.text
     assert contents(out) == contents(whole)
+
+
+def test_every_damaged_chunk_is_named(source, out, tune):
+    tune(block_rows=50)
+    write_array(source, ROWS, chunks=(50, 5))
+    for chunk in ("c/1/0", "c/3/0"):
+        (source / chunk).write_bytes(b"torn")
+    with pytest.raises(DamagedInput, match="c/1/0 is damaged") as caught:
+        filler_dist.impute(source, out, method="mean")
+    assert [name[-5:] for name in caught.value.objects] == ["c/1/0", "c/3/0"]
 
 
 def test_the_callers_settings_change_no_fill_and_are_kept(source, out):
@@ -139,12 +161,12 @@ def test_the_callers_settings_change_no_fill_and_are_kept(source, out):
 
 
 def test_numpy_has_one_thread_as_on_a_worker():
-    def threads(_):
+    def threads(sample, progress):
         pools = threadpoolctl.threadpool_info()
         return {pool["num_threads"] for pool in pools if pool["user_api"] == "blas"}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        assert list(InProcess(Reporter(False)).map("test", threads, [0], 1)) == [{1}]
+        assert InProcess(Reporter(False)).train(threads, None) == {1}
 
 
 def test_a_gpu_is_used_and_one_that_fails_spares_the_old_output(source, out, monkeypatch):
