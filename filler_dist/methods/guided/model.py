@@ -1,5 +1,6 @@
 """From rows to weights: hide cells, ask for them, and keep the weights that validate best."""
 
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 
@@ -18,12 +19,14 @@ from filler_dist.methods.guided.masks import MaskGenerator, Masks, for_schema
 from filler_dist.methods.guided.predictor import HEAD, GuidedPredictor, Scaling, build
 from filler_dist.methods.guided.search import Batch, Network
 from filler_dist.methods.nn import hardware, networks
+from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.methods.nn.training import Draw, train_loop
 from filler_dist.methods.validation import comparison, scoring
 from filler_dist.methods.validation.holdout import TABLE_WIDTH, is_table
 
 BATCH_CELLS = 2**17  # a batch's activations stay in cache
 VALIDATION_CELLS = 2**16  # in a batch
+ONE_THREAD_CELLS = 2**12  # so small a table's products take less time than sharing them out
 FEWEST_CELLS = 5  # on fewer held-out cells, the mean wins a column by luck
 TRIAL_CELLS = 2**15  # few, since a processor without bfloat16 emulates it slowly
 # Rounding noise that is this share of an error adds a quarter of a per cent to it.
@@ -32,6 +35,12 @@ MOST_NOISE = 0.07
 
 def train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
     """Fit on `rows`, from which the cells of `holdout` have been blanked."""
+    is_small = is_table(schema) and rows.size <= ONE_THREAD_CELLS
+    with torch_threads(1) if is_small else nullcontext():
+        return _train(rows, holdout, schema, training)
+
+
+def _train(rows: np.ndarray, holdout: Holdout, schema: Schema, training: Training) -> Weights:
     image, device = find_image(schema), hardware.locate(training.device)
     arch, config = choose(schema, len(rows))
     if training.steps is not None:
