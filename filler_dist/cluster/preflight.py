@@ -15,6 +15,7 @@ from distributed import get_worker
 from upath.implementations.cloud import CloudPath
 
 from filler_dist import __version__
+from filler_dist.cluster.worker_setup import PROCESS
 from filler_dist.errors import InputError, JobError, listing
 from filler_dist.methods.nn import devices
 from filler_dist.storage import objects
@@ -58,7 +59,8 @@ class Preflight:
             if fault := Preflight(self.sentinels + seen).unseen(objects.FIRST_CONTACT_SECONDS):
                 return f"{fault}. {REACH}"
             if self.lease:  # which has just been seen
-                objects.write(self.lease.folder / "trial", b"", self.lease.folder)
+                # A name of its own, since a store makes writers of one object wait for seconds.
+                objects.write(self.lease.folder / f"trial-{PROCESS}", b"", self.lease.folder)
         except JobError as error:
             return f"failed. {error.for_command} {REACH}"
         return ""
