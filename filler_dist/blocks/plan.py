@@ -67,8 +67,11 @@ class Overlap(NamedTuple):
     in_region: Index
 
 
-def overlaps(region: Sequence[slice], chunks: Shape) -> list[Overlap]:
-    """With each chunk that a region touches, in C order. Its slices name both of their ends."""
+def overlaps(region: Sequence[slice], chunks: Shape) -> Iterator[Overlap]:
+    """With each chunk that a region touches, in C order. Its slices name both of their ends.
+
+    Threads may share the iterator, as they could not a generator.
+    """
 
     def along(span: slice, step: int) -> Iterator[tuple[int, slice, slice]]:
         for edge in range(span.start - span.start % step, span.stop, step):
@@ -76,8 +79,10 @@ def overlaps(region: Sequence[slice], chunks: Shape) -> list[Overlap]:
             in_region = slice(start - span.start, stop - span.start)
             yield edge // step, slice(start - edge, stop - edge), in_region
 
-    axes = map(along, region, chunks)
-    return [Overlap(*zip(*one, strict=True)) for one in itertools.product(*axes)]
+    def joined(axes: tuple[Any, ...]) -> Overlap:
+        return Overlap(*zip(*axes, strict=True))
+
+    return map(joined, itertools.product(*map(along, region, chunks)))
 
 
 def grow(shape: Shape, unit: Sequence[int], cells: float) -> Shape:

@@ -4,8 +4,9 @@ Zarr's event loop hides a store's latency. On a disk it only costs: several time
 own work, and a copy of each large one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,12 +26,9 @@ THREADS = 8  # a file waits for its sync, or for a disk that is on the network
 class DiskRegion:
     def __init__(self, array: zarr.Array, cells: Index, codec: UnitCodec) -> None:
         assert isinstance(array.store, PathStore)
-        self.array, self.store, self.codec = array, array.store, codec
-        self.folder, self.shape = (
-            self.store.path / array.path,
-            tuple(x.stop - x.start for x in cells),
-        )
-        self.units = overlaps(cells, storage_unit(array))
+        self.array, self.store, self.cells, self.codec = array, array.store, cells, codec
+        self.folder, self.unit = self.store.path / array.path, storage_unit(array)
+        self.shape = tuple(span.stop - span.start for span in cells)
 
     @classmethod
     def to_read(cls, array: Any, index: Index) -> Self | None:
@@ -62,14 +60,15 @@ class DiskRegion:
     def read(self) -> np.ndarray:
         """As Zarr gives it, but perhaps read-only."""
         dtype, order = self.array.dtype, self.array.order
-        if len(self.units) == 1 and self.shape == storage_unit(self.array):
-            return np.asarray(self._decoded(self.units[0]), dtype, order)
+        first, *others = islice(self._units(), 2)
+        if not others and self.shape == self.unit:
+            return np.asarray(self._decoded(first), dtype, order)
         values = np.empty(self.shape, dtype, order)
 
         def place(unit: Overlap) -> None:
             values[unit.in_region] = self._decoded(unit)
 
-        _in_threads(place, self.units)
+        _in_threads(place, self._units())
         return values
 
     def write(self, values: np.ndarray) -> None:
@@ -79,7 +78,10 @@ class DiskRegion:
         def store(unit: Overlap) -> None:
             self.store.write(self._path(unit), self.codec.encode(values[unit.in_region]))
 
-        _in_threads(store, self.units)
+        _in_threads(store, self._units())
+
+    def _units(self) -> Iterator[Overlap]:
+        return overlaps(self.cells, self.unit)
 
     def _path(self, unit: Overlap) -> AnyPath:
         return self.folder / self.array.metadata.encode_chunk_key(unit.numbers)
@@ -88,19 +90,19 @@ class DiskRegion:
         return self.codec.decode(objects.read(self._path(unit)), unit.in_chunk)
 
 
-def _in_threads(work: Callable[[Overlap], None], units: Sequence[Overlap]) -> None:
+def _in_threads(work: Callable[[Overlap], None], units: Iterator[Overlap]) -> None:
     """A future for each would cost as much as a small chunk. None goes on once this ends."""
-    remaining = iter(units)
 
-    def drain() -> None:
+    def drain(first: Overlap) -> None:
         try:
-            for unit in remaining:
+            for unit in chain([first], units):
                 work(unit)
         finally:
-            list(remaining)  # after a failure, the others begin no more
+            list(units)  # after a failure, the others begin no more
 
+    own, *firsts = islice(units, THREADS)
     with ThreadPoolExecutor(THREADS) as pool:
-        others = [pool.submit(drain) for _ in units[1:THREADS]]
-        drain()
+        others = [pool.submit(drain, first) for first in firsts]
+        drain(own)
     for other in others:
         other.result()
