@@ -12,6 +12,7 @@ from typing import IO, Any
 
 from filler_dist.errors import JobError, StorageError
 from filler_dist.storage import objects
+from filler_dist.storage.files import Files
 from filler_dist.storage.paths import AnyPath
 
 TRUST_SECONDS = 1.0  # how long one look at the lease serves
@@ -86,6 +87,10 @@ class Lease:
     def write(self, path: AnyPath, data: bytes | memoryview) -> None:
         with self._blamed():
             objects.write(path, data, self.folder, self.check_lately)
+
+    def write_all(self, files: Files) -> None:
+        with self._blamed():
+            objects.write_all(files, self.folder, self.check_lately)
 
     def stream(self, path: AnyPath, produce: Callable[[IO[bytes]], object], size: int = 0) -> None:
         with self._blamed():

@@ -23,7 +23,7 @@ from upath import UPath
 from upath.implementations.cloud import CloudPath
 
 from filler_dist.errors import InputError, StorageError
-from filler_dist.storage import access, listings, s3, web
+from filler_dist.storage import access, files, listings, s3, web
 from filler_dist.storage.listings import Entry as Entry
 from filler_dist.storage.listings import FolderListing, Listed
 from filler_dist.storage.paths import AnyPath, check_literal
@@ -157,6 +157,18 @@ def write(
             _put(path, lambda key: path.fs.pipe_file(key, bytes(data)), drafts)
 
     _change("write", path, attempt)
+
+
+def write_all(
+    contents: files.Files, drafts: AnyPath | None = None, check: Callable[[], None] = lambda: None
+) -> None:
+    """As `write` for each of many files on a disk, but sooner."""
+
+    def attempt() -> None:
+        check()
+        files.write_all(contents, drafts if isinstance(drafts, Path) else None)
+
+    _change("write", Path(os.path.commonpath([*contents])), attempt)
 
 
 def stream(

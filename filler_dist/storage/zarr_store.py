@@ -21,6 +21,7 @@ from zarr.core.buffer import Buffer, BufferPrototype, default_buffer_prototype
 from zarr.storage import FsspecStore, LocalStore
 
 from filler_dist.storage import objects, s3, web
+from filler_dist.storage.files import Files
 from filler_dist.storage.lease import Lease
 from filler_dist.storage.paths import AnyPath
 from filler_dist.storage.retry import retried_async
@@ -99,6 +100,11 @@ class PathStore(Store):
     def write(self, path: AnyPath, data: bytes | memoryview) -> None:
         self._check_writable()
         (self.lease.write if self.lease else objects.write)(path, data)
+
+    def write_all(self, files: Files) -> None:
+        """On a disk."""
+        self._check_writable()
+        (self.lease.write_all if self.lease else objects.write_all)(files)
 
     async def delete(self, key: str) -> None:
         self._check_writable()

@@ -4,9 +4,8 @@ Zarr's event loop hides a store's latency. On a disk it only costs: several time
 own work, and a copy of each large one.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,20 +13,19 @@ import numpy as np
 import zarr
 
 from filler_dist.blocks.plan import Index, Overlap, overlaps
-from filler_dist.io.zarr.codecs import UnitCodec
+from filler_dist.io.zarr.codecs import Bytes, UnitCodec
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
-from filler_dist.storage.paths import AnyPath
+from filler_dist.storage.files import in_threads
 from filler_dist.storage.zarr_store import PathStore
-
-THREADS = 8  # a file waits for its sync, or for a disk that is on the network
 
 
 class DiskRegion:
     def __init__(self, array: zarr.Array, cells: Index, codec: UnitCodec) -> None:
         assert isinstance(array.store, PathStore)
+        assert isinstance(array.store.path, Path)
         self.array, self.store, self.cells, self.codec = array, array.store, cells, codec
-        self.folder, self.unit = self.store.path / array.path, storage_unit(array)
+        self.folder, self.unit = array.store.path / array.path, storage_unit(array)
         self.shape = tuple(span.stop - span.start for span in cells)
 
     @classmethod
@@ -68,41 +66,25 @@ class DiskRegion:
         def place(unit: Overlap) -> None:
             values[unit.in_region] = self._decoded(unit)
 
-        _in_threads(place, self._units())
+        in_threads(place, self._units())
         return values
 
     def write(self, values: np.ndarray) -> None:
         """Every unit, even one that holds only the fill value."""
         values = np.broadcast_to(np.asarray(values, self.array.dtype), self.shape)
+        encoded: dict[Path, Bytes] = {}
 
-        def store(unit: Overlap) -> None:
-            self.store.write(self._path(unit), self.codec.encode(values[unit.in_region]))
+        def encode(unit: Overlap) -> None:
+            encoded[self._path(unit)] = self.codec.encode(values[unit.in_region])
 
-        _in_threads(store, self._units())
+        in_threads(encode, self._units())
+        self.store.write_all(encoded)
 
     def _units(self) -> Iterator[Overlap]:
         return overlaps(self.cells, self.unit)
 
-    def _path(self, unit: Overlap) -> AnyPath:
+    def _path(self, unit: Overlap) -> Path:
         return self.folder / self.array.metadata.encode_chunk_key(unit.numbers)
 
     def _decoded(self, unit: Overlap) -> np.ndarray:
         return self.codec.decode(objects.read(self._path(unit)), unit.in_chunk)
-
-
-def _in_threads(work: Callable[[Overlap], None], units: Iterator[Overlap]) -> None:
-    """A future for each would cost as much as a small chunk. None goes on once this ends."""
-
-    def drain(first: Overlap) -> None:
-        try:
-            for unit in chain([first], units):
-                work(unit)
-        finally:
-            list(units)  # after a failure, the others begin no more
-
-    own, *firsts = islice(units, THREADS)
-    with ThreadPoolExecutor(THREADS) as pool:
-        others = [pool.submit(drain, first) for first in firsts]
-        drain(own)
-    for other in others:
-        other.result()
