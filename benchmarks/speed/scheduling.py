@@ -1,17 +1,19 @@
 """What a job costs its client and scheduler, and what a worker that falls behind costs a job.
 
-Every job is `mean`, from store to store, on worker processes of one thread. The client, the
-scheduler and the nannies are this process, so its CPU time is theirs.
+Every job is `mean`, from store to store, on worker processes of one thread. The client and the
+scheduler are this process, so its CPU time is theirs.
 """
 
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,7 +30,7 @@ from benchmarks.speed.rounds import Spread, in_turns
 from benchmarks.speed.table import Line
 from filler_dist import impute
 from filler_dist.cluster.batches import MANY_THREADS
-from filler_dist.cluster.local import local_cluster, share_out
+from filler_dist.cluster.local import WORKER_ENVIRONMENT, local_cluster
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.tuning import Tuning
 
@@ -38,6 +40,15 @@ FEW_WORKERS, LARGE_BLOCKS = 8, 48
 DISTINCT = 4  # chunks, which a store repeats
 ONSET, PERIOD = 1.0, 0.2  # seconds until a worker falls behind, and between its turns to run
 FAULTS = {"frozen": 0.0, "ten times slower": 0.1}  # the share of the time that the worker runs
+START_SECONDS = 300
+WORKER_OPTIONS = (
+    "--no-nanny --nthreads 1 --memory-limit 2GB "
+    "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
+)
+ENVIRONMENT = WORKER_ENVIRONMENT | {
+    "OMP_NUM_THREADS": 1,
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": False,
+}
 
 
 @dataclass(frozen=True)
@@ -149,8 +160,18 @@ def _faults(client: Client, folder: Path, size: float, rounds: int) -> Iterator[
 
 @contextmanager
 def _cluster(workers: int) -> Iterator[Client]:
-    options = share_out(workers, None, gpus=[], cores=workers)
-    with local_cluster(options) as cluster, Client(cluster, set_as_default=False) as client:
+    """A scheduler as a job starts it, and workers as on other machines, with no nanny here."""
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", *WORKER_OPTIONS.split()]
+    environment = os.environ | {name: str(value) for name, value in ENVIRONMENT.items()}
+    with ExitStack() as stack:
+        cluster = stack.enter_context(local_cluster([]))
+        for _ in range(workers):
+            given = [*command, cluster.scheduler_address]
+            process = subprocess.Popen(given, env=environment, stderr=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        client.wait_for_workers(workers, START_SECONDS)
         yield client
 
 
