@@ -102,6 +102,7 @@ class Stage:
         try:
             yield moved
         except BaseException as error:
+            latest.append([*self.held])
             is_over.set()
             # Neither Ctrl-C nor a store that is down may hold up the exit.
             is_patient = isinstance(error, Exception) and not isinstance(error, StorageError)

@@ -48,7 +48,7 @@ def first_blocks(columns: int) -> int:
     return max(1, min(FIRST_BLOCKS, FIRST_COLUMNS // max(1, columns)))
 
 
-class Batches:
+class Batcher:
     """The blocks of a stage that no task has. Items are drawn only as each batch is."""
 
     def __init__(self, items: Iterable[Numbered], count: int, first: int) -> None:

@@ -130,16 +130,18 @@ class Dispatcher:
         else:
             self._lose(submission, "was lost")
 
-    def settle(self, seconds: float) -> None:
-        """Give the tasks some time to end, and then cancel them."""
-        futures = [x.future for task in self.tasks.values() for x in task.submissions]
+    def last_results(self, seconds: float) -> Iterator[Any]:
+        """Of the tasks under way, for a stage that is broken off. Their errors matter no more."""
         deadline = time.monotonic() + seconds
-        try:
-            while time.monotonic() < deadline and not all(future.done() for future in futures):
-                time.sleep(0.02)
-        finally:
-            for future in futures:
-                future.release()
+        while time.monotonic() < deadline and (+self._running or self._unfetched or self._fetching):
+            self._unplaced.clear()
+            with suppress(Exception):
+                yield from (result for _, result in self.results())
+
+    def cancel(self) -> None:
+        for task in self.tasks.values():
+            for submission in task.submissions:
+                submission.future.release()
 
     def _fetch(self, only: int | None) -> None:
         def hear(submission: Submission, fetch: Any) -> None:

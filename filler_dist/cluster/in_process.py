@@ -1,7 +1,7 @@
 """Standing in for a cluster, where starting one would take longer than the work."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import tee
 from typing import Any, TypeVar
@@ -66,7 +66,7 @@ class InProcess:
 
     def run(
         self, name: str, work: Many, items: Iterable[Numbered], count: int, held: Partials, *_: Any
-    ) -> Iterator[None]:
+    ) -> Generator[None, None, None]:
         """As one task, so that reads and writes overlap, and all damage is named."""
         numbers, given = tee(items)
         results = zip(work(item for _, item in given), numbers, strict=False)

@@ -1,6 +1,6 @@
 """Running tasks on a cluster's workers, a bounded number at a time, while they come and go."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -12,7 +12,7 @@ from distributed.client import ClosedClientError
 from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, payloads, preflight
-from filler_dist.cluster.batches import Batches, Many, Needs, Numbered, run_batch
+from filler_dist.cluster.batches import Batcher, Done, Many, Needs, Numbered, run_batch
 from filler_dist.cluster.calls import new_key, placed
 from filler_dist.cluster.dispatch import TASKS_PER_THREAD, Dispatcher, Task
 from filler_dist.cluster.pool import WorkerPool, scheduler_gone
@@ -95,7 +95,7 @@ class Workers:
         held: Partials,
         needs: Needs,
         lease: Lease | None = None,
-    ) -> Iterator[None]:
+    ) -> Generator[None, None, None]:
         """Add the results of `count` items to `held`, and yield after each task's.
 
         No task writes under the `lease` once this ends, or raises an error about the input. Of
@@ -103,10 +103,11 @@ class Workers:
         """
         if lease:
             lease.share_among(len(self.pool.known))
-        batches, faults = Batches(items, count, needs.first), dict[int, Exception]()
+        batches, faults = Batcher(items, count, needs.first), dict[int, Exception]()
         with (
             self._dispatching(needs) as dispatcher,
             self._sender(name, partial(run_batch, work, held.merges)) as send,
+            _with_grace(dispatcher, held),
         ):
             watch = StragglerWatch(dispatcher, name)
             while batches.left or dispatcher.tasks:
@@ -154,7 +155,7 @@ class Workers:
             advance(*event[1])
 
         with (
-            self._dispatching(Needs(runs_model=True), has_grace=False) as dispatcher,
+            self._dispatching(Needs(runs_model=True)) as dispatcher,
             self.reporter.stage("Fit", "steps") as advance,
         ):
             watch = StragglerWatch(dispatcher, "fit")
@@ -192,7 +193,7 @@ class Workers:
                 future.release()
 
     @contextmanager
-    def _dispatching(self, needs: Needs, has_grace: bool = True) -> Iterator[Dispatcher]:
+    def _dispatching(self, needs: Needs) -> Iterator[Dispatcher]:
         dispatcher = Dispatcher(self.pool, needs.runs_model, needs.each)
         with self._connected():
             try:
@@ -201,8 +202,8 @@ class Workers:
                 if self.client.status == "running" and not isinstance(error, FillerError):
                     preflight.check_versions(self.ask, JobError)  # of any that joined since
                 raise
-            finally:  # slower ones lose the lease
-                dispatcher.settle(has_grace * tuning().grace_seconds)
+            finally:
+                dispatcher.cancel()
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
@@ -214,7 +215,18 @@ class Workers:
             raise scheduler_gone() from error
 
 
-def _hand_out(batches: Batches, dispatcher: Dispatcher, send: Send, only: int | None) -> None:
+@contextmanager
+def _with_grace(dispatcher: Dispatcher, held: Partials) -> Iterator[None]:
+    """After an error or an interrupt, tasks that end soon still count. The rest lose the lease."""
+    try:
+        yield
+    except BaseException:
+        for done in dispatcher.last_results(tuning().grace_seconds):
+            held.update(done.results if isinstance(done, Done) else ())
+        raise
+
+
+def _hand_out(batches: Batcher, dispatcher: Dispatcher, send: Send, only: int | None) -> None:
     """As many tasks as there is room for, or `only` the one that begins at this block."""
     while batches.left and not (
         dispatcher.is_backed_up if only is None else only in dispatcher.tasks

@@ -1,7 +1,8 @@
 """Running passes on a cluster's workers. A task carries addresses and slices, never data."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -280,8 +281,9 @@ class Distributed(Executor):
             with (
                 stage.saving() as moved,
                 self.reporter.stage(title, "blocks", stage.before + stage.done) as advance,
+                closing(self._tasks(kind, work, held.lacking(items), left, held, needs)) as tasks,
             ):
-                for _ in self._tasks(kind, work, held.lacking(items), left, held, needs):
+                for _ in tasks:
                     advance(stage.before + stage.done, stage.whole)
                     moved()
         return held.close()
@@ -294,7 +296,7 @@ class Distributed(Executor):
         count: int,
         held: Partials,
         needs: Needs,
-    ) -> Iterator[None]:
+    ) -> Generator[None, None, None]:
         if not self._is_checked:
             self._check_workers()
         if needs.size > self.budget.task_bytes:  # an earlier run planned it for larger workers

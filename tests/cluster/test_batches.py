@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from filler_dist import InputError, JobError
 from filler_dist.blocks.partials import Partials
-from filler_dist.cluster.batches import Batches, Done, first_blocks, run_batch
+from filler_dist.cluster.batches import Batcher, Done, first_blocks, run_batch
 from filler_dist.cluster.dispatch import Task
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
@@ -23,7 +23,7 @@ from tests.support.mapping import mapped
 
 @given(st.integers(1, 300), st.integers(1, 8), st.integers(1, 6), st.randoms())
 def test_each_block_is_done_once_wherever_tasks_stop(count, first, threads, dice):
-    batches, running, done = Batches(enumerate(range(count)), count, first), [], []
+    batches, running, done = Batcher(enumerate(range(count)), count, first), [], []
     while batches.left or running:
         while batches.left and len(running) < threads:
             running.append(batches.take(batches.size(threads)))
@@ -50,7 +50,7 @@ def outcome(batch, pace, result=None):
     ],
 )
 def test_a_batch_is_sized_by_time_and_by_its_results(pace, threads, result, size):
-    batches = Batches(enumerate(range(10**6)), 10**6, first=8)
+    batches = Batcher(enumerate(range(10**6)), 10**6, first=8)
     batch = batches.take(batches.size(threads))
     batches.learn(batch, outcome(batch, pace, result))
     assert (len(batch), batches.size(threads)) == (8, size)

@@ -15,7 +15,7 @@ import filler_dist
 from filler_dist.blocks.partials import Partials
 from filler_dist.checkpoint import locking
 from filler_dist.cluster import pool, stragglers
-from filler_dist.cluster.batches import Batches, Needs
+from filler_dist.cluster.batches import Batcher, Needs
 from filler_dist.cluster.workers import CARRIED_BYTES, Workers
 from filler_dist.display.progress import Reporter
 from filler_dist.executors.distributed import BlockTask
@@ -133,7 +133,7 @@ def test_the_others_go_on_beside_a_late_task_for_as_long_as_the_client_has_room(
 
     if not has_room:
         monkeypatch.setattr("filler_dist.cluster.workers.WAITING_BYTES", 10_000)
-    monkeypatch.setattr(Batches, "size", lambda self, threads: 1)
+    monkeypatch.setattr(Batcher, "size", lambda self, threads: 1)
     held, waiting = Partials(merges=False), []
     many, items = partial(map, work), enumerate(range(60))
     for _ in Workers(client, Reporter(False)).run("test", many, items, 60, held, Needs()):

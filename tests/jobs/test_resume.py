@@ -111,11 +111,11 @@ def test_a_job_stopped_in_every_stage_redoes_nothing_and_ends_the_same(
 def test_blocks_since_the_last_checkpoint_are_kept_at_an_interrupt(
     impute, source, out, monkeypatch
 ):
-    monkeypatch.setattr("filler_dist.cluster.batches.Batches.size", lambda self, threads: 1)
-    with interrupted("Fill", 4, checkpoint_seconds=3600):
+    monkeypatch.setattr("filler_dist.cluster.batches.Batcher.size", lambda self, threads: 1)
+    with interrupted("Fill", 4, checkpoint_seconds=3600, is_exact=False):
         impute(source, out, model=(model := Imputer("mean").fit(xr.open_zarr(source))))
     before, (stage,) = times(out / "x"), status(out).stages
-    assert stage["done"] == 4
+    assert stage["done"] > 4
     assert impute(source, out, model=model).filled == np.isnan(GAPPY).sum()
     assert len(before.items() & times(out / "x").items()) >= stage["done"]
 

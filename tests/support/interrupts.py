@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from filler_dist.cluster.dispatch import Dispatcher
 from tests.support.helpers import tuned
 
 
@@ -29,8 +30,11 @@ def at_log(happen, **fields):
 
 
 @contextmanager
-def interrupted(stage, after=1, checkpoint_seconds=0):
-    """Ctrl-C, once the stage with this title has taken `after` results, or at 0 has begun."""
+def interrupted(stage, after=1, checkpoint_seconds=0, is_exact=True):
+    """Ctrl-C, once the stage with this title has taken `after` results, or at 0 has begun.
+
+    If it `is_exact`, the tasks under way end but do not count, as after a kill.
+    """
 
     def stop(record):
         raise KeyboardInterrupt
@@ -38,8 +42,12 @@ def interrupted(stage, after=1, checkpoint_seconds=0):
     patient = tuned(
         checkpoint_seconds=checkpoint_seconds, grace_seconds=60
     )  # the machine may be busy
-    with patient, at_log(stop, stage=stage, done=after), pytest.raises(KeyboardInterrupt):
-        yield
+    with patient, at_log(stop, stage=stage, done=after), pytest.MonkeyPatch.context() as patch:
+        if is_exact:
+            ending = Dispatcher.last_results
+            patch.setattr(Dispatcher, "last_results", lambda *given: [None for _ in ending(*given)])
+        with pytest.raises(KeyboardInterrupt):
+            yield
 
 
 def contents(store):

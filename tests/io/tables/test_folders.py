@@ -270,7 +270,7 @@ def test_the_folder_is_never_empty(impute, lake, out, monkeypatch):
 
 @KINDS
 def test_a_resumed_job_redoes_no_piece(impute, lake, out, tmp_path, kind):
-    with interrupted("Fill", 3):
+    with interrupted("Fill", 3, is_exact=False):
         impute(lake, out)
     (pieces,) = tmp_path.glob(".filled.filler/journals/*/pieces")
     fill, written = filler_dist.status(out).stages[-1], times(pieces)
