@@ -56,7 +56,7 @@ def test_the_command_fills_and_verifies_with_it(client, source, out):
 
 def test_a_job_with_it_is_resumed(impute, verify, source, out, tune):
     tune(block_rows=50)
-    with interrupted("Fill", 3):
+    with interrupted("Fill", 3, is_exact=False):
         impute(write_array(source, GAPPY, chunks=(50, 3)), out, method="offsets")
     assert [stage["stage"] for stage in status(out).stages] == ["survey", "fit", "fill"]
     written = times(out / "data")

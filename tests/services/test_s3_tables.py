@@ -82,7 +82,7 @@ def test_a_folder_comes_out_as_on_a_disk_and_nothing_is_staged(
 def test_a_stopped_job_does_not_open_and_redoes_no_piece(impute, root, reach, tmp_path, kind):
     lake, out, written = write_lake(root / "lake", kind), root / "filled", {}
     for stage, after in [("Fill", 3), ("Clear", 0), ("Publish", 0)]:
-        with interrupted(stage, after):
+        with interrupted(stage, after, is_exact=False):
             impute(lake, out, **reach)
         assert opened(downloaded(out, tmp_path), kind) == {}
         assert filler_dist.status(out, **reach).state == "stopped"
