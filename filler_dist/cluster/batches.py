@@ -53,7 +53,8 @@ class Batcher:
 
     def __init__(self, items: Iterable[Numbered], count: int, first: int) -> None:
         self.left = self._count = count
-        self._items, self._first, self._seconds = iter(items), first, tuning().checkpoint_seconds
+        self._items = (item for item, _ in zip(items, range(count), strict=True))
+        self._first, self._seconds = first, tuning().checkpoint_seconds
         self._returned: list[Numbered] = []  # a heap
         self._paces: deque[float] = deque(maxlen=9)
         self._fitting, self._end = math.inf, math.inf
@@ -80,7 +81,9 @@ class Batcher:
         size = min(size, self.left)
         batch = [heapq.heappop(self._returned) for _ in range(min(size, len(self._returned)))]
         self.left -= size
-        return [*batch, *itertools.islice(self._items, size - len(batch))]
+        if wanted := size - len(batch):  # the last are drawn to their end, so a wrong count shows
+            batch += itertools.islice(self._items, wanted if self.left else None)
+        return batch
 
     def learn(self, batch: list[Numbered], done: Done) -> None:
         """From a task that has ended. What it left undone is taken back."""

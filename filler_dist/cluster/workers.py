@@ -103,25 +103,25 @@ class Workers:
         """
         if lease:
             lease.share_among(len(self.pool.known))
-        batches, faults = Batcher(items, count, needs.first), dict[int, Exception]()
+        batcher, faults = Batcher(items, count, needs.first), dict[int, Exception]()
         with (
             self._dispatching(needs) as dispatcher,
             self._sender(name, partial(run_batch, work, held.merges)) as send,
             _with_grace(dispatcher, held),
         ):
             watch = StragglerWatch(dispatcher, name)
-            while batches.left or dispatcher.tasks:
+            while batcher.left or dispatcher.tasks:
                 if dispatcher.tick():
-                    watch.rescue(batches.pace)
+                    watch.rescue(batcher.pace)
                 gap, waiting = held.first_gap()
                 only = gap if waiting > WAITING_BYTES and not faults else None
-                _hand_out(batches, dispatcher, send, only)
+                _hand_out(batcher, dispatcher, send, only)
                 for task, done in dispatcher.results(only):
                     if isinstance(done, InputError | DamagedInput):
                         faults[task.number] = done
-                        batches.end_at(task.number)
+                        batcher.end_at(task.number)
                     else:
-                        batches.learn(task.batch, _unless_error(done))
+                        batcher.learn(task.batch, _unless_error(done))
                         held.update(done.results)
                         yield
         if lease:
@@ -226,18 +226,18 @@ def _with_grace(dispatcher: Dispatcher, held: Partials) -> Iterator[None]:
         raise
 
 
-def _hand_out(batches: Batcher, dispatcher: Dispatcher, send: Send, only: int | None) -> None:
+def _hand_out(batcher: Batcher, dispatcher: Dispatcher, send: Send, only: int | None) -> None:
     """As many tasks as there is room for, or `only` the one that begins at this block."""
-    while batches.left and not (
+    while batcher.left and not (
         dispatcher.is_backed_up if only is None else only in dispatcher.tasks
     ):
-        size, threads = batches.size(dispatcher.threads), dispatcher.threads
+        size, threads = batcher.size(dispatcher.threads), dispatcher.threads
         # The last blocks wait for a free thread, so that none stands in line while one is idle.
-        depth = TASKS_PER_THREAD if batches.left >= size * threads else 1
+        depth = TASKS_PER_THREAD if batcher.left >= size * threads else 1
         if not (address := dispatcher.free_worker(depth)):
             return
-        number = (batch := batches.take(size))[0][0]
-        submit = partial(send, number, (batch, batches.seconds(threads)))
+        number = (batch := batcher.take(size))[0][0]
+        submit = partial(send, number, (batch, batcher.seconds(threads)))
         dispatcher.start(Task(number, batch, submit), address)
 
 

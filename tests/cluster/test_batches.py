@@ -33,6 +33,12 @@ def test_each_block_is_done_once_wherever_tasks_stop(count, first, threads, dice
     assert sorted(done) == list(enumerate(range(count)))
 
 
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_wrong_count_loses_no_block_unnoticed(count):
+    with pytest.raises(ValueError, match="zip"):
+        Batcher(enumerate(range(3)), count, 1).take(count)
+
+
 def outcome(batch, pace, result=None):
     results = Partials(merges=False)
     for number, _ in batch:

@@ -215,7 +215,7 @@ def test_a_stopped_job_goes_on_from_its_draw(impute, of_table, table, name):
     with interrupted("Fill", after=1):
         impute(table, out, model=of_table, draws=M)
     blocks = filler_dist.status(out).stages[-1]["total"] // M
-    with interrupted("Fill", after=blocks + 1):
+    with interrupted("Fill", after=blocks + 1, is_exact=False):
         impute(table, out, model=of_table, draws=M)
     (stage,) = (x for x in filler_dist.status(out).stages if x["stage"] == "fill")
     assert blocks < stage["done"] <= 2 * blocks < stage["total"]

@@ -122,7 +122,7 @@ def test_a_damaged_file_is_named_and_nothing_written(impute, root, reach):
 @pytest.mark.parametrize("name", ["filled", "filled.parquet"])
 def test_lost_answers_and_a_busy_server_change_nothing(impute, s3, root, reach, tmp_path, name):
     lake = write_lake(root / "lake", "parquet")
-    with spoiling(s3.endpoint, 0.05) as (endpoint, fates):
+    with spoiling(s3.endpoint, 0.1) as (endpoint, fates):
         options = s3.storage_options | {"endpoint_url": endpoint}
         impute(str(lake), f"{root}/out/{name}", storage_options=options)
     assert len(fates) == 4
