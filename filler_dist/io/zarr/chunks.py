@@ -62,8 +62,7 @@ class View(ABC):
 def read(name: str, array: Any, index: Index) -> np.ndarray:
     """The result may be read-only."""
     try:
-        region = DiskRegion.to_read(array, index)
-        return region.read() if region else np.asarray(array[index])
+        return _values(array, index)
     except StorageError as error:
         raise StorageError(f"Reading {_cells(name, index)} failed. {error.for_command}") from None
     except (MemoryError, FillerError):
@@ -142,6 +141,11 @@ def chunk_cells(numbers: Iterable[int], chunks: Shape, shape: Shape) -> Index:
     return tuple(slice(n * step, min((n + 1) * step, length)) for n, step, length in axes)
 
 
+def _values(array: Any, index: Index) -> np.ndarray:
+    region = DiskRegion.to_read(array, index)
+    return region.read() if region else np.asarray(array[index])
+
+
 def _are_stored_alike(source: Any, target: Any) -> bool:
     """Whether they have one format, shape, dtype, order, chunk grid and chain of codecs."""
 
@@ -202,7 +206,7 @@ def _damaged(array: Any, index: Index) -> Iterator[tuple[Index, str, Exception]]
         return
     for numbers, own in _units(array, index):
         try:
-            array[own]
+            _values(array, own)
         except Exception as cause:
             key = array.metadata.encode_chunk_key(numbers)
             yield own, str(array.store.path / array.path / key), cause

@@ -1,5 +1,7 @@
 """On a disk, regions are read and written without Zarr's event loop. Zarr itself is the judge."""
 
+from itertools import repeat
+
 import numcodecs
 import numpy as np
 import pytest
@@ -19,6 +21,7 @@ from filler_dist.storage.zarr_store import PathStore
 FORMS = {
     "default": {"dtype": "f4", "fill_value": np.nan},
     "bare": {"dtype": "u1", "compressors": None, "fill_value": 7},
+    "blosc": {"dtype": "i8", "compressors": BloscCodec()},
     "flags": {"dtype": bool, "compressors": [BloscCodec(), Crc32cCodec()]},
     "turned": {
         "dtype": "i2",
@@ -105,10 +108,7 @@ def test_shards_go_to_and_from_zarr(tmp_path_factory, form, shape, unit, place, 
     np.testing.assert_array_equal(array[...], expected)
 
 
-@pytest.mark.parametrize(
-    ("form", "shards"),
-    [("default", None), ("flags", None), ("bare format 2", None), ("bare", (2, 2, 2))],
-)
+@pytest.mark.parametrize(("form", "shards"), [*zip(FORMS, repeat(None)), ("bare", (2, 2, 2))])
 def test_a_file_that_is_cut_short_is_named(source, form, shards):
     array = created(source, form, shards=shards)
     array[...] = numbers(array, WHOLE)
