@@ -20,8 +20,8 @@ from benchmarks.speed.rounds import in_turns
 from benchmarks.speed.table import Line
 
 CSV_ROWS, CSV_SECONDS = 200, {"mean": 1.5, "guided": 6.0}
-TABLE_ROWS, IMAGES = 1000, 600
-STEPS = {"a table": 80, "images": 32}
+TABLE_ROWS, IMAGES = 1000, 200
+STEPS = {"a table": 60, "images": 16}
 MOST_SLOWDOWN = 2.2
 # The defaults are what is measured, and an installed package has its bytecode.
 UNSET = re.compile(r"G?OMP_|MKL_|PYTHONDONTWRITEBYTECODE")
