@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import logging
 import os
@@ -134,6 +135,8 @@ def main() -> None:
         raise SystemExit(128 + number)
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     thresholds = gc.get_threshold()
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # or the exit would search all modules for garbage, several times

@@ -1,5 +1,6 @@
 """The command: its output, and what bad input gets."""
 
+import io
 import json
 import subprocess
 import sys
@@ -64,6 +65,14 @@ def test_a_log_gets_plain_lines_with_a_rate_and_the_time_left(filler, gappy, mon
     assert "\r" not in log
     for stage in ("Survey: 100% (1 of 1)", "Fit: 100% (40 of 40)", "Fill: 100% (1 of 1)"):
         assert any(line.startswith(stage) and line.endswith("left") for line in log.splitlines())
+
+
+def test_a_name_that_the_outputs_encoding_lacks_is_escaped(filler, tmp_path, monkeypatch):
+    (tmp_path / "in.csv").write_text("höhe,b\n1,2\n,3\n4,5\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert filler("inspect in.csv")[0] == 0
+    pipe.seek(0)
+    assert r"h\xf6he" in pipe.read()
 
 
 def test_names_cannot_steer_the_terminal(filler, source):
