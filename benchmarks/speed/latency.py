@@ -47,7 +47,7 @@ class Case(NamedTuple):
         return f"{self.chunks * size / 1e9:.2g} GB in chunks of {size / 1e6:.2g} MB"
 
 
-LARGE, SMALL, TINY = Case(CHUNK_ROWS, 2, 32), Case(320, 32, 20), Case(100, 1, 1)
+LARGE, SMALL, TINY = Case(CHUNK_ROWS, 2, 40), Case(320, 32, 10), Case(100, 1, 1)
 
 
 @dataclass
