@@ -21,7 +21,7 @@ class Tuning:
     piece_bytes: int = 2**24  # of text
     upload_bytes: int = 2**26  # that a task puts into an Icechunk repository
     task_bytes: float | None = None  # in place of what the workers' memory allows
-    checkpoint_seconds: float = 2.0  # between saves, and of a task; with 0, a task has one block
+    checkpoint_seconds: float = 2.0  # a task takes about twice that; with 0, it has one block
     grace_seconds: float = 2.0  # for the tasks under way when a job is interrupted, or fails
 
 

@@ -29,14 +29,13 @@ from benchmarks.speed.bench import CHUNK_ROWS
 from benchmarks.speed.rounds import Spread, in_turns
 from benchmarks.speed.table import Line
 from filler_dist import impute
-from filler_dist.cluster.batches import MANY_THREADS
+from filler_dist.cluster.batches import MOST_TASKS
 from filler_dist.cluster.local import WORKER_ENVIRONMENT, local_cluster
 from filler_dist.layouts.rows import RowLayout
-from filler_dist.tuning import Tuning
 
 MANY_WORKERS, BLOCKS, SMALL_ROWS = 16, 20_000, 2
 PACED_BLOCKS, PACE = 1280, 0.1  # in seconds, about what a block of the default size takes
-FEW_WORKERS, LARGE_BLOCKS = 8, 48
+FEW_WORKERS, LARGE_BLOCKS = 8, 32
 DISTINCT = 4  # chunks, which a store repeats
 ONSET, PERIOD = 1.0, 0.2  # seconds until a worker falls behind, and between its turns to run
 FAULTS = {"frozen": 0.0, "ten times slower": 0.1}  # the share of the time that the worker runs
@@ -127,11 +126,10 @@ def _overhead(client: Client, folder: Path, size: float, rounds: int) -> Iterato
             "at most 1 ms",
             block.median <= 1,
         )
-    most = MANY_THREADS / Tuning.checkpoint_seconds
     yield Line(
         "**projected, not measured:** the same on 1,000 workers",
-        f"{most * task.median / 1e3:.0%} of a core",
-        f"tasks grow so that {most:.0f} end in a second, each at the cost above",
+        f"{MOST_TASKS * task.median / 1e3:.0%} of a core",
+        f"tasks grow so that {MOST_TASKS} end in a second, each at the cost above",
     )
 
 

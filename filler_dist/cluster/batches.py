@@ -25,8 +25,9 @@ FIRST_COLUMNS = 2**14  # in such a task's results together
 MOST_BLOCKS = 2**12
 MOST_BYTES = 2**24  # of results, at which a task stops
 OVERRUN = 1.5  # times its planned time, at which a task stops
-MANY_THREADS = 200  # beyond these, tasks grow longer, so that no more of them end in a second
-TAIL_PART = 4  # tasks shrink towards a stage's end, down to one part in so many
+MOST_TASKS = 50  # that end in a second: on a large cluster, tasks grow longer
+CHECKPOINTS = 2  # a task takes as long as so many intervals between them
+TAIL_PART = 8  # tasks shrink towards a stage's end, down to one part in so many
 
 
 class Needs(NamedTuple):
@@ -54,7 +55,7 @@ class Batcher:
     def __init__(self, items: Iterable[Numbered], count: int, first: int) -> None:
         self.left = self._count = count
         self._items = (item for item, _ in zip(items, range(count), strict=True))
-        self._first, self._seconds = first, tuning().checkpoint_seconds
+        self._first, self._seconds = first, CHECKPOINTS * tuning().checkpoint_seconds
         self._returned: list[Numbered] = []  # a heap
         self._paces: deque[float] = deque(maxlen=9)
         self._fitting, self._end = math.inf, math.inf
@@ -65,7 +66,7 @@ class Batcher:
         return statistics.median(self._paces) if self._paces else None
 
     def seconds(self, threads: int) -> float:
-        return self._seconds * max(1, threads / MANY_THREADS)
+        return self._seconds and max(self._seconds, threads / MOST_TASKS)
 
     def size(self, threads: int) -> int:
         """Of the next batch. Guided self-scheduling lets the workers finish together."""
@@ -73,7 +74,8 @@ class Batcher:
         if not (pace := self.pace):
             return min(self._first if seconds else 1, share)
         most = min(seconds / pace, self._fitting, MOST_BLOCKS)
-        tail = max(self.left / (2 * threads), min(most / TAIL_PART, share))
+        least = max(self._seconds / TAIL_PART, threads / MOST_TASKS) / pace
+        tail = max(self.left / (2 * threads), min(least, share))
         return max(1, int(min(most, tail)))
 
     def take(self, size: int) -> list[Numbered]:

@@ -2,9 +2,9 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import dask
@@ -49,12 +49,14 @@ def start_fetching(future: DaskFuture) -> Future[list[Any]]:
     return start(future.client, fetch)
 
 
-@contextmanager
-def placed(stage: str, addresses: Sequence[str]) -> Iterator[None]:
-    """These replace the caller's annotations, which might ask for what no worker has."""
-    where = {"workers": list(addresses), "allow_other_workers": False, "resources": {}}
-    with span("filler", stage), dask.annotate(**where):
-        yield
+def placing(stage: str) -> Callable[..., AbstractContextManager[None]]:
+    """For a stage's tasks, which share one span. It takes the workers that may run one.
+
+    These replace the caller's annotations, which might ask for what no worker has.
+    """
+    with span("filler", stage):
+        shared = {"span": dask.get_annotations()["span"], "resources": {}}
+    return lambda *addresses: dask.annotate(workers=addresses, allow_other_workers=False, **shared)
 
 
 def new_key(name: str) -> str:

@@ -16,7 +16,7 @@ from distributed import Client
 
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, preflight
-from filler_dist.cluster.calls import new_key, placed
+from filler_dist.cluster.calls import new_key, placing
 from filler_dist.display.progress import Reporter
 from filler_dist.errors import InputError, JobError, listing
 
@@ -126,7 +126,7 @@ class WorkerPool:
     def probe(self, address: str) -> None:
         """Shun a worker until it has a thread free."""
         if address in self.present and address not in self.shunned:
-            with placed("probe", [address]):
+            with placing("probe")(address):
                 self._probes[address] = self.client.submit(int, key=new_key("probe"), priority=1)
 
     def ask(

@@ -13,7 +13,7 @@ from filler_dist.blocks.partials import Partials
 from filler_dist.blocks.plan import Budget
 from filler_dist.cluster import calls, payloads, preflight
 from filler_dist.cluster.batches import Batcher, Done, Many, Needs, Numbered, run_batch
-from filler_dist.cluster.calls import new_key, placed
+from filler_dist.cluster.calls import new_key, placing
 from filler_dist.cluster.dispatch import TASKS_PER_THREAD, Dispatcher, Task
 from filler_dist.cluster.pool import WorkerPool, scheduler_gone
 from filler_dist.cluster.stragglers import StragglerWatch
@@ -43,7 +43,7 @@ class Workers:
                     reporter.say(f"Dashboard: {link}")
             hear_warnings(client)
             # An adaptive cluster starts a worker only for a task, and keeps one for its result.
-            with placed("start", ()):
+            with placing("start")():
                 self._anchor = client.submit(bytes, 1, key=new_key("start"))
             self.pool.await_a_worker()
             preflight.check_versions(self.ask)
@@ -144,7 +144,7 @@ class Workers:
             with suppress(OSError, KeyError):  # these say that its worker has just died
                 if self.pool.is_answered(call := calls.start(client, scatter), [address]):
                     samples.extend(call.result())
-                    with placed("fit", [address]):
+                    with placing("fit")(address):
                         key = new_key("fit")
                         return client.submit(payloads.entry(), training, samples[-1], key=key)
             self.pool.look()
@@ -177,9 +177,10 @@ class Workers:
     def _sender(self, name: str, work: Callable[[Any], Any]) -> Iterator[Send]:
         """Large work goes to each worker once, ahead of its tasks."""
         whole, entry, setups = payloads.wrap(work), payloads.entry(), dict[str, Future]()
+        placed = placing(name)
 
         def send(number: int, item: Any, address: str) -> Future:
-            with placed(name, [address]):
+            with placed(address):
                 known = setups.get(address)
                 if len(whole) > CARRIED_BYTES and (not known or known.status == "error"):
                     setups[address] = self.client.submit(bytes, whole, key=new_key("setup"))

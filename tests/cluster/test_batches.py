@@ -49,8 +49,8 @@ def outcome(batch, pace, result=None):
 @pytest.mark.parametrize(
     ("pace", "threads", "result", "size"),
     [
-        (0.125, 16, None, 16),
-        (0.125, 1000, None, 80),  # 100 tasks a second in all
+        (0.125, 16, None, 32),
+        (0.125, 1000, None, 160),  # 50 tasks a second in all
         (30, 16, None, 1),
         (0.001, 16, np.zeros(2**19), 3),  # 4 MiB each
     ],
