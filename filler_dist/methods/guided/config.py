@@ -74,10 +74,12 @@ def choose(schema: Schema, rows: int) -> tuple[Architecture, TrainConfig]:
         return min(wanted, 2 * rows, max(16, BATCH_CELLS // width))
 
     if image := find_image(schema):
-        features = min(64, 16 + 8 * image.channels)
-        arch = Architecture(latent=128, hidden=320, rounds=3, features=features, layers=3)
-        wanted = 14 * (rows * width) ** (1 / 3)
-        return arch, TrainConfig(steps(wanted), batch(160), rate=4e-3, decay=0.01)
+        # One channel is as well served by thin convolutions, if they learn at a higher rate.
+        is_grey = image.channels == 1
+        features, layers = (16, 4) if is_grey else (min(64, 16 + 8 * image.channels), 3)
+        arch = Architecture(latent=128, hidden=320, rounds=3, features=features, layers=layers)
+        wanted, factors = 14 * (rows * width) ** (1 / 3), {"finish": 2.5} if is_grey else {}
+        return arch, TrainConfig(steps(wanted), batch(160), rate=4e-3, decay=0.01, factors=factors)
 
     gaussian = 0 < numeric <= GAUSSIAN_WIDTH
     dropout = min(0.3, max(0.0, 0.1 * math.log(1000 * min(width, 64) / rows)))

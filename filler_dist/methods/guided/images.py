@@ -22,7 +22,7 @@ from filler_dist.methods.nn import hardware, networks
 THUMBNAIL_PIXELS = 1024
 # The convolutions cost the most, and see many examples in every image. So they train on a crop
 # of some of a batch's images, and the search on the whole of them all.
-CROP_SIDE, CROP_ROWS = 32, 24
+CROP_SIDE, CROP_ROWS, GREY_CROP_ROWS = 32, 24, 48
 RECONSTRUCTION = 0.03  # the weight of the sketch's error on the shown pixels
 
 
@@ -124,7 +124,8 @@ class ImageNetwork(Network):
 
         def crop(images: Tensor) -> Tensor:
             assert batch.crop is not None
-            return _crop(images[:CROP_ROWS], batch.crop)
+            count = GREY_CROP_ROWS if self.image.channels == 1 else CROP_ROWS
+            return _crop(images[:count], batch.crop)
 
         low, high, shown = map(crop, (self.low, self.high, shown))
         # The sketch answers to its own loss alone, which trains both parts faster.

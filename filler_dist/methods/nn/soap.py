@@ -3,7 +3,7 @@
 Its extra work per step is small beside a batch's, and a fit on a laptop has few steps to spend.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
@@ -20,12 +20,18 @@ OBSERVE_EVERY, REFRESH_EVERY = 4, 100
 class Soap:
     """Steps parameters along their gradients, and clears those.
 
-    `update` is the part of a step that a GPU can capture, and `advance` is the rest.
+    `update` is the part of a step that a GPU can capture, and `advance` is the rest. The steps of a
+    parameter in `factors` are so many times as long.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], decay: float) -> None:
+    def __init__(
+        self,
+        parameters: Iterable[Tensor],
+        decay: float,
+        factors: Mapping[Tensor, float] | None = None,
+    ) -> None:
         self.layers = [_Layer(parameter) for parameter in parameters]
-        self.decay = decay
+        self.decay, self.factors = decay, factors or {}
         self.steps = 0
 
     def rates(self, rate: float) -> np.ndarray:
@@ -42,9 +48,10 @@ class Soap:
             if weights.grad is None:
                 continue
             direction = layer.direction(weights.grad.reshape(len(weights), -1))
+            factor = self.factors.get(weights, 1.0)
             if weights.ndim > 1:
                 weights.mul_(kept)
-            weights.addcmul_(direction.view(weights.shape), length, value=-1)
+            weights.addcmul_(direction.view(weights.shape), length, value=-factor)
             weights.grad = None
 
     @torch.no_grad()

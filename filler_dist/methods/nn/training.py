@@ -1,8 +1,8 @@
 """The training loop: take steps, average the weights, and keep those that validate best."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,7 @@ class TrainConfig:
     dropout: float = 0.0
     rate: float = 2.5e-3
     decay: float = 0.05
+    factors: Mapping[str, float] = field(default_factory=dict)  # of the rate, by submodule
 
     @property
     def validation_interval(self) -> int:
@@ -73,7 +74,12 @@ def take_steps(
 ) -> Iterator[int]:
     """Take the steps, and count them. `loss` must keep to the rules of `hardware`."""
     weights = list(network.parameters())
-    optimiser = Soap(weights, config.decay)
+    factors = {
+        parameter: factor
+        for name, factor in config.factors.items()
+        for parameter in network.get_submodule(name).parameters()
+    }
+    optimiser = Soap(weights, config.decay, factors)
 
     @torch.enable_grad()
     def work(rates: Tensor, *parts: Tensor) -> None:
