@@ -30,7 +30,7 @@ LARGE_CELLS = 2**23  # observed ones
 SEARCH_WORK, POOL_CELLS = 2**37, (2**17, 2**20)
 TRAINING_WORK, TRAINING_CELLS = 2**34, 2**20
 BATCH_CELLS = 2**12
-FEW_STEPS, ROWS_PER_STEP = 66, 3
+FEW_STEPS, PAIRS_PER_STEP = 66, 600
 METRIC_STEPS, METRIC_ROWS, METRIC_DONORS = 200, 96, 128
 # The metric sees few rows in a step, and an outlier among them would steer it.
 METRIC_HUBER, GATE_HUBER = 0.5, 2.0
@@ -83,9 +83,8 @@ def train(
     guesses = ask(scaled[index], None).estimates.numpy()
     pool = DonorPool.of(scaled[index], guesses, schema.levels)
 
-    # A small table gains nothing from more steps.
-    steps = min(effort.steps, main_steps // 2 + 1, max(FEW_STEPS, len(rows) // ROWS_PER_STEP))
-    batch = min(128, BATCH_CELLS // width)
+    useful = max(FEW_STEPS, len(rows) ** 2 // PAIRS_PER_STEP)  # few pairs of rows are soon learned
+    steps, batch = min(effort.steps, main_steps // 2 + 1, useful), min(128, BATCH_CELLS // width)
     affordable = min(TRAINING_CELLS // width, TRAINING_WORK // (len(pool) * axes), 2**16)
     own = np.arange(min(steps * batch, 10 * len(rows), affordable)) % len(rows)
     whole, hidden = scaled[order[own]], masks(len(own))
