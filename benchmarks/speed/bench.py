@@ -35,18 +35,15 @@ def write_store(path: Path, images: np.ndarray, chunks: int) -> Path:
 
 
 def write_copies(path: Path, shape: tuple[int, int], chunks: tuple[int, int]) -> np.ndarray:
-    """A store whose chunks are all the one that is returned: digits, a tenth of them gaps.
-
-    They share one folder, since a folder for each would take as long again to remove.
-    """
-    keys = {"name": "default", "separator": "."}
-    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4", chunk_key_encoding=keys)
+    """A store whose chunks are all the one that is returned: digits, a tenth of them gaps."""
+    array = zarr.create_array(path, shape=shape, chunks=chunks, dtype="f4")
     values = np.random.default_rng(0).integers(0, 10, chunks, np.uint8).astype("f4")
     values[values == 0] = np.nan
     array.blocks[0, 0] = values
-    encoded = (path / "c.0.0").read_bytes()
+    encoded = (path / "c/0/0").read_bytes()
     for row, column in np.ndindex(array.cdata_shape):
-        (path / f"c.{row}.{column}").write_bytes(encoded)
+        (path / f"c/{row}").mkdir(exist_ok=True)
+        (path / f"c/{row}/{column}").write_bytes(encoded)
     return values
 
 

@@ -41,7 +41,6 @@ def _like(array: zarr.Array, path: Path) -> zarr.Array:
         chunks=array.chunks,
         dtype=array.dtype,
         compressors=array.compressors,
-        chunk_key_encoding=array.metadata.chunk_key_encoding,
         config={"write_empty_chunks": True},  # which spares a look at every cell
     )
 
