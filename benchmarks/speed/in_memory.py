@@ -34,7 +34,7 @@ TIMED_ROWS = {
     "paper": 250,
     "paper, in halves": 250,
     "guided": 30_000,
-    "KNNImputer": 16,
+    "KNNImputer": 64,
 }
 GUIDED_RATE = 15_000  # rows a second, on two cores
 

@@ -46,18 +46,19 @@ def test_a_small_table_needs_no_cluster(table, no_cluster, tune):
 
 
 def test_a_file_that_only_the_client_has_is_read_from_scratch(impute, table, monkeypatch):
-    ask, read, run = Workers.ask, [], Workers.map
+    ask, read, run = Workers.ask, [], Workers.run
 
     def blind(self, function, *args):
         is_for_table = getattr(function, "__self__", None) == Preflight((table, table))
         return {"worker": "cannot see it"} if is_for_table else ask(self, function, *args)
 
     def noting(self, name, work, items, *rest):
-        read.extend(items if name == "open" else ())
+        items = list(items)
+        read.extend(path for _, path in items if name == "open")
         return run(self, name, work, items, *rest)
 
     monkeypatch.setattr(Workers, "ask", blind)
-    monkeypatch.setattr(Workers, "map", noting)
+    monkeypatch.setattr(Workers, "run", noting)
     impute(table, out := table.with_stem("out"), scratch=(scratch := table.with_name("scratch")))
     assert [scratch in path.parents for path in read] == [True]
     pd.testing.assert_frame_equal(pd.read_csv(out), FILLED)
