@@ -1,7 +1,7 @@
 """Time the methods and the engine against their targets, and check what is timed.
 
-It makes its own data, and needs the `benchmarks` extra and a quiet machine. Each section's table
-goes to stdout when it is whole, and each line to stderr as soon as it is known.
+It makes its own data, and needs the `benchmarks` extra, a quiet machine and about 40 minutes. Each
+section's table goes to stdout when it is whole, and each line to stderr as soon as it is known.
 """
 
 import argparse

@@ -29,7 +29,6 @@ from benchmarks.speed.bench import CHUNK_ROWS
 from benchmarks.speed.rounds import Spread, in_turns
 from benchmarks.speed.table import Line
 from filler_dist import impute
-from filler_dist.cluster.batches import MOST_TASKS
 from filler_dist.cluster.local import WORKER_ENVIRONMENT, local_cluster
 from filler_dist.layouts.rows import RowLayout
 
@@ -126,11 +125,6 @@ def _overhead(client: Client, folder: Path, size: float, rounds: int) -> Iterato
             "at most 1 ms",
             block.median <= 1,
         )
-    yield Line(
-        "**projected, not measured:** the same on 1,000 workers",
-        f"{MOST_TASKS * task.median / 1e3:.0%} of a core",
-        f"tasks grow so that {MOST_TASKS} end in a second, each at the cost above",
-    )
 
 
 def _faults(client: Client, folder: Path, size: float, rounds: int) -> Iterator[Line]:
