@@ -74,7 +74,7 @@ def take_steps(
 ) -> Iterator[int]:
     """Take the steps, and count them. `loss` must keep to the rules of `hardware`."""
     weights = list(network.parameters())
-    factors = {
+    factors: dict[Tensor, float] = {
         parameter: factor
         for name, factor in config.factors.items()
         for parameter in network.get_submodule(name).parameters()
