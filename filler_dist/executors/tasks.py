@@ -17,10 +17,10 @@ from filler_dist.executors.overlap import Call, depth_for, overlapped
 from filler_dist.io.tables.columns import Held, read_together, table_of
 from filler_dist.io.tables.fragments import Fragments
 from filler_dist.io.tables.table import TableBatch
-from filler_dist.io.zarr.chunks import WRITERS, Write, read, rewrites, together, write
+from filler_dist.io.zarr.chunks import Write, read, rewrites, together, write
 from filler_dist.methods.nn.devices import torch_threads
 from filler_dist.source import Arrays, Region, Values, Variable
-from filler_dist.storage import objects
+from filler_dist.storage import files, objects
 
 # Of a block, for each step of overlap: one is fetched and decoded, and one encoded and sent.
 OVERLAP_COPIES = 7
@@ -185,7 +185,7 @@ class BlockTask:
     def _finish(self, region: Region, result: Any) -> Any:
         if not self.targets:
             return result
-        threads = objects.THREADS if self.behind else WRITERS
+        threads = objects.THREADS if self.behind else files.THREADS
         together(self._writes(result.region or region, result), threads)
         return result.summary
 

@@ -16,7 +16,7 @@ Files = Mapping[Path, bytes | memoryview]
 THREADS = 8  # a file waits for its sync, or for a disk that is on the network
 
 
-def in_threads(work: Callable[[T], object], items: Iterable[T]) -> None:
+def in_threads(work: Callable[[T], object], items: Iterable[T], threads: int = THREADS) -> None:
     """With no future for each item, which would cost as much as a small file.
 
     The threads share the `items`, so those are no generator. None goes on once this ends.
@@ -30,8 +30,8 @@ def in_threads(work: Callable[[T], object], items: Iterable[T]) -> None:
         finally:
             list(remaining)  # after a failure, the others begin no more
 
-    firsts = list(islice(remaining, THREADS))
-    with ThreadPoolExecutor(THREADS) as pool:
+    firsts = list(islice(remaining, threads))
+    with ThreadPoolExecutor(threads) as pool:
         others = [pool.submit(drain, [first]) for first in firsts[1:]]
         drain(firsts[:1])
     for other in others:

@@ -1,9 +1,9 @@
 """Reading and writing a region of an array. A failure names the array, the cells and the cause."""
 
 import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import partial
@@ -15,16 +15,17 @@ from zarr.codecs import ShardingCodec
 
 from filler_dist.blocks.plan import ChunkGrid, Index, Shape
 from filler_dist.errors import DamagedInput, FillerError, JobError, StorageError
+from filler_dist.io.zarr import blosc
 from filler_dist.io.zarr.codecs import ShardIndex
 from filler_dist.io.zarr.disk import DiskRegion
 from filler_dist.io.zarr.reader import storage_unit
 from filler_dist.storage import objects
+from filler_dist.storage.files import THREADS, in_threads
 from filler_dist.storage.icechunk import cause_of
 from filler_dist.storage.zarr_store import PathStore
 
 Write = Callable[[], None]
 
-WRITERS = 8  # a write mostly waits, for the disk to sync or the store to answer
 # An object's bytes mean the same under any of these. The fill value stands only for absent ones.
 INCIDENTAL = {
     "attributes",
@@ -129,10 +130,9 @@ def rewrites(
     return others + copies if copies else at_once
 
 
-def together(writes: Iterable[Write], threads: int = WRITERS) -> None:
+def together(writes: Iterable[Write], threads: int = THREADS) -> None:
     """Encode some while others wait. None is still under way when this returns or raises."""
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda one: one(), writes))
+    in_threads(operator.call, list(writes), threads)
 
 
 def chunk_cells(numbers: Iterable[int], chunks: Shape, shape: Shape) -> Index:
@@ -142,6 +142,8 @@ def chunk_cells(numbers: Iterable[int], chunks: Shape, shape: Shape) -> Index:
 
 
 def _values(array: Any, index: Index) -> np.ndarray:
+    if isinstance(array, zarr.Array):
+        array = blosc.checked(array)
     region = DiskRegion.to_read(array, index)
     return region.read() if region else np.asarray(array[index])
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 from zarr.abc.codec import SupportsSyncCodec
-from zarr.codecs import BloscCodec, ShardingCodec
+from zarr.codecs import ShardingCodec
 from zarr.core.array_spec import ArraySpec
 from zarr.core.buffer import cpu
 from zarr.dtype import UInt64
@@ -22,7 +22,6 @@ from filler_dist.io.zarr.reader import storage_unit
 Bytes = bytes | memoryview
 
 NO_CHUNK = 2**64 - 1  # in a shard's index, the offset of a chunk that it lacks
-BLOSC_HEADER, BLOSC_LENGTH = 16, slice(12, 16)  # its bytes, and those that tell the whole length
 
 
 class ShardIndex(NamedTuple):
@@ -104,8 +103,6 @@ class _Format2(UnitCodec):
         return bytes(self.compressor.encode(flat)) if self.compressor else flat.tobytes()
 
     def _decode(self, data: Bytes, cells: Index) -> np.ndarray:
-        if getattr(self.compressor, "codec_id", None) == "blosc":
-            _check_blosc(data)
         flat = np.frombuffer(self.compressor.decode(data) if self.compressor else data, self.dtype)
         return flat.reshape(self.chunks, order=self.order)[cells]
 
@@ -161,8 +158,6 @@ class _Chain:
     def decode(self, data: Bytes) -> np.ndarray:
         found: Any = cpu.Buffer.from_array_like(np.frombuffer(data, np.uint8))
         for codec, spec in reversed(self.steps):
-            if isinstance(codec, BloscCodec):
-                _check_blosc(found.as_numpy_array().data)
             found = codec._decode_sync(found, spec)
         return np.asarray(found.as_ndarray_like())
 
@@ -171,12 +166,6 @@ class _Chain:
         for codec, spec in self.steps:
             found = codec._encode_sync(found, spec)
         return memoryview(found.as_numpy_array())
-
-
-def _check_blosc(data: Bytes) -> None:
-    """Blosc believes its header, and would take what follows the data in memory for their end."""
-    if len(data) < max(BLOSC_HEADER, int.from_bytes(data[BLOSC_LENGTH], "little")):
-        raise ValueError("it is cut short")
 
 
 def _are_plain(codecs: Sequence[Any]) -> bool:
