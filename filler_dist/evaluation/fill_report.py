@@ -33,7 +33,7 @@ from filler_dist.evaluation.holdouts import (
 from filler_dist.evaluation.results import BASELINE, Fills, GroupResult
 from filler_dist.evaluation.sample import EvaluationSample, spread_out
 from filler_dist.evaluation.series_sample import SeriesSample
-from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.model.model import Model
 from filler_dist.outputs.extras import Std

@@ -18,9 +18,10 @@ from filler_dist.evaluation.dates import StepDates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_written
 from filler_dist.evaluation.interpolation import interpolate_plane
 from filler_dist.evaluation.sample import DEFAULT_CELLS, EvaluationSample, check_size
-from filler_dist.layouts.base import Layout, Part, PlannedGroup
+from filler_dist.layouts.base import Layout, Part
 from filler_dist.layouts.grid.cube import Cube, GridBlock
 from filler_dist.layouts.grid.layout import GridLayout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.model.model import Model
 from filler_dist.settings import Settings

@@ -20,7 +20,7 @@ from filler_dist.evaluation.results import GroupResult
 from filler_dist.evaluation.sample import EvaluationSample
 from filler_dist.evaluation.series_sample import SeriesSample
 from filler_dist.evaluation.summary import Evaluation
-from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.screening import Screening
 from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.model.fit import TILES

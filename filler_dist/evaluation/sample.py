@@ -20,7 +20,8 @@ from filler_dist.evaluation.dates import StepDates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows
 from filler_dist.evaluation.depth import depth_bands
 from filler_dist.evaluation.interpolation import interpolate
-from filler_dist.layouts.base import Layout, Part, PlannedGroup
+from filler_dist.layouts.base import Layout, Part
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.rows import RowLayout
 from filler_dist.layouts.scan import SAMPLE_BYTES
 from filler_dist.methods.base import Field, Schema

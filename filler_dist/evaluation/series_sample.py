@@ -12,7 +12,7 @@ from filler_dist.evaluation import patterns, stretches
 from filler_dist.evaluation.dates import are_dates
 from filler_dist.evaluation.decoded import BY_MEANS, Answer, DecodedRows, as_written
 from filler_dist.evaluation.sample import EvaluationSample, count_rows
-from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.methods.series.grid import series_lengths
 from filler_dist.methods.series.holdout import own_runs

@@ -10,7 +10,7 @@ import numpy as np
 from filler_dist.blocks.passes import Block, Pass, Ready, merge_all
 from filler_dist.encoding.categorical import spelling
 from filler_dist.evaluation.sample import SampledRows
-from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.series.layout import SeriesLayout
 from filler_dist.layouts.series.pieces import FromInput, SeriesPiece
 from filler_dist.methods.series import WINDOW

@@ -18,7 +18,8 @@ from filler_dist.display.progress import Reporter
 from filler_dist.io import model_file
 from filler_dist.jobs.state import DAMAGED, FINGERPRINT
 from filler_dist.layouts.arrange import FINDINGS
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.model.fit import Fit
 from filler_dist.pipeline import Workload
 from filler_dist.source import Values

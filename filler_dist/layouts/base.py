@@ -4,16 +4,15 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import compress
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from filler_dist.blocks.executor import Executor
-from filler_dist.blocks.passes import ArraySpec, Block, Blocks, Later
+from filler_dist.blocks.passes import Block, Blocks, Later
 from filler_dist.blocks.plan import Budget, Plan, Shape
 from filler_dist.encoding.categorical import Encoding
 from filler_dist.encoding.columns import Columns
@@ -27,12 +26,13 @@ from filler_dist.layouts.past import Growth, Past
 from filler_dist.layouts.stacks import STACKED_ROWS, Stacking
 from filler_dist.methods.base import Field, Training
 from filler_dist.model.fit import Fit
-from filler_dist.model.model import Fitted
 from filler_dist.settings import Settings
 from filler_dist.source import Arrays, Region, Source, Values, Variable
 from filler_dist.stats.kernels import LONG_COLUMN
 
 if TYPE_CHECKING:
+    from filler_dist.layouts.imputer import MakeImputer
+    from filler_dist.layouts.planned import PlannedGroup
     from filler_dist.layouts.scan import ColumnStats
 
 
@@ -380,49 +380,6 @@ class Choice(NamedTuple):
     keys: Mapping[str, str] = {}  # variables that it reads, and does not fill, with their roles
 
 
-@dataclass
-class PlannedGroup:
-    """A group of variables, laid out and planned for an executor."""
-
-    number: int  # of its fit in the model
-    layout: Layout
-    plan: Plan
-    source: Source
-    settings: Settings
-    offered: Executor
-    intact: frozenset[int] | None = None  # as in `ColumnStats`, once this run has scanned it
-    draw: int | None = None  # as in `Fitted`
-    past: Past | None = None  # as `Layout.remember` gave it after an earlier fill
-    growth: Growth | None = None  # since then
-    is_settled: bool = False  # others have grown and it has not, so its fills stand
-
-    @property
-    def pass_label(self) -> str:
-        """Of a pass whose results depend on the draw, so that each draw resumes on its own."""
-        return str(self.number) if self.draw is None else f"{self.number}-draw-{self.draw}"
-
-    def completions(self) -> Iterator[Self]:
-        """The group once for each draw that the settings ask for, or else as it is."""
-        self.blocks  # noqa: B018  # staged now, and so once for all
-        for draw in range(self.settings.draws) if self.settings.draws else [None]:
-            (one := copy(self)).draw = draw
-            yield one
-
-    @cached_property
-    def executor(self) -> Executor:
-        return self.offered.suited_to(self._arrays.values())
-
-    @cached_property
-    def blocks(self) -> Blocks:
-        specs = [ArraySpec(v.name, replace(v, attrs={}), v.name) for v in self.layout.inputs]
-        arrays = self.executor.staged(f"input-{self.number}", self.plan, specs, self._arrays)
-        return self.layout.blocks(self.plan, arrays)
-
-    @cached_property
-    def _arrays(self) -> Arrays:
-        return {v.name: self.source.arrays[v.name] for v in self.layout.inputs}
-
-
 def _join(matrices: "list[np.ndarray] | tuple[np.ndarray, ...]") -> np.ndarray:
     """The long columns of a table stay in one piece each, as they are read and written."""
     if len(matrices) == 1:
@@ -430,44 +387,3 @@ def _join(matrices: "list[np.ndarray] | tuple[np.ndarray, ...]") -> np.ndarray:
     if len(matrices[0]) >= LONG_COLUMN and all(matrix.shape[1] == 1 for matrix in matrices):
         return np.concatenate([matrix.T for matrix in matrices]).T
     return np.concatenate(matrices, axis=1)
-
-
-class Estimated(NamedTuple):
-    """Both arrays broadcast to a block's rows."""
-
-    values: np.ndarray
-    std: np.ndarray | None = None  # where the layout has `uncertainty`
-    device: str = ""  # that a model ran on
-    is_merged: bool = False  # the values are the rows themselves, with fills within bounds
-
-
-@dataclass(frozen=True)
-class BlockImputer(ABC):
-    """A fit, as it applies to one block."""
-
-    layout: Any
-    fitted: Fitted
-    block: Any
-    gathered: Values  # with the halo
-
-    @property
-    def fit(self) -> Fit:
-        return self.fitted.fit
-
-    @property
-    def is_screened(self) -> bool:
-        return bool(self.layout.is_screened)
-
-    @abstractmethod
-    def reasons_to_leave(self, rows: Rows) -> Iterator[tuple[str, np.ndarray]]:
-        """Masks of the gaps that stay. A gap is counted under the first that has it."""
-
-    @abstractmethod
-    def estimate(self, rows: Rows, todo: np.ndarray) -> Estimated: ...
-
-    @abstractmethod
-    def standard(self, part: Part) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and the spread that make z-scores of a variable's columns."""
-
-
-MakeImputer = Callable[[Layout, Fitted, Block, Values], BlockImputer]

@@ -20,20 +20,13 @@ from filler_dist.encoding.roles import MAX_CATEGORIES
 from filler_dist.encoding.times import Clock, find_clocks
 from filler_dist.errors import InputError
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import (
-    BlockImputer,
-    Choice,
-    Estimated,
-    Layout,
-    MakeImputer,
-    Part,
-    PlannedGroup,
-    Rows,
-)
+from filler_dist.layouts.base import Choice, Layout, Part, Rows
 from filler_dist.layouts.covariates import CovariateReader
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.imputer import BlockImputer, Estimated, MakeImputer
 from filler_dist.layouts.label import LabelReader
 from filler_dist.layouts.past import Growth, Past
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.scan import SAMPLE_BYTES, ColumnStats
 from filler_dist.layouts.training import train_rows
 from filler_dist.methods.base import StdPredictor, Training

@@ -12,7 +12,8 @@ import numpy as np
 from filler_dist.blocks.passes import ArraySpec
 from filler_dist.blocks.plan import Plan
 from filler_dist.encoding.categorical import spelling
-from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
+from filler_dist.layouts.base import Layout, Part, Rows
+from filler_dist.layouts.imputer import BlockImputer, Estimated
 from filler_dist.layouts.stacks import ColumnStack
 from filler_dist.source import Values, Variable
 

@@ -9,8 +9,8 @@ from filler_dist.blocks.executor import Executor
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.unwritten import UnwrittenChunks
 from filler_dist.layouts.arrange import Arrangement, settle
-from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.past import Growth
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.outputs import outputs_of
 from filler_dist.outputs.base import OutputVar
 from filler_dist.settings import Settings

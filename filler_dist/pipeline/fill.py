@@ -10,7 +10,9 @@ import numpy as np
 
 from filler_dist.blocks.passes import ArraySpec, Block, Later, Pass, Ready, Turn, Written
 from filler_dist.blocks.records import Fields, Record
-from filler_dist.layouts.base import BlockImputer, Layout, MakeImputer, PlannedGroup, Rows
+from filler_dist.layouts.base import Layout, Rows
+from filler_dist.layouts.imputer import BlockImputer, MakeImputer
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.screening import Screening
 from filler_dist.model.model import Fitted, Model
 from filler_dist.outputs import outputs_of, write_block

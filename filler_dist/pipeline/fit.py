@@ -12,7 +12,8 @@ import numpy as np
 from filler_dist.blocks.passes import Later
 from filler_dist.encoding.numeric import NumericEncoding
 from filler_dist.encoding.roles import FEW_LEVELS, MAX_CATEGORIES
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.training import check_can_lend
 from filler_dist.methods.base import OwnDecoder, Progress, Training

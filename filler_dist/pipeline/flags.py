@@ -19,7 +19,8 @@ from filler_dist.encoding.masks import numbers_of
 from filler_dist.encoding.roles import words_of
 from filler_dist.io.zarr.chunks import chunk_cells, read
 from filler_dist.io.zarr.unwritten import spread
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.screening import inversion
 from filler_dist.layouts.screening.markers import Counts
 from filler_dist.settings import Settings

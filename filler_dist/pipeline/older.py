@@ -14,8 +14,10 @@ from filler_dist.blocks.passes import Block, Pass
 from filler_dist.blocks.plan import Index, plan_copy
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.reader import storage_unit
-from filler_dist.layouts.base import Estimated, Layout, MakeImputer, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.imputer import Estimated, MakeImputer
 from filler_dist.layouts.past import Growth
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.model.model import Fitted, Model
 from filler_dist.outputs.base import FilledBlock, OutputVar, differing
 from filler_dist.outputs.extras import Imputed

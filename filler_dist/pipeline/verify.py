@@ -13,7 +13,8 @@ from filler_dist.blocks.plan import Index, plan_copy
 from filler_dist.io.tables.columns import read_together
 from filler_dist.io.zarr.chunks import read
 from filler_dist.io.zarr.reader import storage_unit
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.methods import MEAN
 from filler_dist.methods.base import Weights
 from filler_dist.model.model import Model

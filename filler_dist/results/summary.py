@@ -11,7 +11,8 @@ from filler_dist.display.html import HtmlTable
 from filler_dist.display.text import count, figure
 from filler_dist.errors import listing
 from filler_dist.layouts.arrange import Arrangement
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.methods import METHODS
 from filler_dist.methods.nn.devices import count_kinds, kind_of
 from filler_dist.model.fit import Fit

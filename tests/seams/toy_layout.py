@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from filler_dist.blocks.passes import Block, Ready
-from filler_dist.layouts.base import Estimated
+from filler_dist.layouts.imputer import Estimated
 from filler_dist.layouts.rows import RowImputer, RowLayout
 
 HALO = 2

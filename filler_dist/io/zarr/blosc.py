@@ -45,7 +45,7 @@ def _with_checks(codecs: Iterable[Codec]) -> Iterator[Codec]:
                 yield _LengthCheck()
 
 
-class _CheckedBlosc(Blosc):  # type: ignore[misc]
+class _CheckedBlosc(Blosc):
     """For format 2. A chunk's header has all that decoding needs."""
 
     def decode(self, buf: Any, out: Any = None) -> Any:

@@ -10,8 +10,8 @@ from filler_dist.encoding.times import Clock
 from filler_dist.encoding.times.cf import TimeUnits
 from filler_dist.errors import InputError, listing
 from filler_dist.jobs.appending.ledger import outlines
-from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.past import Growth
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.source import Source
 
 LAST_TIMES = 32  # that show whether the older times ascend

@@ -14,8 +14,8 @@ from filler_dist.jobs.appending.growth import check_times, growth_of, refusal
 from filler_dist.jobs.appending.ledger import Ledger, mask_digest, with_pasts
 from filler_dist.jobs.appending.suspects import suspects
 from filler_dist.jobs.sinks.base import Counts, Earlier, GrowingSink, Job
-from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.past import Growth
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.model.model import Model
 from filler_dist.pipeline import older
 from filler_dist.source import Arrays, Source

@@ -8,7 +8,7 @@ from filler_dist.blocks.passes import ArraySpec
 from filler_dist.io.zarr.draws import DrawView
 from filler_dist.io.zarr.writer import ZarrWriter, copied_spec, without_implicit_markers
 from filler_dist.jobs.sinks.base import Counts, Fetch, Job
-from filler_dist.layouts.base import PlannedGroup
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.model.model import Model
 from filler_dist.outputs import outputs_of
 from filler_dist.pipeline.fill import FillCounts, fill_pass

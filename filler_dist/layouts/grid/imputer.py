@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from filler_dist.encoding.durations import TOO_LONG
-from filler_dist.layouts.base import BlockImputer, Estimated, Layout, Part, Rows
+from filler_dist.layouts.base import Layout, Part, Rows
 from filler_dist.layouts.grid.climatology import CELLS, Climatology, GridStats
 from filler_dist.layouts.grid.cube import GridBlock
 from filler_dist.layouts.grid.long_gaps import LONG, marks_of
 from filler_dist.layouts.grid.sightings import SEEN, seen_by_then
 from filler_dist.layouts.grid.windows import Windows, layer_moments
+from filler_dist.layouts.imputer import BlockImputer, Estimated
 from filler_dist.layouts.rows import KEPT
 from filler_dist.methods.base import Loading
 from filler_dist.methods.tiles import Moments, TilePredictor, for_tiles

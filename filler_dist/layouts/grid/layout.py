@@ -24,7 +24,7 @@ from filler_dist.encoding.directions import Component, Directions
 from filler_dist.encoding.times import Clock
 from filler_dist.errors import InputError, listing
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import Choice, Layout, MakeImputer, Part, PlannedGroup
+from filler_dist.layouts.base import Choice, Layout, Part
 from filler_dist.layouts.grid import choice, long_gaps, sightings, steps, windows
 from filler_dist.layouts.grid.climatology import CELLS, CellStats, Climatology, PartialStats
 from filler_dist.layouts.grid.cube import (
@@ -43,7 +43,9 @@ from filler_dist.layouts.grid.sightings import SEEN
 from filler_dist.layouts.grid.statics import NO_STATICS, ROLE, STATICS, Statics
 from filler_dist.layouts.grid.windows import Windows
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.imputer import MakeImputer
 from filler_dist.layouts.past import Growth, Past
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.methods import circular
 from filler_dist.methods.base import Training

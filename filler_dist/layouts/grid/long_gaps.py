@@ -16,8 +16,9 @@ from filler_dist.blocks.passes import ArraySpec, Fold, Pass, Ready, Written, wit
 from filler_dist.blocks.plan import Shape
 from filler_dist.blocks.records import Fields, Record
 from filler_dist.encoding.durations import MaxGap
-from filler_dist.layouts.base import Layout, PlannedGroup
+from filler_dist.layouts.base import Layout
 from filler_dist.layouts.grid.cube import Cube, GridBlock, deepened, depth
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.source import Arrays, Region, Values, Variable
 
 LONG = ".long"  # no variable has this name

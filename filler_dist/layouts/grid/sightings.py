@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 
 from filler_dist.blocks.passes import Fold, Pass, Ready, Written
-from filler_dist.layouts.base import PlannedGroup
 from filler_dist.layouts.grid.climatology import Climatology, PartialStats, window_values
 from filler_dist.layouts.grid.cube import GridBlock, deepened, depth
 from filler_dist.layouts.past import Past
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.source import Values, Variable
 
 SEEN = ".seen"  # no variable has this name

@@ -15,7 +15,8 @@ from filler_dist.blocks.passes import Block, Blocks, Later, Pass, Ready
 from filler_dist.blocks.plan import FILL_COPIES, ChunkGrid, Plan
 from filler_dist.blocks.sorting import Listing, Zones, sort
 from filler_dist.errors import InputError
-from filler_dist.layouts.base import MakeImputer, PlannedGroup
+from filler_dist.layouts.imputer import MakeImputer
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.series.halos import Halos, even_zones, is_monotonic, report_zones
 from filler_dist.layouts.series.imputer import SeriesContext, SeriesImputer
 from filler_dist.layouts.series.past import SeriesPast

@@ -11,7 +11,8 @@ import numpy as np
 from filler_dist.blocks.passes import Block
 from filler_dist.blocks.sorting import RECORDS, Listing
 from filler_dist.encoding.durations import TOO_LONG
-from filler_dist.layouts.base import Estimated, Layout, Rows
+from filler_dist.layouts.base import Layout, Rows
+from filler_dist.layouts.imputer import Estimated
 from filler_dist.layouts.rows import RowImputer
 from filler_dist.layouts.series import draws
 from filler_dist.layouts.series.pieces import ROW, Reader, SeriesPiece

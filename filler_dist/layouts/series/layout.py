@@ -14,9 +14,11 @@ from filler_dist.encoding.durations import MaxGap
 from filler_dist.encoding.times import Clock
 from filler_dist.errors import InputError
 from filler_dist.layouts import groups
-from filler_dist.layouts.base import Choice, MakeImputer, PlannedGroup
+from filler_dist.layouts.base import Choice
 from filler_dist.layouts.groups import VariableGroup
+from filler_dist.layouts.imputer import MakeImputer
 from filler_dist.layouts.past import Growth, Past
+from filler_dist.layouts.planned import PlannedGroup
 from filler_dist.layouts.rows import RowImputer, RowLayout
 from filler_dist.layouts.scan import ColumnStats
 from filler_dist.layouts.series import choice
