@@ -51,6 +51,8 @@ GUIDED = "--method", "guided", "--steps", "30", "--sample-size", "200kB"
 PATIENCE_SECONDS = 300
 # So that some of a folder's files are moved into place, and others joined.
 SMALL_PIECES = {"DASK_FILLER__PIECE_CELLS": "40000", "DASK_FILLER__PIECE_BYTES": "300000"}
+# So that a short stage shows its progress, and a kill can be aimed into it.
+QUICK_CHECKPOINTS = {"DASK_FILLER__CHECKPOINT_SECONDS": "0.05"}
 
 Content = dict[str, bytes] | None
 
@@ -310,7 +312,9 @@ def trial(
     """An uninterrupted job, and then one job for each plan."""
     kind.make_input(source := root / f"in{kind.suffix}", blocks)
     with tempfile.TemporaryDirectory() as logs, ExitStack() as processes:
-        cluster = Cluster(Path(logs), os.environ | environ | SMALL_PIECES, processes)
+        cluster = Cluster(
+            Path(logs), os.environ | environ | SMALL_PIECES | QUICK_CHECKPOINTS, processes
+        )
         cluster.start(workers=2)
 
         def run(name: str, *options: str) -> Job:
