@@ -16,7 +16,7 @@ from filler_dist.methods.base import Training
 from filler_dist.methods.filler.atlas import AtlasSearch, chart
 from filler_dist.methods.nn import hardware
 from filler_dist.methods.nn.adam import EPSILON, Adam
-from filler_dist.methods.nn.networks import initialise
+from filler_dist.methods.nn.networks import blank, initialise
 
 BATCH_ROWS = 250
 KL_WEIGHT = 1e-5
@@ -30,8 +30,8 @@ BETA1, BETA2 = 0.9, 0.999  # Adam's defaults
 def build_decoder(width: int) -> nn.Sequential:
     """The authors' decoder, without weights. Wide rows get a wider layer, while memory allows."""
     hidden = 256 if width <= 2048 else min(1024, 2**24 // width)
-    with torch.device("meta"):
-        return nn.Sequential(
+    return blank(
+        lambda: nn.Sequential(
             nn.Linear(2, 64),
             nn.ReLU(),
             nn.Linear(64, hidden),
@@ -39,6 +39,7 @@ def build_decoder(width: int) -> nn.Sequential:
             nn.Linear(hidden, width),
             nn.Sigmoid(),
         )
+    )
 
 
 def default_steps(rows: int) -> int:

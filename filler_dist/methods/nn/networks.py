@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from filler_dist.methods.base import Schema
 
@@ -17,8 +18,17 @@ Net = TypeVar("Net", bound=nn.Module)
 
 def blank(build: Callable[..., Net], *args: Any) -> Net:
     """A network without weights. On a real device, it would draw from torch's global generator."""
-    with torch.device("meta"):
+    with torch.device("meta"), _SkippingInit():
         return build(*args)
+
+
+class _SkippingInit(TorchFunctionMode):
+    """Drawing on the meta device does nothing, but torch 2.16 imports SymPy for it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def generator_from(rng: np.random.Generator) -> torch.Generator:
