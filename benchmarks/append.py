@@ -3,8 +3,8 @@
     python -m benchmarks.append [--side N] [--steps N] [--refit]
 
 One model serves both, so that the fit's noise is not taken for the append's. With --refit, each
-whole fill trains its own. The appends take turns, a day at a time: first by the command, which
-starts a cluster, and then on one that is running. Errors are of the appended steps' gaps.
+whole fill trains its own. The appends take turns, a day at a time: first by the command, and
+then on a cluster that is running. Errors are of the appended steps' gaps.
 """
 
 import argparse
