@@ -111,8 +111,9 @@ def grids(wild: Path, folder: Path) -> None:
         return xr.load_dataset(wild / name, decode_times=False)
 
     out, by_cell = folder / "out.zarr", "--sample-dims=lat,lon"
-    for options in ([], ["--tile=off"], [by_cell]):
-        grid(wild / "reduced.nc", published("reduced.nc"), out, GRID_STEPS, *options)
+    # A single scene cannot tell its clouds from its land.
+    assert "has a single step" in filler("impute", wild / "reduced.nc", out).stderr
+    grid(wild / "reduced.nc", published("reduced.nc"), out, GRID_STEPS, by_cell)
 
     tos = "tos_O1_2001-2002.nc"
     grid(wild / tos, published(tos), out)
